@@ -1,0 +1,1 @@
+"""Shortlist turns a question into the few passages an LLM should read."""

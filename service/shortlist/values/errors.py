@@ -1,0 +1,103 @@
+"""Errors that callers may see. No message holds a secret or a document's text."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+
+class ShortlistError(Exception):
+    """`field` is the path of the request field at fault, when there is one."""
+
+    def __init__(self, message: str, *, field: str = "") -> None:
+        super().__init__(f"{field}: {message}" if field else message)
+        self.field = field
+
+
+class InvalidArgumentError(ShortlistError):
+    pass
+
+
+class NotFoundError(ShortlistError):
+    pass
+
+
+class AlreadyExistsError(ShortlistError):
+    pass
+
+
+class EmbedderMismatchError(ShortlistError):
+    """The configured embedder is not the one that made a collection's vectors."""
+
+
+class UnauthenticatedError(ShortlistError):
+    pass
+
+
+class PermissionDeniedError(ShortlistError):
+    pass
+
+
+class OverloadedError(ShortlistError):
+    pass
+
+
+class ReplyTooLargeError(ShortlistError):
+    pass
+
+
+class DiskFullError(ShortlistError):
+    pass
+
+
+class UnavailableError(ShortlistError):
+    pass
+
+
+class DeadlineExceededError(ShortlistError):
+    pass
+
+
+class SetupError(ShortlistError):
+    """The configuration, a model or the data folder cannot be used as it is."""
+
+
+class Reason(StrEnum):
+    """Why a dependency did not do all that was asked of it."""
+
+    TIMEOUT = "timeout"
+    CIRCUIT_OPEN = "circuit_open"
+    RATE_LIMITED = "rate_limited"
+    UNAUTHORIZED = "unauthorized"
+    BAD_REPLY = "bad_reply"
+    UNAVAILABLE = "unavailable"
+    LOADING = "loading"
+    OVERLOADED = "overloaded"
+    DEADLINE = "deadline"
+    REJECTED = "rejected"
+    INCOMPLETE = "incomplete"
+
+
+_DEPENDENCY_FAULTS = {Reason.TIMEOUT, Reason.RATE_LIMITED, Reason.UNAUTHORIZED, Reason.BAD_REPLY, Reason.UNAVAILABLE}
+
+
+class DependencyError(Exception):
+    """A model or a store failed. The pipeline turns this into a degradation where it can."""
+
+    def __init__(self, reason: Reason, detail: str, *, retry_after: float | None = None) -> None:
+        super().__init__(detail)
+        self.reason = reason
+        self.retry_after = retry_after
+        self.dependency = ""
+
+    @property
+    def is_dependency_fault(self) -> bool:
+        """False when the cause is the caller's input or deadline, or our own queues."""
+        return self.reason in _DEPENDENCY_FAULTS
+
+
+def quoted(name: str) -> str:
+    """Quotes a caller's value, cut short: gRPC replaces a status whose details are too long."""
+    return repr(name if len(name) <= 80 else name[:80] + "…")
+
+
+def unknown_name(field: str, name: str, known: Iterable[str]) -> InvalidArgumentError:
+    return InvalidArgumentError(f"{quoted(name)} is unknown; choose from {', '.join(map(quoted, known))}", field=field)

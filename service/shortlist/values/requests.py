@@ -1,0 +1,58 @@
+"""Checked requests, as the pipeline takes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shortlist.values.collections import UNSET_FUSION, Fusion
+from shortlist.values.documents import Scope
+from shortlist.values.vectors import Vector
+
+DEFAULT_TOP_K = 5
+DEFAULT_CANDIDATES = 20
+
+
+@dataclass(frozen=True, slots=True)
+class RerankOptions:
+    reranker: str = ""
+    min_score: float | None = None
+    instruction: str = ""
+    prior: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RetrieveRequest:
+    collection: str
+    query: str
+    scope: Scope
+    top_k: int = DEFAULT_TOP_K
+    candidates: int | None = None
+    rerank: RerankOptions = RerankOptions()
+    query_vector: Vector | None = None
+    query_variants: Sequence[str] = ()
+    channels: Sequence[str] = ()
+    fusion: Fusion = UNSET_FUSION
+    max_hits_per_source: int = 0
+    diversity: float = 0
+    explain: bool = False
+    explain_ids: Sequence[str] = ()
+    context_tokens: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    """Ids, best first and each once, with the scores that ordered them where there are any."""
+
+    ids: Sequence[str]
+    weight: float = 1
+    scores: Sequence[float] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class RerankRequest:
+    query: str
+    ids: Sequence[str]
+    texts: Sequence[str]
+    top_n: int | None = None
+    rerank: RerankOptions = RerankOptions()
+    rankings: Sequence[Ranking] = ()
+    fusion: Fusion = UNSET_FUSION

@@ -1,0 +1,122 @@
+"""Answers, and the account of how they were made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from shortlist.values.collections import NOOP
+from shortlist.values.documents import Document
+from shortlist.values.errors import Reason
+
+
+class Evidence(Enum):
+    SUFFICIENT = auto()
+    INSUFFICIENT = auto()
+    UNCHECKED = auto()
+
+
+class SkipReason(Enum):
+    NOOP_REQUESTED = auto()
+    NOTHING_TO_RERANK = auto()
+    DEGRADED = auto()
+    FEW_CANDIDATES = auto()
+    CHANNELS_AGREE = auto()
+
+
+class Outcome(Enum):
+    RETURNED = auto()
+    NOT_FOUND = auto()
+    FILTERED_OUT = auto()
+    NOT_RECALLED = auto()
+    BELOW_CANDIDATES = auto()
+    BELOW_THRESHOLD = auto()
+    SOURCE_CAP = auto()
+    TOO_SIMILAR = auto()
+    BELOW_TOP_K = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Degradation:
+    stage: str
+    dependency: str
+    reason: Reason
+    detail: str
+
+
+@dataclass(slots=True)
+class Report:
+    """Filled in by each stage as one request passes through it."""
+
+    degradations: list[Degradation] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+    reranker: str = NOOP
+    evidence: Evidence = Evidence.UNCHECKED
+    candidates: int = 0
+    scored: int = 0
+    clipped_ids: Sequence[str] = ()
+    skip_reason: SkipReason | None = None
+    embed_tokens: int = 0
+    rerank_tokens: int = 0
+    cached_scores: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Recall:
+    channel: str
+    rank: int
+    score: float
+    variant: int
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    document: Document
+    recall: Sequence[Recall]
+    fusion_score: float
+    rerank_score: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    id: str
+    outcome: Outcome
+    recall: Sequence[Recall] = ()
+    fusion_rank: int | None = None
+    fusion_score: float | None = None
+    rerank_rank: int | None = None
+    rerank_score: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Citation:
+    number: int
+    document: Document
+    truncated: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    text: str
+    citations: Sequence[Citation]
+    tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Retrieved:
+    hits: Sequence[Hit]
+    report: Report
+    context: Context | None = None
+    explanations: Sequence[Explanation] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class RerankResult:
+    index: int
+    rerank_score: float | None
+    fusion_score: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Reranked:
+    results: Sequence[RerankResult]
+    report: Report
