@@ -1,0 +1,29 @@
+"""The models that need no configuration, and the ranking defaults measured for them (see docs/quality.md)."""
+
+from typing import Any
+
+from shortlist.values.collections import DENSE, ENGLISH_MODELS, KEYWORD, MULTILINGUAL_MODELS, Fusion
+
+_MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_ENGLISH_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+
+BUILT_IN_EMBEDDERS: dict[str, dict[str, Any]] = {
+    # Its window is only 128 tokens, so it reads two.
+    MULTILINGUAL_MODELS: {"kind": "local", "model": _MULTILINGUAL_EMBEDDER, "dimensions": 384, "max_windows": 2},
+    ENGLISH_MODELS: {"kind": "local", "model": _ENGLISH_EMBEDDER, "dimensions": 384},
+}
+
+BUILT_IN_RERANKERS: dict[str, dict[str, Any]] = {
+    MULTILINGUAL_MODELS: {"kind": "local", "model": "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1", "prior": 6},
+    ENGLISH_MODELS: {"kind": "local", "model": "cross-encoder/ms-marco-MiniLM-L6-v2", "prior": 6},
+}
+
+# These embedders are weaker than BM25 on most text, and textbook fusion would let them drag it down.
+_FUSION = {
+    _MULTILINGUAL_EMBEDDER: Fusion("rrf", 5, {KEYWORD: 1, DENSE: 0.4}),
+    _ENGLISH_EMBEDDER: Fusion("rrf", 5, {KEYWORD: 1, DENSE: 0.8}),
+}
+
+
+def default_fusion(embedder_model: str) -> Fusion:
+    return _FUSION.get(embedder_model, Fusion())

@@ -1,0 +1,1 @@
+"""BERT and XLM-R models run in this process on ONNX Runtime."""

@@ -1,0 +1,82 @@
+"""A sentence embedder in this process."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from shortlist.models.local.checkpoint import fingerprint
+from shortlist.models.local.loading import LazyEncoder
+from shortlist.models.local.workers import Priority, Task, Workers
+from shortlist.models.protocol import Embeddings, vector_space
+from shortlist.models.settings import LocalEmbedderSettings
+from shortlist.resilience.deadline import Caller
+from shortlist.values.errors import DependencyError, Reason
+from shortlist.values.vectors import Vector, has_direction, unit_length
+
+if TYPE_CHECKING:
+    from shortlist.models.local.encoder import Encoder
+
+_MARKERS = 2
+# Only so much of a long text is tokenized; no real text averages more.
+_MOST_CHARACTERS_PER_TOKEN = 32
+
+
+class LocalEmbedder:
+    def __init__(self, settings: LocalEmbedderSettings, workers: Workers, models: Path) -> None:
+        self.model = settings.model
+        self._settings = settings
+        self._workers = workers
+        self._encoder = LazyEncoder(settings.model, "embed", settings.precision, models)
+        self.vector_space = vector_space(fingerprint(settings.model), settings.passage_prefix)
+
+    def warm_up(self) -> None:
+        self._encoder.start()
+
+    async def close(self) -> None:
+        pass
+
+    async def dimensions(self, caller: Caller) -> int:
+        return self._settings.dimensions or (await self._encoder.ready(caller.deadline)).dimensions
+
+    async def embed_query(self, query: str, caller: Caller) -> Embeddings:
+        encoder = await self._encoder.ready(caller.deadline)
+        prefix = self._settings.query_prefix
+        embed = partial(self._embed, encoder, encoder.architecture.query_prefix if prefix is None else prefix, query)
+        return await self._run([Task(embed)], Priority.QUERY, caller)
+
+    async def embed_passages(self, texts: Sequence[str], caller: Caller) -> Embeddings:
+        encoder = await self._encoder.ready(caller.deadline)
+        prefix = self._settings.passage_prefix
+        prefix = encoder.architecture.passage_prefix if prefix is None else prefix
+        return await self._run(
+            [Task(partial(self._embed, encoder, prefix, text)) for text in texts], Priority.INGEST, caller
+        )
+
+    async def _run(self, tasks: Sequence[Task[tuple[Vector, int]]], priority: Priority, caller: Caller) -> Embeddings:
+        done = await self._workers.run(tasks, priority, caller)
+        if len(done) < len(tasks):
+            raise DependencyError(Reason.DEADLINE, "there was no time to embed")
+        vectors, tokens = zip(*(done[index] for index in range(len(tasks))), strict=True)
+        return Embeddings(np.stack(vectors), sum(tokens))
+
+    def _embed(self, encoder: "Encoder", prefix: str, text: str) -> tuple[Vector, int]:
+        """A long text is read a window at a time, each as long as the model was trained on, and pooled as one."""
+        architecture = encoder.architecture
+        room = min(self._settings.max_tokens or architecture.max_tokens, encoder.positions) - _MARKERS
+        most = room * self._settings.max_windows
+        tokens = encoder.tokenize(prefix + text[: most * _MOST_CHARACTERS_PER_TOKEN].strip())
+        prefix_size = min(len(encoder.tokenize(prefix.strip())), room // 2) if prefix else 0
+        starts = range(prefix_size, max(len(tokens), prefix_size + 1), room - prefix_size)
+        windows = [tokens[:prefix_size] + tokens[start : start + room - prefix_size] for start in starts]
+        windows = windows[: self._settings.max_windows]
+        unpooled = (
+            prefix_size + 1 if prefix and not architecture.prefix_is_pooled and architecture.pooling != "cls" else 0
+        )
+        states = np.vstack([encoder.states(window)[unpooled:] for window in windows])
+        vector = states.max(axis=0) if architecture.pooling == "max" else states.mean(axis=0)
+        if not has_direction(vector):
+            raise DependencyError(Reason.BAD_REPLY, "the model gave a vector that is zero or not a number")
+        return unit_length(vector), sum(len(window) + _MARKERS for window in windows)

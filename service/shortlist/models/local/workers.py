@@ -1,0 +1,170 @@
+"""One thread a core for all local models, and the queue in front of them.
+
+Each task is one forward pass or a few, so urgent work never waits long and a job can stop at its deadline.
+"""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import IntEnum
+from time import monotonic
+from typing import Any, Generic, TypeVar
+
+from shortlist.resilience.deadline import Caller
+from shortlist.telemetry import signals
+
+T = TypeVar("T")
+
+# Queries go first, but ingest gets one turn in this many, so that a busy server still takes writes.
+_INGEST_TURN = 16
+
+
+class Priority(IntEnum):
+    QUERY = 0
+    RERANK = 1
+    INGEST = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Task(Generic[T]):
+    run: Callable[[], T]
+    expected_seconds: float = 0.0
+
+
+@dataclass(eq=False, slots=True)
+class _Job:
+    waiting: deque[tuple[int, Task[Any]]]
+    waiting_seconds: float
+    caller: Caller
+    priority: Priority
+    finished: asyncio.Future[None]
+    queued_at: float = field(default_factory=monotonic)
+    results: dict[int, Any] = field(default_factory=dict)
+    running: int = 0
+    error: Exception | None = None
+
+
+class Workers:
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._changed = threading.Condition()
+        # For each priority, each tenant's jobs in order of arrival. Tenants take turns.
+        self._queues: list[dict[str, deque[_Job]]] = [{} for _ in Priority]
+        self._turns = 0
+        self._closed = False
+        self._threads = [threading.Thread(target=self._work, name=f"model-{n}", daemon=True) for n in range(count)]
+        for thread in self._threads:
+            thread.start()
+
+    async def run(self, tasks: Sequence[Task[T]], priority: Priority, caller: Caller) -> dict[int, T]:
+        """Starts tasks in order while they fit the deadline, and returns the finished ones by position."""
+        seconds = sum(task.expected_seconds for task in tasks)
+        job = _Job(deque(enumerate(tasks)), seconds, caller, priority, asyncio.get_running_loop().create_future())
+        with self._changed:
+            self._queues[priority].setdefault(caller.tenant, deque()).append(job)
+            self._changed.notify(len(tasks))
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(caller.deadline.timeout):
+                    await job.finished
+        finally:
+            with self._changed:
+                self._withdraw(job)
+                results = dict(job.results)
+        if job.error:
+            raise job.error
+        return results
+
+    def rerank_backlog(self, tenant: str) -> tuple[float, int]:
+        """Seconds until a new job of this tenant would start, and how many tenants it would share the workers with."""
+        with self._changed:
+            queues = self._queues[Priority.RERANK]
+            sharers = len(queues) + (tenant not in queues)
+            wait = 0.0
+            for job in queues.get(tenant, ()):
+                wait = max(wait, min(wait + job.waiting_seconds * sharers / self.count, job.caller.deadline.remaining))
+            return wait, sharers
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join()
+
+    def _work(self) -> None:
+        while taken := self._take():
+            job, position, task = taken
+            result, error = None, None
+            try:
+                result = task.run()
+            except Exception as caught:
+                error = caught
+            with self._changed:
+                job.running -= 1
+                if error:
+                    job.error = error
+                    self._withdraw(job)
+                else:
+                    job.results[position] = result
+                self._announce_if_finished(job)
+
+    def _take(self) -> tuple[_Job, int, Task[Any]] | None:
+        with self._changed:
+            while not self._closed:
+                job = self._next_job()
+                if job is None:
+                    self._changed.wait()
+                    continue
+                position, task = job.waiting[0]
+                # A first task always gets its chance: otherwise a forecast that is too gloomy is never corrected.
+                if position and task.expected_seconds > job.caller.deadline.remaining:
+                    self._withdraw(job)
+                    self._announce_if_finished(job)
+                    continue
+                if not position:
+                    labels = {signals.QUEUE: f"local/{job.priority.name.lower()}"}
+                    signals.queue_wait.record(monotonic() - job.queued_at, labels)
+                job.running += 1
+                job.waiting_seconds -= task.expected_seconds
+                if len(job.waiting) == 1:
+                    self._withdraw(job)
+                else:
+                    job.waiting.popleft()
+                return job, position, task
+            return None
+
+    def _next_job(self) -> _Job | None:
+        self._turns += 1
+        query, rerank, ingest = self._queues
+        for queues in (query, ingest, rerank) if self._turns % _INGEST_TURN == 0 else (query, rerank, ingest):
+            if queues:
+                tenant = next(iter(queues))
+                queues[tenant] = queues.pop(tenant)
+                return _whose_turn(queues[tenant], self._turns)
+        return None
+
+    def _withdraw(self, job: _Job) -> None:
+        if job.waiting:
+            job.waiting.clear()
+            queues = self._queues[job.priority]
+            queues[job.caller.tenant].remove(job)
+            if not queues[job.caller.tenant]:
+                del queues[job.caller.tenant]
+
+    @staticmethod
+    def _announce_if_finished(job: _Job) -> None:
+        def announce() -> None:
+            if not job.finished.done():
+                job.finished.set_result(None)
+
+        if not job.waiting and not job.running and not job.finished.done():
+            job.finished.get_loop().call_soon_threadsafe(announce)
+
+
+def _whose_turn(jobs: deque[_Job], turn: int) -> _Job:
+    """Writes take turns, so that a small one does not wait for a bulk one. Queries go in order of arrival."""
+    return jobs[turn % len(jobs)] if jobs[0].priority is Priority.INGEST else jobs[0]

@@ -1,0 +1,73 @@
+"""What the pipeline needs of a model. Every method returns or raises `DependencyError` by the caller's deadline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from shortlist.resilience.deadline import Caller
+from shortlist.values.errors import DependencyError
+from shortlist.values.vectors import Matrix
+
+
+@dataclass(frozen=True, slots=True)
+class Embeddings:
+    """A row of unit length for each text."""
+
+    vectors: Matrix
+    tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    value: float
+    clipped: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """One entry for each text, in input order. `shortfall` says why some are None."""
+
+    scores: Sequence[Score | None]
+    tokens: int
+    shortfall: DependencyError | None = None
+
+
+class Model(Protocol):
+    @property
+    def model(self) -> str:
+        """The model's own name, as opposed to its name in the configuration."""
+
+    def warm_up(self) -> None:
+        """Starts whatever the first call would otherwise wait for."""
+
+    async def close(self) -> None: ...
+
+
+class Embedder(Model, Protocol):
+    @property
+    def vector_space(self) -> str:
+        """Equal for two embedders only when their vectors can be compared."""
+
+    async def dimensions(self, caller: Caller) -> int: ...
+
+    async def embed_query(self, query: str, caller: Caller) -> Embeddings: ...
+
+    async def embed_passages(self, texts: Sequence[str], caller: Caller) -> Embeddings:
+        """All of the texts or an error. Gives way to queries."""
+
+
+class Reranker(Model, Protocol):
+    @property
+    def independent(self) -> bool:
+        """Whether a text's score is the same whatever else is in the call."""
+
+    def fair_time(self, query: str, texts: Sequence[str]) -> float | None:
+        """Seconds after which silence means a fault; None when that is not known yet."""
+
+    async def score(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> Scores:
+        """Scores as many texts as time allows, starting with the first. No text is blank."""
+
+
+def vector_space(model: str, passage_prefix: str | None) -> str:
+    """Collections store this, so its form cannot change."""
+    return f"{model} with prefix {passage_prefix!r}" if passage_prefix else model

@@ -1,0 +1,158 @@
+"""One provider's HTTP endpoint: a bounded JSON call whose every failure is a `DependencyError`."""
+
+import re
+import urllib.request
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from time import time
+from typing import Any
+
+import aiohttp
+import httpx
+import orjson
+from httpx_aiohttp import AiohttpTransport
+from opentelemetry import propagate
+
+from shortlist.models.settings import Remote
+from shortlist.values.addresses import is_loopback
+from shortlist.values.errors import DependencyError, Reason, SetupError
+from shortlist.values.settings import read_secret
+
+_REPLY_BYTES = 32 * 1024 * 1024
+_ERROR_BYTES = 64 * 1024
+_IDLE_CONNECTION_S = 30
+
+# Statuses do not say whose fault an error is: DashScope answers an unpaid account with 400, and llama.cpp an
+# over-long input with 500. Only an error's code and the start of its message are read, since it may quote the input.
+_UNPAID = re.compile(r"arrearage|overdue|billing|insufficient.?(balance|credit|fund)|invalid.?api.?key", re.IGNORECASE)
+_NO_SUCH_MODEL = re.compile(
+    r"model.{0,60}(not.?found|not.?exist|not supported)|(unknown|invalid).?model", re.IGNORECASE
+)
+_TOO_LONG = re.compile(r"too (large|long)|exceeds? .{0,40}(context|batch)", re.IGNORECASE)
+_MESSAGE_START = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    body: Any
+    headers: Mapping[str, str]
+
+
+class Endpoint:
+    def __init__(self, settings: Remote) -> None:
+        self._url = httpx.URL(settings.url)
+        # Uncompressed, so that the bound on a reply's size is a bound on memory.
+        self._headers = {
+            "content-type": "application/json",
+            "accept": "application/json",
+            "accept-encoding": "identity",
+        }
+        if settings.api_key_env:
+            key = read_secret(settings.api_key_env)
+            if not (key.isascii() and key.isprintable()):
+                raise SetupError(f"{settings.api_key_env} holds characters that no API key has")
+            self._headers["authorization"] = f"Bearer {key}"
+        # httpx's own transport leaks connections when waiting requests are cancelled (httpcore issue 1093).
+        # Callers bound the concurrency, so that time in a pool's queue is never taken for the provider's.
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_CONNECTION_S)
+        self._transport = AiohttpTransport(verify=self._url.scheme == "https", limits=limits, proxy=_proxy(self._url))
+
+    async def post(self, payload: object) -> Reply:
+        headers = dict(self._headers)
+        propagate.inject(headers)
+        # A caller's baggage is no business of a provider's.
+        headers.pop("baggage", None)
+        request = httpx.Request("POST", self._url, headers=headers, content=orjson.dumps(payload))
+        try:
+            response = await self._transport.handle_async_request(request)
+            try:
+                content = await _read(response, _REPLY_BYTES if response.is_success else _ERROR_BYTES)
+            finally:
+                await response.aclose()
+        except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
+            cause = type(error.__cause__ or error).__name__
+            raise DependencyError(Reason.UNAVAILABLE, f"the connection failed ({cause})") from None
+        if not response.is_success:
+            raise _status_error(response, content)
+        if len(content) > _REPLY_BYTES:
+            raise DependencyError(Reason.BAD_REPLY, f"the reply is over {_REPLY_BYTES >> 20} MiB")
+        try:
+            return Reply(orjson.loads(content), response.headers)
+        except orjson.JSONDecodeError:
+            raise DependencyError(Reason.BAD_REPLY, "the reply is not valid JSON") from None
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+
+@contextmanager
+def expecting(shape: str) -> Iterator[None]:
+    """Lets a parser index freely into a reply."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise DependencyError(Reason.BAD_REPLY, f"the reply is not {shape}") from None
+
+
+def token_count(count: object) -> int:
+    """Usage is optional everywhere, so a count that makes no sense is no count."""
+    return int(count) if isinstance(count, int | float) and 0 <= count < 2**40 else 0
+
+
+def _proxy(url: httpx.URL) -> httpx.Proxy | None:
+    proxy = urllib.request.getproxies().get(url.scheme)
+    bypass = is_loopback(url.host) or urllib.request.proxy_bypass(url.host)
+    return httpx.Proxy(proxy) if proxy and not bypass else None
+
+
+async def _read(response: httpx.Response, limit: int) -> bytearray:
+    content = bytearray()
+    async for chunk in response.aiter_raw():
+        content += chunk
+        if len(content) > limit:
+            break
+    return content
+
+
+def _status_error(response: httpx.Response, content: bytearray) -> DependencyError:
+    status = response.status_code
+    code, message = _error_code_and_message(content)
+    if status in (401, 402, 403, 498) or _UNPAID.search(code):
+        reason, meaning = Reason.UNAUTHORIZED, "the key was refused or the account is unpaid"
+    elif status == 429:
+        reason, meaning = Reason.RATE_LIMITED, "a rate limit or quota is spent"
+    elif status == 404 and not content.strip():
+        reason, meaning = Reason.UNAVAILABLE, "the empty reply means that the path in `url` is wrong"
+    elif status in (404, 405) or _NO_SUCH_MODEL.search(code) or (status == 400 and _NO_SUCH_MODEL.match(message)):
+        reason, meaning = Reason.UNAVAILABLE, "the path in `url` or the `model` is unknown"
+    elif status in (400, 413, 422) or (status == 500 and _TOO_LONG.search(message)):
+        reason, meaning = Reason.REJECTED, "it refused the input; check `max_tokens` and `max_batch`"
+    elif response.is_redirect:
+        reason, meaning = Reason.UNAVAILABLE, "redirects are not followed; put the final address in `url`"
+    else:
+        reason, meaning = Reason.UNAVAILABLE, "it reported an error"
+    return DependencyError(reason, f"HTTP {status}: {meaning}", retry_after=_retry_after(response.headers))
+
+
+def _error_code_and_message(content: bytearray) -> tuple[str, str]:
+    try:
+        error = orjson.loads(content)
+    except orjson.JSONDecodeError:
+        return "", ""
+    if isinstance(error, dict):
+        error = error.get("error") or error
+    if not isinstance(error, dict):
+        error = {"message": error}
+    message = error.get("message") or error.get("detail")
+    return f"{error.get('code')} {error.get('type')}", message[:_MESSAGE_START] if isinstance(message, str) else ""
+
+
+def _retry_after(headers: httpx.Headers) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if re.fullmatch(r"\d{1,9}(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) * unit
+    with suppress(ValueError, OverflowError):
+        return max(parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time(), 0)
+    return None

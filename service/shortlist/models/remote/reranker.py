@@ -1,0 +1,159 @@
+"""A reranker behind any of the HTTP dialects."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+from shortlist.models.protocol import Score, Scores
+from shortlist.models.remote.batches import all_or_first_error, split_batches
+from shortlist.models.remote.dialects import DIALECTS, Call
+from shortlist.models.remote.endpoint import Endpoint, expecting, token_count
+from shortlist.models.settings import RemoteRerankerSettings
+from shortlist.resilience.deadline import Caller
+from shortlist.resilience.patience import Patience
+from shortlist.resilience.slots import FairSlots
+from shortlist.text.tokens import clip_to_tokens, estimate_tokens
+from shortlist.text.windows import best_text_window
+from shortlist.values.errors import DependencyError, Reason
+
+_MARKER_TOKENS = 8
+# Fits the 512-token window of most self-hosted models, even when the estimate is a quarter short.
+_SAFE_TOKENS = 384
+_CLIP_ON_THE_LOOP_CHARACTERS = 64_000
+_LEAST_DEPTH = 2
+_OUT_OF_TIME = (Reason.TIMEOUT, Reason.DEADLINE, Reason.OVERLOADED)
+
+
+@dataclass(frozen=True, slots=True)
+class _Fitted:
+    """A call cut down to the provider's window, with the estimated tokens of each pair."""
+
+    call: Call
+    sizes: Sequence[int]
+    clipped: Sequence[bool]
+
+
+class RemoteReranker:
+    def __init__(self, name: str, settings: RemoteRerankerSettings, longest_wait: float) -> None:
+        self.model = settings.model or name
+        self._settings = settings
+        overrides = ("max_batch", "max_tokens", "max_request_tokens", "max_concurrency", "independent")
+        self._dialect = replace(
+            DIALECTS[settings.kind], **settings.model_dump(include=set(overrides), exclude_none=True)
+        )
+        self.independent = self._dialect.independent
+        self._endpoint = Endpoint(settings)
+        self._patience = Patience(settings.timeout_ms / 1000)
+        self._slots = FairSlots(f"rerank/{name}", self._dialect.max_concurrency, longest_wait)
+
+    def warm_up(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        await self._endpoint.close()
+
+    def fair_time(self, query: str, texts: Sequence[str]) -> float | None:
+        most, query_size = self._dialect.max_tokens, estimate_tokens(query)
+        sizes = [min(query_size + estimate_tokens(text[: most * 4]), most) for text in texts[: self._dialect.max_batch]]
+        return self._patience.fair_time(min(sum(sizes), self._dialect.max_request_tokens))
+
+    async def score(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> Scores:
+        call = Call(self._settings.model, query, texts, instruction or self._settings.instruction)
+        fitted = await _fit(call, self._dialect.max_tokens)
+        try:
+            return await self._score_in_batches(fitted, caller)
+        except DependencyError as error:
+            if error.reason is not Reason.REJECTED or max(fitted.sizes) <= _SAFE_TOKENS:
+                raise
+        # Tokens are only estimated, and one dialect serves models with very different windows.
+        return await self._score_in_batches(await _fit(call, _SAFE_TOKENS), caller)
+
+    async def _score_in_batches(self, fitted: _Fitted, caller: Caller) -> Scores:
+        batches = split_batches(fitted.sizes, self._dialect.max_batch, self._dialect.max_request_tokens)
+        shortfall = None
+        if (depth := self._depth_in_time(fitted.sizes[: len(batches[0])], caller)) < len(batches[0]):
+            batches = [range(depth)]
+            shortfall = DependencyError(Reason.DEADLINE, "there was no time to score every candidate")
+        elif len(batches) > 1 and not self.independent:
+            batches = batches[:1]
+            shortfall = DependencyError(Reason.INCOMPLETE, f"only {len(batches[0])} candidates fit in one call")
+        scores: list[Score | None] = [None] * len(fitted.sizes)
+        late: list[DependencyError] = []
+
+        async def score_batch(batch: range) -> int:
+            try:
+                values, tokens = await self._call(fitted, batch, caller)
+            except DependencyError as error:
+                # Without the first batch the others are of no use: the best candidates are in it.
+                if error.reason not in _OUT_OF_TIME or batch.start == 0:
+                    raise
+                late.append(error)
+                return 0
+            for offset, value in values.items():
+                scores[batch[offset]] = Score(value, fitted.clipped[batch[offset]])
+            return tokens
+
+        tokens = sum(await all_or_first_error(score_batch(batch) for batch in batches))
+        if late:
+            # The provider has shown that it works, so a long request's late batches are not held against it.
+            reason = Reason.OVERLOADED if late[0].reason is Reason.OVERLOADED else Reason.DEADLINE
+            shortfall = DependencyError(reason, str(late[0]))
+        elif not shortfall and None in scores:
+            shortfall = DependencyError(Reason.INCOMPLETE, f"it left out {scores.count(None)} candidates")
+        return Scores(scores, tokens, shortfall)
+
+    def _depth_in_time(self, sizes: Sequence[int], caller: Caller) -> int:
+        remaining = caller.deadline.remaining
+        if self._patience.expected(sum(sizes)) <= remaining:
+            return len(sizes)
+        # A smaller call saves less than its share, since part of any call's time is fixed.
+        depth = sum(self._patience.expected(total) <= remaining * 0.75 for total in accumulate(sizes))
+        if depth < _LEAST_DEPTH:
+            raise DependencyError(Reason.DEADLINE, "it usually takes longer than the time that was left")
+        return depth
+
+    async def _call(self, fitted: _Fitted, batch: range, caller: Caller) -> tuple[dict[int, float], int]:
+        call = replace(fitted.call, texts=fitted.call.texts[batch.start : batch.stop])
+        size = sum(fitted.sizes[batch.start : batch.stop])
+        async with self._slots.hold(caller), self._patience.limit(caller.deadline, size):
+            reply = await self._endpoint.post(self._dialect.request(call))
+            with expecting(f"in the {self._settings.kind} format"):
+                pairs, tokens = self._dialect.parse(call, reply)
+            return checked_scores(pairs, len(batch)), token_count(tokens)
+
+
+def checked_scores(pairs: Sequence[tuple[Any, Any]], count: int) -> dict[int, float]:
+    scores: dict[int, float] = {}
+    for index, score in pairs:
+        if type(index) is not int or not 0 <= index < count or index in scores:
+            raise DependencyError(Reason.BAD_REPLY, "the reply has an index that is repeated or out of range")
+        if type(score) not in (int, float) or not math.isfinite(score):
+            raise DependencyError(Reason.BAD_REPLY, "the reply has a score that is not a number")
+        scores[index] = float(score)
+    if not scores:
+        raise DependencyError(Reason.BAD_REPLY, "the reply has no scores")
+    return scores
+
+
+async def _fit(call: Call, max_tokens: int) -> _Fitted:
+    if sum(map(len, call.texts)) <= _CLIP_ON_THE_LOOP_CHARACTERS:
+        return _fit_now(call, max_tokens)
+    return await asyncio.to_thread(_fit_now, call, max_tokens)
+
+
+def _fit_now(call: Call, max_tokens: int) -> _Fitted:
+    instruction = clip_to_tokens(call.instruction, max_tokens // 4)
+    shared = max_tokens - _MARKER_TOKENS - estimate_tokens(instruction)
+    query = clip_to_tokens(call.query.strip(), shared // 2)
+    query_size, query_is_clipped = estimate_tokens(query), len(query) < len(call.query.strip())
+    room = shared - query_size
+    texts, sizes, clipped = [], [], []
+    for text in call.texts:
+        size = estimate_tokens(text)
+        texts.append(text if size <= room else best_text_window(query, text, room))
+        sizes.append(query_size + min(size, room))
+        clipped.append(query_is_clipped or size > room)
+    return _Fitted(Call(call.model, query, texts, instruction), sizes, clipped)

@@ -1,0 +1,81 @@
+"""The `[rerankers.NAME]` and `[embedders.NAME]` sections of the configuration."""
+
+from typing import Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator
+
+from shortlist.resilience.breaker import BreakerSettings
+from shortlist.values.settings import Section
+
+Scale = Literal["probability", "logit", "raw"]
+Precision = Literal["int8", "float32"]
+
+
+class _Local(Section):
+    kind: Literal["local"] = "local"
+    model: str = Field(min_length=1)
+    precision: Precision = "int8"
+    max_tokens: int | None = Field(None, ge=16)
+    breaker: BreakerSettings = BreakerSettings()
+
+
+class Remote(Section):
+    url: str
+    model: str = ""
+    api_key_env: str | None = None
+    timeout_ms: int = Field(5_000, ge=1)
+    max_batch: int | None = Field(None, ge=1)
+    max_tokens: int | None = Field(None, ge=32)
+    max_request_tokens: int | None = Field(None, ge=32)
+    max_concurrency: int | None = Field(None, ge=1)
+    breaker: BreakerSettings = BreakerSettings()
+
+    @field_validator("url")
+    @classmethod
+    def _is_http(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("must be the full http:// or https:// address of the endpoint")
+        if parts.username or parts.password:
+            raise ValueError("must not hold credentials; use api_key_env")
+        return url
+
+
+class _Reranking(Section):
+    min_score: float | None = None
+    prior: float = Field(0, ge=0)
+    price_per_million_tokens: float = Field(0, ge=0)
+
+
+class LocalRerankerSettings(_Local, _Reranking):
+    max_windows: int = Field(3, ge=1, le=64)
+
+    @property
+    def scale(self) -> Scale:
+        return "logit"
+
+
+class RemoteRerankerSettings(Remote, _Reranking):
+    kind: Literal["dashscope", "cohere", "voyage", "tei", "volcengine", "llm"]
+    scale: Scale = "probability"
+    independent: bool | None = None
+    instruction: str = ""
+
+
+class LocalEmbedderSettings(_Local):
+    query_prefix: str | None = None
+    passage_prefix: str | None = None
+    max_windows: int = Field(1, ge=1, le=64)
+    dimensions: int | None = Field(None, ge=1)
+
+
+class RemoteEmbedderSettings(Remote):
+    kind: Literal["openai"]
+    query_prefix: str = ""
+    passage_prefix: str = ""
+    dimensions: int | None = Field(None, ge=1)
+
+
+RerankerSettings = LocalRerankerSettings | RemoteRerankerSettings
+EmbedderSettings = LocalEmbedderSettings | RemoteEmbedderSettings

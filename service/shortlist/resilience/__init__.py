@@ -1,0 +1,1 @@
+"""Breakers, deadlines and admission: what keeps an answer on time."""

@@ -1,0 +1,68 @@
+"""How long to wait for a remote dependency, and whose fault it is when the wait runs out."""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from statistics import median_low
+from time import monotonic
+
+from shortlist.resilience.deadline import Deadline
+from shortlist.values.errors import DependencyError, Reason
+
+LEAST_FAIR_S = 0.25
+_FAIR_MULTIPLE = 3
+# After this long a measurement no longer limits work, so that a provider that has recovered is found out.
+_FRESH_S = 10.0
+
+
+class Patience:
+    """Learns the usual latency for each size of call; `size` is in any unit that the work grows with."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._samples: defaultdict[int, deque[tuple[float, int]]] = defaultdict(lambda: deque(maxlen=5))
+        self._measured_at: dict[int, float] = {}
+
+    def fair_time(self, size: int) -> float | None:
+        """None until a call has succeeded."""
+        if not self._samples:
+            return None
+        seconds, measured_size = self._usual(min(self._samples, key=lambda known: abs(known - size.bit_length())))
+        usual = seconds * max(size / measured_size, 1)
+        return min(max(LEAST_FAIR_S, _FAIR_MULTIPLE * usual), self._timeout)
+
+    def expected(self, size: int) -> float:
+        """A hopeful forecast: work is only cut on the evidence of a call that was about as large, or larger."""
+        bucket, fresh_since = size.bit_length(), monotonic() - _FRESH_S
+        fresh = [known for known, at in self._measured_at.items() if at > fresh_since]
+        if not fresh:
+            return 0.0
+        seconds, measured_size = self._usual(min(fresh, key=lambda known: (abs(known - bucket), -known)))
+        return seconds if measured_size.bit_length() == bucket else seconds * min(size / measured_size, 1)
+
+    @asynccontextmanager
+    async def limit(self, deadline: Deadline, size: int = 1) -> AsyncIterator[None]:
+        """Raises TIMEOUT when the dependency had a fair time, and DEADLINE, which no breaker counts, when not."""
+        allowed, started = min(self._timeout, deadline.remaining), monotonic()
+        if not allowed:
+            raise DependencyError(Reason.DEADLINE, "no time was left to call it")
+        try:
+            async with asyncio.timeout(allowed):
+                yield
+        except TimeoutError:
+            was_fair = allowed >= (self.fair_time(size) or min(LEAST_FAIR_S, self._timeout))
+            reason = Reason.TIMEOUT if was_fair else Reason.DEADLINE
+            raise DependencyError(reason, f"no answer within {allowed * 1000:.0f} ms") from None
+        self._samples[size.bit_length()].append((monotonic() - started, max(size, 1)))
+        self._measured_at[size.bit_length()] = monotonic()
+
+    def _usual(self, bucket: int) -> tuple[float, int]:
+        return median_low(self._samples[bucket])
+
+
+def share_of(deadline: Deadline, fair_time: float = LEAST_FAIR_S) -> float:
+    """Seconds for a stage that others follow: half of what is left, or a fair time where that can be spared."""
+    remaining = deadline.remaining
+    # A little over the fair time, so that the wait still counts as fair after our own overhead.
+    return max(remaining / 2, min(fair_time + 0.02, remaining * 0.8))

@@ -1,0 +1,86 @@
+"""Sends traces and metrics where the standard `OTEL_*` variables say, and serves metrics to Prometheus."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import entry_points, version
+from typing import Any
+
+from opentelemetry import metrics, trace
+from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
+from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
+
+from shortlist.values.addresses import split_address
+from shortlist.values.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+_FLUSH_S = 1.0
+_OTLP_EXPORTERS = {"grpc": "otlp_proto_grpc", "http/protobuf": "otlp_proto_http"}
+
+
+@contextmanager
+def exporting(prometheus_address: str) -> Iterator[None]:
+    """Once a process: OpenTelemetry's providers are global."""
+    resource = Resource.create({"service.name": "shortlist", "service.version": version("shortlist")})
+    resource = resource.merge(OTELResourceDetector().detect())
+    span_exporter = _exporter("TRACES")
+    # With nowhere to send spans none is recorded, but each call still gets a trace id for its reply and its logs.
+    tracing = TracerProvider(None if span_exporter else ALWAYS_OFF, resource, shutdown_on_exit=False)
+    if span_exporter:
+        tracing.add_span_processor(BatchSpanProcessor(span_exporter))
+    trace.set_tracer_provider(tracing)
+    with ExitStack() as stack:
+        readers = _prometheus_reader(prometheus_address, stack) if prometheus_address else []
+        if metric_exporter := _exporter("METRICS"):
+            readers.append(PeriodicExportingMetricReader(metric_exporter))
+        metering = MeterProvider(readers, resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False)
+        if readers:
+            metrics.set_meter_provider(metering)
+        stack.callback(_flush_briefly, tracing, metering)
+        yield
+
+
+def _exporter(signal: str) -> Any:
+    """Traces go out once an endpoint is set. Metrics must be asked for by name, since Jaeger takes none."""
+    endpoints = [f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT", *(["OTEL_EXPORTER_OTLP_ENDPOINT"] * (signal == "TRACES"))]
+    name = os.environ.get(f"OTEL_{signal}_EXPORTER") or ("otlp" if any(map(os.environ.get, endpoints)) else "none")
+    if name in ("none", "prometheus"):
+        return None
+    if name == "otlp":
+        protocol = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_PROTOCOL") or os.environ.get(
+            "OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"
+        )
+        name = _OTLP_EXPORTERS.get(protocol, protocol)
+    for exporter in entry_points(group=f"opentelemetry_{signal.lower()}_exporter", name=name):
+        return exporter.load()()
+    raise SetupError(f"no OpenTelemetry exporter for {signal.lower()} is installed under the name {name!r}")
+
+
+def _prometheus_reader(address: str, stack: ExitStack) -> list[MetricReader]:
+    from opentelemetry.exporter.prometheus import PrometheusMetricReader
+    from prometheus_client import start_http_server
+
+    host, port = split_address(address)
+    try:
+        server, _ = start_http_server(port, host)
+    except OSError as error:
+        log.warning("not serving metrics: cannot listen on %s (%s)", address, error.strerror)
+        return []
+    stack.callback(server.server_close)
+    log.info("serving metrics on http://%s:%d/metrics", host, server.server_port)
+    return [PrometheusMetricReader()]
+
+
+def _flush_briefly(*providers: TracerProvider | MeterProvider) -> None:
+    """A dead collector is retried for many seconds, which shutdown must not wait for."""
+    for provider in providers:
+        flush = threading.Thread(target=provider.shutdown, daemon=True)
+        flush.start()
+        flush.join(_FLUSH_S)

@@ -1,0 +1,1 @@
+"""Text handling that stores, models and the pipeline share."""

@@ -1,0 +1,46 @@
+"""Chooses which parts of a passage a reranker reads, when it is longer than the model's window."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from collections.abc import Set as AbstractSet
+from math import fsum
+
+from shortlist.text.terms import query_terms
+from shortlist.text.tokens import clip_to_tokens
+
+# Windows overlap by about two sentences, so that no sentence is only ever seen cut in half.
+_OVERLAP_TOKENS = 64
+_MOST_QUERY_TERMS = 64
+
+
+def token_windows(query: Sequence[int], passage: Sequence[int], size: int, most: int) -> tuple[list[slice], bool]:
+    """At most `most` windows of at most `size` tokens, the opening among them, and whether they leave a part unread."""
+    overlap = min(_OVERLAP_TOKENS, size // 4)
+    windows = [slice(start, start + size) for start in range(0, max(len(passage) - overlap, 1), size - overlap)]
+    if len(windows) <= most:
+        return windows, False
+    wanted = set(query)
+    others = [index for index in _by_promise([wanted.intersection(passage[each]) for each in windows]) if index]
+    return [windows[index] for index in (0, *others[: most - 1])], True
+
+
+def best_text_window(query: str, passage: str, size: int) -> str:
+    """The most promising stretch of at most `size` estimated tokens."""
+    windows, start = [], 0
+    while True:
+        windows.append(clip_to_tokens(passage[start : start + size * 4], size))
+        if start + len(windows[-1]) >= len(passage):
+            break
+        start += max(len(windows[-1]) * 7 // 8, 1)
+    windows = [window for window in windows if not window.isspace()]
+    terms = list(query_terms(query))[:_MOST_QUERY_TERMS]
+    # A stem is nearly always the start of its word, so a substring test stands in for analysing the passage.
+    found = [{term for term in terms if term in window} for window in map(str.casefold, windows)]
+    return windows[_by_promise(found)[0]]
+
+
+def _by_promise(found: Sequence[AbstractSet[Hashable]]) -> list[int]:
+    """Windows by how much of the query they hold, a part counting for more the fewer windows have it."""
+    spread = Counter(part for parts in found for part in parts)
+    promise = [fsum(1 / spread[part] for part in parts) for parts in found]
+    return sorted(range(len(found)), key=lambda index: -promise[index])
