@@ -1,0 +1,1 @@
+"""The built-in store: SQLite holds the data, tantivy and faiss search it."""

@@ -1,0 +1,229 @@
+"""The one durable copy of everything, in SQLite. The search indexes are derived from it."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from shortlist.stores.records import collection_from_json, collection_to_json
+from shortlist.values.collections import EMBEDDED_STORE, Collection
+from shortlist.values.documents import Document
+from shortlist.values.errors import SetupError
+
+FORMAT_VERSION = 1
+
+Numbers = NDArray[np.int64]
+
+# A shelf is one tenant's part of one collection. A document keeps its `key` for life and gets a new, higher `version`
+# with each change; neither is ever reused, which is what lets a derived index tell what it lacks.
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE collections (uid TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, settings TEXT NOT NULL) STRICT;
+CREATE TABLE shelves (
+    shelf INTEGER PRIMARY KEY AUTOINCREMENT,
+    collection TEXT NOT NULL REFERENCES collections ON DELETE CASCADE,
+    tenant TEXT NOT NULL,
+    UNIQUE (collection, tenant)
+) STRICT;
+CREATE TABLE documents (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    shelf INTEGER NOT NULL REFERENCES shelves ON DELETE CASCADE,
+    id TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    vector BLOB,
+    fields TEXT NOT NULL,
+    UNIQUE (shelf, id)
+) STRICT;
+CREATE INDEX documents_by_version ON documents (shelf, version);
+CREATE TABLE clock (last_version INTEGER NOT NULL) STRICT;
+INSERT INTO clock VALUES (0);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+_FIELDS = ("text", "title", "source", "section", "origin", "metadata", "allowed_principals")
+_STORED_FLOAT = "<f4"
+_WAL_BYTES_KEPT = 64 * 1024 * 1024
+# Below the 32,766 parameters that SQLite allows a statement.
+_CHUNK = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    key: int
+    version: int
+    document: Document
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What one write did to one shelf."""
+
+    shelf: int
+    added: Sequence[Row]
+    removed_versions: Sequence[int]
+
+
+class Database:
+    """Any thread may read. One thread at a time may write, inside `transaction`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._local = threading.local()
+        self._connections: list[sqlite3.Connection] = []
+        try:
+            self._prepare()
+        except sqlite3.DatabaseError as error:
+            raise SetupError(f"cannot open {path}: {error}") from error
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        connection = self._connection
+        connection.execute("BEGIN IMMEDIATE")
+        with connection:
+            yield
+
+    def collections(self) -> list[Collection]:
+        rows = self._connection.execute("SELECT settings FROM collections")
+        return [collection_from_json(settings, EMBEDDED_STORE) for (settings,) in rows]
+
+    def save_collection(self, collection: Collection) -> None:
+        self._connection.execute(
+            "INSERT INTO collections VALUES (?, ?, ?) ON CONFLICT (uid) DO UPDATE SET settings = excluded.settings",
+            (collection.uid, collection.name, collection_to_json(collection)),
+        )
+
+    def delete_collection(self, uid: str) -> None:
+        self._connection.execute("DELETE FROM collections WHERE uid = ?", (uid,))
+
+    def shelves(self, uid: str) -> dict[str, int]:
+        return dict(self._connection.execute("SELECT tenant, shelf FROM shelves WHERE collection = ?", (uid,)))
+
+    def add_shelf(self, uid: str, tenant: str) -> int:
+        statement = "INSERT INTO shelves (collection, tenant) VALUES (?, ?) RETURNING shelf"
+        return int(self._connection.execute(statement, (uid, tenant)).fetchall()[0][0])
+
+    def upsert(self, shelf: int, documents: Sequence[Document]) -> Change:
+        """A document that is already stored just as it is changes nothing."""
+        connection = self._connection
+        ids = [document.id for document in documents]
+        old = {row[0]: row[1:] for row in self._select("id, version, vector, fields", shelf, "id", ids)}
+        (version,) = connection.execute("SELECT last_version FROM clock").fetchone()
+        added, removed = [], []
+        for document in documents:
+            content = _content(document)
+            if document.id in old:
+                if old[document.id][1:] == content:
+                    continue
+                removed.append(old[document.id][0])
+            version += 1
+            [(key,)] = connection.execute(
+                "INSERT INTO documents (shelf, id, version, vector, fields) VALUES (?, ?, ?, ?, ?) "
+                "ON CONFLICT (shelf, id) DO UPDATE SET "
+                "version = excluded.version, vector = excluded.vector, fields = excluded.fields RETURNING key",
+                (shelf, document.id, version, *content),
+            )
+            added.append(Row(key, version, document))
+        connection.execute("UPDATE clock SET last_version = ?", (version,))
+        return Change(shelf, added, removed)
+
+    def versions_of(self, shelf: int, ids: Sequence[str]) -> list[int]:
+        return [version for (version,) in self._select("version", shelf, "id", list(dict.fromkeys(ids)))]
+
+    def delete(self, shelf: int, versions: Sequence[int]) -> Change:
+        statement = "DELETE FROM documents WHERE shelf = ? AND version = ?"
+        self._connection.executemany(statement, ((shelf, version) for version in versions))
+        return Change(shelf, (), versions)
+
+    def get(self, shelf: int, ids: Sequence[str], *, vectors: bool) -> list[Document]:
+        return [
+            _document(*row) for row in self._select(f"id, {'vector' if vectors else 'NULL'}, fields", shelf, "id", ids)
+        ]
+
+    def ids(self, keys: Sequence[int]) -> dict[int, str]:
+        statement = "SELECT key, id FROM documents WHERE key IN (SELECT value FROM json_each(?))"
+        return dict(self._connection.execute(statement, (orjson.dumps(keys).decode(),)))
+
+    def versions(self, shelf: int) -> Numbers:
+        """In ascending order."""
+        rows = self._connection.execute("SELECT version FROM documents WHERE shelf = ? ORDER BY version", (shelf,))
+        return np.fromiter((version for (version,) in rows), np.int64)
+
+    def rows(self, shelf: int, versions: Sequence[int]) -> Iterator[Row]:
+        """Without their vectors."""
+        for key, version, id_, fields in self._select("key, version, id, fields", shelf, "version", versions):
+            yield Row(key, version, _document(id_, None, fields))
+
+    def vectors(self, shelf: int, versions: Sequence[int]) -> Iterator[tuple[int, int, NDArray[np.float32]]]:
+        """Key, version and vector of those that have one, in the order of `versions` if that is ascending."""
+        for key, version, vector in self._select("key, version, vector", shelf, "version", versions):
+            if vector is not None:
+                yield key, version, np.frombuffer(vector, _STORED_FLOAT)
+
+    def snapshot(self, uid: str) -> Iterator[tuple[str, Document]]:
+        """One statement on a connection of its own, so it sees one moment however long it is read for."""
+        with closing(self._connect()) as connection:
+            for tenant, *row in connection.execute(
+                "SELECT tenant, id, vector, fields FROM shelves JOIN documents USING (shelf) "
+                "WHERE collection = ? ORDER BY tenant, id",
+                (uid,),
+            ):
+                yield tenant, _document(*row)
+
+    def close(self) -> None:
+        for connection in self._connections:
+            connection.close()
+
+    def _prepare(self) -> None:
+        if self._path.exists():
+            with closing(sqlite3.connect(f"{self._path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
+                (version,) = connection.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise SetupError(
+                    f"{self._path} has format version {version}, from a newer Shortlist; "
+                    f"this one reads up to version {FORMAT_VERSION}. Nothing was changed"
+                )
+            if version:
+                return
+        self._connection.execute("PRAGMA page_size = 16384")
+        self._connection.execute("PRAGMA journal_mode = WAL")
+        self._connection.executescript(_SCHEMA)
+
+    def _select(self, columns: str, shelf: int, by: str, values: Sequence[str] | Sequence[int]) -> Iterator[Any]:
+        for start in range(0, len(values), _CHUNK):
+            chunk = values[start : start + _CHUNK]
+            marks = ",".join("?" * len(chunk))
+            statement = f"SELECT {columns} FROM documents WHERE shelf = ? AND {by} IN ({marks}) ORDER BY {by}"
+            yield from self._connection.execute(statement, (shelf, *chunk))
+
+    @property
+    def _connection(self) -> sqlite3.Connection:
+        if not hasattr(self._local, "connection"):
+            self._local.connection = self._connect()
+            self._connections.append(self._local.connection)
+        connection: sqlite3.Connection = self._local.connection
+        return connection
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, timeout=30, isolation_level=None, check_same_thread=False)
+        for pragma in ("synchronous = FULL", "foreign_keys = ON", f"journal_size_limit = {_WAL_BYTES_KEPT}"):
+            connection.execute(f"PRAGMA {pragma}")
+        return connection
+
+
+def _content(document: Document) -> tuple[bytes | None, str]:
+    fields = {name: value for name in _FIELDS if (value := getattr(document, name))}
+    vector = None if document.vector is None else document.vector.astype(_STORED_FLOAT, copy=False).tobytes()
+    return vector, orjson.dumps(fields, option=orjson.OPT_SORT_KEYS).decode()
+
+
+def _document(id_: str, vector: bytes | None, saved: str) -> Document:
+    fields = {"text": ""} | orjson.loads(saved)
+    fields["allowed_principals"] = tuple(fields.get("allowed_principals", ()))
+    return Document(id_, **fields, vector=None if vector is None else np.frombuffer(vector, _STORED_FLOAT))

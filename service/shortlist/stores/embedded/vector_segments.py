@@ -1,0 +1,149 @@
+"""One shelf's vectors, as immutable segments that searches read without a lock.
+
+New vectors go into small segments that are scanned exactly. In a large shelf those are later folded into segments with
+an HNSW graph. Segments, and the vectors within each, are in order of version.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import faiss
+import numpy as np
+from numpy.typing import NDArray
+
+from shortlist.stores.embedded.database import Numbers
+from shortlist.values.vectors import Matrix, Vector
+
+Mask = NDArray[np.bool_]
+
+# Small segments are joined up to this size: enough to scan fast, and little to copy on a write.
+_PLAIN_ROWS = 4_096
+# A scan of this many vectors takes about as long as a walk of the graph.
+_SCAN_ROWS = 2_048
+_SEARCH_WIDTH = 128
+_WIDEST_SEARCH = 2_048
+_TIE = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """`vectors` is a view into `graph` when there is one."""
+
+    keys: Numbers
+    versions: Numbers
+    vectors: Matrix
+    alive: Mask
+    graph: Any = None
+
+    @cached_property
+    def live_count(self) -> int:
+        return int(np.count_nonzero(self.alive))
+
+    def positions_of(self, versions: Numbers) -> Numbers:
+        """Where those of the ascending `versions` that this segment holds are."""
+        versions = versions[slice(*np.searchsorted(versions, (self.versions[0], self.versions[-1] + 1)))]
+        positions = np.searchsorted(self.versions, versions)
+        held: Numbers = positions[self.versions[positions] == versions]
+        return held
+
+    def without(self, versions: Numbers) -> "Segment":
+        positions = self.positions_of(versions)
+        if not len(positions):
+            return self
+        alive = self.alive.copy()
+        alive[positions] = False
+        return replace(self, alive=alive)
+
+    def nearest(self, vector: Vector, limit: int, allowed_versions: Numbers | None) -> tuple[Numbers, Matrix]:
+        """Positions and cosines of candidates that include the nearest `limit`."""
+        chosen = None if allowed_versions is None else self.positions_of(allowed_versions)
+        count = self.live_count if chosen is None else len(chosen)
+        # A graph is walked through forbidden vectors too, so the walk widens as they grow more common.
+        width = max(_SEARCH_WIDTH, limit) * len(self.keys) // max(count, 1)
+        if self.graph is not None and count > _SCAN_ROWS and width <= _WIDEST_SEARCH:
+            positions, cosines = self._walk(vector, limit, width, chosen)
+            if len(positions) >= min(limit, count):
+                return positions, cosines
+        if chosen is None:
+            chosen = np.flatnonzero(self.alive)
+        if len(chosen) * 4 > len(self.keys):
+            return chosen, (self.vectors @ vector)[chosen]
+        return chosen, self.vectors[chosen] @ vector
+
+    def _walk(self, vector: Vector, limit: int, width: int, chosen: Numbers | None) -> tuple[Numbers, Matrix]:
+        parameters = faiss.SearchParametersHNSW(efSearch=width)
+        if chosen is not None or self.live_count < len(self.keys):
+            mask = self.alive
+            if chosen is not None:
+                mask = np.zeros(len(self.keys), np.bool_)
+                mask[chosen] = True
+            bitmap = np.packbits(mask, bitorder="little")
+            selector = faiss.IDSelectorBitmap(bitmap)
+            parameters.sel = selector
+        cosines, positions = self.graph.search(vector[None], limit, params=parameters)
+        found = positions[0] >= 0
+        return positions[0][found], cosines[0][found]
+
+
+Segments = tuple[Segment, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Neighbours:
+    """Nearest first."""
+
+    keys: Numbers
+    versions: Numbers
+    cosines: Matrix
+
+
+def plain_segment(rows: Sequence[tuple[int, int, Vector]]) -> Segment:
+    keys, versions, vectors = zip(*rows, strict=True)
+    return Segment(np.array(keys), np.array(versions), np.stack(vectors), np.ones(len(keys), np.bool_))
+
+
+def joined(segments: Sequence[Segment]) -> Segment:
+    """The live vectors of several segments, with no graph."""
+    keys, versions, vectors = (
+        np.concatenate([getattr(segment, part)[segment.alive] for segment in segments])
+        for part in ("keys", "versions", "vectors")
+    )
+    return Segment(keys, versions, vectors, np.ones(len(keys), np.bool_))
+
+
+def changed(segments: Segments, added: Sequence[tuple[int, int, Vector]], removed_versions: Sequence[int]) -> Segments:
+    """`added` holds the key, version and vector of documents newer than all that the segments hold."""
+    removed = np.sort(np.array(removed_versions, np.int64))
+    kept = [segment.without(removed) for segment in segments] if len(removed) else segments
+    result: list[Segment] = []
+    for segment in (*kept, *([plain_segment(added)] if added else [])):
+        if not segment.live_count:
+            continue
+        is_sparse = segment.graph is None and segment.live_count * 2 < len(segment.keys)
+        result.append(joined([segment]) if is_sparse else segment)
+        while len(result) > 1 and _should_join(*result[-2:]):
+            result[-2:] = [joined(result[-2:])]
+    return tuple(result)
+
+
+def _should_join(older: Segment, newer: Segment) -> bool:
+    """Joins like with like, as a binary counter carries, so that a vector is copied only a few times."""
+    if older.graph is not None or newer.graph is not None:
+        return False
+    total = older.live_count + newer.live_count
+    return total <= _PLAIN_ROWS and (older.live_count <= 2 * newer.live_count or total <= _PLAIN_ROWS // 16)
+
+
+def nearest(segments: Segments, vector: Vector, limit: int, allowed_versions: Numbers | None = None) -> Neighbours:
+    """The nearest `limit`, and any that tie with the last of them."""
+    found = [(segment, *segment.nearest(vector, limit, allowed_versions)) for segment in segments]
+    cosines = np.concatenate([cosines for _, _, cosines in found])
+    best = np.arange(len(cosines))
+    if len(cosines) > limit:
+        best = np.flatnonzero(cosines >= np.partition(cosines, -limit)[-limit] - _TIE)
+    best = best[np.argsort(-cosines[best], kind="stable")]
+    keys = np.concatenate([segment.keys[positions] for segment, positions, _ in found])
+    versions = np.concatenate([segment.versions[positions] for segment, positions, _ in found])
+    return Neighbours(keys[best], versions[best], cosines[best])

@@ -1,0 +1,84 @@
+"""What the pipeline needs of a store. `tests/contract` holds every store to it."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from shortlist.resilience.deadline import NO_DEADLINE, Deadline
+from shortlist.values.collections import Collection
+from shortlist.values.documents import Document, Scope
+from shortlist.values.vectors import Vector
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    """The scope applies before the limit. A remote store gives up at the deadline."""
+
+    collection: Collection
+    scope: Scope
+    limit: int
+    deadline: Deadline = NO_DEADLINE
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """`cursor` resumes a listing just after this document."""
+
+    id: str
+    cursor: str
+
+
+# (id, score), best first, equal scores by id.
+Matches = list[tuple[str, float]]
+
+
+class Store(Protocol):
+    """A failure of the store itself is a `DependencyError`."""
+
+    @property
+    def system(self) -> str:
+        """Its `db.system.name` in traces."""
+
+    @property
+    def in_process(self) -> bool: ...
+
+    async def collections(self) -> list[Collection]: ...
+
+    async def collection(self, name: str) -> Collection | None: ...
+
+    async def create_collection(self, collection: Collection) -> None: ...
+
+    async def update_ranking(self, collection: Collection) -> None:
+        """Saves `collection.ranking`."""
+
+    async def delete_collection(self, collection: Collection) -> None: ...
+
+    async def upsert(self, collection: Collection, tenant: str, documents: Sequence[Document]) -> None:
+        """Ids are distinct and vectors have unit length. The first vectors fix `collection.dimensions` for good."""
+
+    async def delete(self, collection: Collection, tenant: str, ids: Sequence[str]) -> int: ...
+
+    async def delete_matching(self, collection: Collection, scope: Scope) -> int: ...
+
+    async def count(self, collection: Collection, tenant: str) -> int: ...
+
+    async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> list[Document]:
+        """In any order. Only the scope's tenant is applied: the caller holds each document against the rest."""
+
+    async def list_ids(self, search: Search, after: str) -> list[Listed]:
+        """In an order that writes do not disturb, from the start when `after` is empty."""
+
+    def export(self, collection: Collection) -> AsyncIterator[tuple[str, Document]]:
+        """Every tenant's documents, with their vectors."""
+
+    async def search_keyword(self, search: Search, query: str) -> Matches: ...
+
+    async def search_dense(self, search: Search, vector: Vector) -> Matches:
+        """Scores are cosines."""
+
+    async def close(self) -> None: ...
+
+
+def best_matches(matches: Matches, limit: int) -> Matches:
+    """Rounds away the noise of summing in a different order, so that equal documents tie and go by id."""
+    return sorted(((id_, round(score, 5)) for id_, score in matches), key=lambda match: (-match[1], match[0]))[:limit]
