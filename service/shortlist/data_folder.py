@@ -1,0 +1,71 @@
+"""One server owns a data folder at a time, and leaves word there of how to reach it."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from shortlist.values.errors import SetupError
+
+_LOCK = "server.lock"
+_NOTICE = "server.json"
+
+
+class FolderInUseError(SetupError):
+    pass
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Notice:
+    """`key` is set only by a command's private server, and lasts only as long as that does."""
+
+    address: str
+    key: str = ""
+    certificate: str = ""
+
+
+@contextmanager
+def owning(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = FileLock(folder / _LOCK, thread_local=False)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise FolderInUseError(f"another Shortlist process is using {folder}") from None
+    except OSError as error:
+        raise SetupError(f"cannot use {folder} as the data folder: {error.strerror}") from None
+    try:
+        (folder / _NOTICE).unlink(missing_ok=True)
+        yield
+    finally:
+        (folder / _NOTICE).unlink(missing_ok=True)
+        lock.release()
+
+
+def post_notice(folder: Path, notice: Notice) -> None:
+    unfinished = folder / f"{_NOTICE}.unfinished"
+    with os.fdopen(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        json.dump(dataclasses.asdict(notice), file)
+    unfinished.replace(folder / _NOTICE)
+
+
+def is_in_use(folder: Path) -> bool:
+    if not (folder / _LOCK).exists():
+        return False
+    try:
+        with FileLock(folder / _LOCK, blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def read_notice(folder: Path) -> Notice | None:
+    """None until the folder's server is listening."""
+    try:
+        return Notice(**json.loads((folder / _NOTICE).read_bytes()))
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,1 @@
+"""Recall, fusion, reranking and indexing, free of protobuf, HTTP and SQL."""

@@ -1,0 +1,47 @@
+"""A bounded cache keyed by digests, so that it holds no text."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Generic, TypeVar
+
+from cachetools import LRUCache
+
+from shortlist.telemetry import signals
+
+T = TypeVar("T")
+
+
+class Cache(Generic[T]):
+    """Used from the event loop only. A size of 0 turns it off."""
+
+    def __init__(self, name: str, size: int) -> None:
+        self._name = name
+        self._entries: LRUCache[bytes, T] = LRUCache(size)
+
+    def keys(self, context: Iterable[str], contents: Sequence[str]) -> list[bytes]:
+        """`context` is all else that the values depend on. It includes the tenant, or a hit would be a leak."""
+        if not self._entries.maxsize:
+            return [b""] * len(contents)
+        shared = hashlib.sha256()
+        for part in context:
+            shared.update(b"%d:%b" % (len(part), part.encode()))
+        keys = []
+        for content in contents:
+            digest = shared.copy()
+            digest.update(content.encode())
+            keys.append(digest.digest())
+        return keys
+
+    def get(self, keys: Sequence[bytes]) -> list[T | None]:
+        if not self._entries.maxsize:
+            return [None] * len(keys)
+        values = [self._entries.get(key) for key in keys]
+        misses = sum(value is None for value in values)
+        for result, count in (("hit", len(keys) - misses), ("miss", misses)):
+            if count:
+                signals.cache_lookups.add(count, {signals.CACHE: self._name, signals.CACHE_RESULT: result})
+        return values
+
+    def put(self, key: bytes, value: T) -> None:
+        if self._entries.maxsize:
+            self._entries[key] = value

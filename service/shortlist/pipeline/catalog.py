@@ -1,0 +1,102 @@
+"""The collections of every store, and the embedder and defaults that go with each."""
+
+import asyncio
+import uuid
+from collections.abc import Mapping
+from dataclasses import replace
+
+from shortlist.pipeline.embedding import GuardedEmbedder
+from shortlist.pipeline.storage import GuardedStore
+from shortlist.values import limits
+from shortlist.values.collections import NO_EMBEDDER, Collection, Fusion, RankingSettings, built_in_models
+from shortlist.values.errors import (
+    AlreadyExistsError,
+    DependencyError,
+    EmbedderMismatchError,
+    InvalidArgumentError,
+    NotFoundError,
+    quoted,
+    unknown_name,
+)
+
+
+class Catalog:
+    def __init__(
+        self,
+        stores: Mapping[str, GuardedStore],
+        embedders: Mapping[str, GuardedEmbedder],
+        default_store: str,
+        default_embedder: str,
+    ) -> None:
+        self._stores = stores
+        self._embedders = embedders
+        self._default_store = default_store
+        self._default_embedder = default_embedder
+        self._creating = asyncio.Lock()
+
+    async def find(self, name: str, field: str = "collection") -> Collection:
+        failure = None
+        for guarded in self._stores.values():
+            try:
+                if collection := await guarded.store.collection(name):
+                    return collection
+            except DependencyError as error:
+                failure = error
+        raise failure or NotFoundError(f"there is no collection named {quoted(name)}", field=field)
+
+    async def collections(self) -> list[Collection]:
+        listed = [collection for each in self._stores.values() for collection in await each.store.collections()]
+        return sorted(listed, key=lambda collection: collection.name)
+
+    async def create(self, name: str, language: str, embedder: str, store: str, ranking: RankingSettings) -> Collection:
+        embedder = embedder or self._default_embedder or built_in_models(language)
+        store = store or self._default_store
+        if embedder != NO_EMBEDDER and embedder not in self._embedders:
+            raise unknown_name("embedder", embedder, [*self._embedders, NO_EMBEDDER])
+        if store not in self._stores:
+            raise unknown_name("store", store, self._stores)
+        collection = Collection(name, uuid.uuid4().hex, store, language, embedder, ranking=ranking)
+        if guarded := self._embedders.get(embedder):
+            space, dimensions = guarded.embedder.vector_space, guarded.configured_dimensions or 0
+            collection = replace(collection, vector_space=space, dimensions=dimensions)
+        async with self._creating:
+            existing = await self.collections()
+            if any(other.name == name for other in existing):
+                raise AlreadyExistsError(f"{quoted(name)} already exists", field="name")
+            if len(existing) >= limits.COLLECTIONS:
+                raise InvalidArgumentError(
+                    f"there are {limits.COLLECTIONS} collections already; use tenants", field="name"
+                )
+            with self._stores[store].writing("create_collection", collection):
+                await self._stores[store].store.create_collection(collection)
+        return collection
+
+    async def update(self, name: str, ranking: RankingSettings) -> Collection:
+        collection = replace(await self.find(name, "name"), ranking=ranking)
+        with self.store_of(collection).writing("update_collection", collection):
+            await self.store_of(collection).store.update_ranking(collection)
+        return collection
+
+    async def delete(self, name: str) -> None:
+        collection = await self.find(name, "name")
+        with self.store_of(collection).writing("delete_collection", collection):
+            await self.store_of(collection).store.delete_collection(collection)
+
+    def store_of(self, collection: Collection) -> GuardedStore:
+        return self._stores[collection.store]
+
+    def embedder_of(self, collection: Collection) -> GuardedEmbedder:
+        """Refuses an embedder that is not the model that made the collection's vectors."""
+        guarded = self._embedders.get(collection.embedder)
+        if guarded and guarded.embedder.vector_space == collection.vector_space:
+            return guarded
+        now = f"is now {guarded.embedder.vector_space}" if guarded else "is no longer configured"
+        raise EmbedderMismatchError(
+            f"the vectors of {quoted(collection.name)} were made by {collection.vector_space}, but embedder "
+            f"{collection.embedder!r} {now}. Restore that setting, or export it and ingest that into a new collection"
+        )
+
+    def default_fusion(self, collection: Collection) -> Fusion:
+        embedder = self._embedders.get(collection.embedder)
+        built_in = self.store_of(collection).default_fusion or (embedder.default_fusion if embedder else Fusion())
+        return collection.ranking.fusion.over(built_in)

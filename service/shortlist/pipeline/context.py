@@ -1,0 +1,33 @@
+"""Lays hits out as numbered passages for a prompt."""
+
+from collections.abc import Sequence
+
+from shortlist.text.tokens import clip_to_tokens, estimate_tokens
+from shortlist.values.documents import Document
+from shortlist.values.results import Citation, Context
+
+_BETWEEN = "\n\n"
+_CUT_MARK = "…"
+
+
+def build_context(documents: Sequence[Document], budget: int) -> Context:
+    blocks: list[str] = []
+    citations: list[Citation] = []
+    left = budget
+    for document in documents:
+        block = _block(len(blocks) + 1, document, budget)
+        size = estimate_tokens(_BETWEEN + block if blocks else block)
+        if size > left and blocks:
+            continue
+        citations.append(Citation(len(blocks) + 1, document, truncated=size > left))
+        blocks.append(block if size <= left else clip_to_tokens(block, left - 1) + _CUT_MARK)
+        left -= size
+    text = _BETWEEN.join(blocks)
+    return Context(text, citations, estimate_tokens(text))
+
+
+def _block(number: int, document: Document, budget: int) -> str:
+    """Every line of the text is quoted, so a document cannot pass itself off as another numbered passage."""
+    heading = " ".join(f"[{number}] {document.title}".split())
+    lines = document.text.strip()[: budget * 4].splitlines()
+    return "\n".join([heading, *(f"> {line}" for line in lines)])

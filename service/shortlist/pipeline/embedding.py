@@ -1,0 +1,67 @@
+"""A configured embedder behind its breakers and cache."""
+
+from collections.abc import Sequence
+
+from shortlist.models.protocol import Embedder
+from shortlist.models.settings import EmbedderSettings
+from shortlist.pipeline.cache import Cache
+from shortlist.resilience.deadline import Caller
+from shortlist.resilience.guard import Guard, timed
+from shortlist.telemetry import signals
+from shortlist.values.collections import Collection, Fusion
+from shortlist.values.errors import EmbedderMismatchError, quoted
+from shortlist.values.results import Report
+from shortlist.values.vectors import Matrix, Vector
+
+
+class GuardedEmbedder:
+    def __init__(
+        self, name: str, embedder: Embedder, settings: EmbedderSettings, fusion: Fusion, cache: Cache[Vector]
+    ) -> None:
+        self.name = name
+        self.embedder = embedder
+        self.configured_dimensions = settings.dimensions
+        self.default_fusion = fusion
+        self._cache = cache
+        in_process = settings.kind == "local"
+        self.guard = Guard("embed", name, settings.breaker, in_process=in_process)
+        # A bulk write that exhausts a quota must not open the breaker that queries depend on.
+        self._ingest_guard = Guard("ingest", name, settings.breaker, in_process=in_process)
+        self._span_name = f"embeddings {embedder.model}"
+        self._attributes = {
+            signals.OPERATION: "embeddings",
+            signals.OPENINFERENCE_KIND: "EMBEDDING",
+            signals.PROVIDER: settings.kind,
+            signals.MODEL: embedder.model,
+        }
+
+    async def embed_query(self, collection: Collection, query: str, caller: Caller, report: Report) -> Vector:
+        [key] = self._cache.keys((caller.tenant, self.name), [query])
+        [vector] = self._cache.get([key])
+        attributes: signals.Attributes = {**self._attributes, signals.CACHE_HITS: int(vector is not None)}
+        with (
+            timed(report, "embed"),
+            self.guard.attempt(self._span_name, attributes, report, cached=vector is not None) as attempt,
+        ):
+            if vector is None:
+                embeddings = await self.embedder.embed_query(query, caller)
+                self.guard.count_tokens(attempt, embeddings.tokens)
+                report.embed_tokens += embeddings.tokens
+                vector = embeddings.vectors[0]
+                self._cache.put(key, vector)
+        self._check_dimensions(collection, len(vector))
+        return vector
+
+    async def embed_passages(self, collection: Collection, texts: Sequence[str], caller: Caller) -> Matrix:
+        with self._ingest_guard.attempt(self._span_name, self._attributes) as attempt:
+            embeddings = await self.embedder.embed_passages(texts, caller)
+            self._ingest_guard.count_tokens(attempt, embeddings.tokens)
+        self._check_dimensions(collection, embeddings.vectors.shape[1])
+        return embeddings.vectors
+
+    def _check_dimensions(self, collection: Collection, dimensions: int) -> None:
+        if collection.dimensions not in (0, dimensions):
+            raise EmbedderMismatchError(
+                f"{quoted(collection.name)} holds vectors of {collection.dimensions} dimensions, "
+                f"but embedder {self.name!r} now makes {dimensions}"
+            )

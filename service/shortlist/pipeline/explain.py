@@ -1,0 +1,47 @@
+"""Traces each document through the stages of one Retrieve."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from shortlist.pipeline.recall import Recalled
+from shortlist.values.documents import Document, Scope
+from shortlist.values.results import Explanation, Outcome, Recall
+
+
+def recall_places(recalled: Sequence[Recalled], ids: Collection[str]) -> Mapping[str, list[Recall]]:
+    places: defaultdict[str, list[Recall]] = defaultdict(list)
+    for each in recalled:
+        for rank, (id_, score) in enumerate(each.matches, 1):
+            if id_ in ids:
+                places[id_].append(Recall(each.channel, rank, score, each.variant))
+    return places
+
+
+@dataclass(slots=True)
+class Fates:
+    """What became of each document. The first thing to drop one is what counts."""
+
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    reranked: dict[str, float] = field(default_factory=dict)
+
+    def settle(self, documents: Iterable[Document], outcome: Outcome) -> None:
+        for document in documents:
+            self.outcomes.setdefault(document.id, outcome)
+
+    def explain(self, recalled: Sequence[Recalled], fused: Mapping[str, float]) -> list[Explanation]:
+        """Only documents that were read, and so checked against the scope, have an outcome and are listed."""
+        places = recall_places(recalled, self.outcomes)
+        rerank_ranks = {id_: rank for rank, id_ in enumerate(self.reranked, 1)}
+        return [
+            Explanation(
+                id_, self.outcomes[id_], places[id_], rank, fused[id_], rerank_ranks.get(id_), self.reranked.get(id_)
+            )
+            for rank, id_ in enumerate((id_ for id_ in fused if id_ in self.outcomes), 1)
+        ]
+
+
+def explain_absence(id_: str, readable: Document | None, scope: Scope) -> Explanation:
+    if readable is None:
+        return Explanation(id_, Outcome.NOT_FOUND)
+    return Explanation(id_, Outcome.NOT_RECALLED if scope.admits(readable) else Outcome.FILTERED_OUT)

@@ -1,0 +1,33 @@
+"""Merges rankings into one."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import fsum, sqrt
+
+from shortlist.values.collections import Fusion
+from shortlist.values.requests import Ranking
+
+
+def fuse(rankings: Sequence[Ranking], fusion: Fusion) -> dict[str, float]:
+    """Each id's fused score, best first and equal scores by id."""
+    parts: defaultdict[str, list[float]] = defaultdict(list)
+    for ranking in rankings:
+        if ranking.ids:
+            for id_, part in zip(ranking.ids, _contributions(ranking, fusion), strict=True):
+                parts[id_].append(part)
+    # fsum is exact, so the order of the rankings cannot break a tie.
+    return {id_: -score for score, id_ in sorted((-fsum(each), id_) for id_, each in parts.items())}
+
+
+def _contributions(ranking: Ranking, fusion: Fusion) -> list[float]:
+    weight, scores = ranking.weight, ranking.scores
+    if fusion.method == "rrf":
+        return [weight / (fusion.k + rank) for rank in range(1, len(ranking.ids) + 1)]
+    lowest, highest = min(scores), max(scores)
+    if fusion.method == "min_max":
+        return [weight * (score - lowest) / (highest - lowest) if highest > lowest else weight for score in scores]
+    if highest == lowest:
+        return [weight / 2] * len(scores)
+    mean = fsum(scores) / len(scores)
+    deviation = sqrt(fsum((score - mean) ** 2 for score in scores) / (len(scores) - 1))
+    return [weight * max(0.5 + (score - mean) / (6 * deviation), 0) for score in scores]

@@ -1,0 +1,116 @@
+"""Runs the recall channels side by side, and carries on with those that answer."""
+
+import asyncio
+from collections.abc import Coroutine, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shortlist.pipeline.embedding import GuardedEmbedder
+from shortlist.pipeline.storage import GuardedStore
+from shortlist.resilience.deadline import Caller
+from shortlist.resilience.guard import Guard, timed
+from shortlist.resilience.patience import share_of
+from shortlist.stores.protocol import Matches, Search
+from shortlist.telemetry import signals
+from shortlist.values.collections import DENSE, KEYWORD
+from shortlist.values.errors import DeadlineExceededError, DependencyError, Reason, UnavailableError
+from shortlist.values.results import Report
+from shortlist.values.vectors import Vector
+
+# A remote dependency is given until just before the cut-off, so that it can say why it failed.
+_GRACE_S = 0.005
+
+
+@dataclass(frozen=True, slots=True)
+class Recalled:
+    channel: str
+    variant: int
+    matches: Matches
+
+
+@dataclass(slots=True)
+class Recaller:
+    """Recall for one request. `embedder` is None when nothing needs embedding."""
+
+    store: GuardedStore
+    embedder: GuardedEmbedder | None
+    search: Search
+    report: Report
+
+    async def recall(self, channels: Sequence[str], queries: Sequence[str], vector: Vector | None) -> list[Recalled]:
+        """`queries` is the query and its variants, and `vector` the first one's if the caller brought it."""
+        deadline = self.search.deadline
+        # With another channel to fall back on, a slow one must leave time for the stages that follow.
+        patience = share_of(deadline) if len(channels) > 1 else deadline.remaining
+        self.search = replace(self.search, deadline=deadline.within(patience))
+        legs: list[_Leg] = []
+        for channel in channels:
+            for variant, query in enumerate(queries):
+                given = vector if variant == 0 else None
+                if channel == KEYWORD or given is not None or self.embedder:
+                    legs.append(_Leg(channel, variant, self.store.channel_guards[channel]))
+                    legs[-1].start(self._keyword(query) if channel == KEYWORD else self._dense(legs[-1], query, given))
+        tasks = [leg.task for leg in legs]
+        try:
+            timeout = self.search.deadline.timeout
+            _, waiting = await asyncio.wait(tasks, timeout=None if timeout is None else timeout + _GRACE_S)
+            while waiting and deadline.remaining and not any(leg.has_answered for leg in legs):
+                _, waiting = await asyncio.wait(waiting, timeout=deadline.timeout, return_when=asyncio.FIRST_COMPLETED)
+            return self._collect(legs)
+        finally:
+            for task in tasks:
+                if not task.cancel() and not task.cancelled():
+                    task.exception()
+
+    async def _keyword(self, query: str) -> Matches:
+        return await self._search(KEYWORD, query, self.search)
+
+    async def _dense(self, leg: "_Leg", query: str, vector: Vector | None) -> Matches:
+        if vector is None and self.embedder:
+            leg.waiting_on = self.embedder.guard
+            caller = Caller(self.search.scope.tenant, self.search.deadline)
+            vector = await self.embedder.embed_query(self.search.collection, query, caller, self.report)
+            leg.waiting_on = self.store.channel_guards[DENSE]
+        assert vector is not None
+        return await self._search(DENSE, vector, self.search)
+
+    async def _search(self, channel: str, wanted: str | Vector, search: Search) -> Matches:
+        store = self.store.store
+        with timed(self.report, channel), self.store.recalling(channel, search.collection, self.report) as attempt:
+            searching = (
+                store.search_keyword(search, wanted) if isinstance(wanted, str) else store.search_dense(search, wanted)
+            )
+            matches = await searching
+            attempt.span.set_attribute(signals.CANDIDATES, len(matches))
+            return matches
+
+    def _collect(self, legs: Sequence["_Leg"]) -> list[Recalled]:
+        for leg in legs:
+            if not leg.task.done():
+                leg.waiting_on.degrade(self.report, DependencyError(Reason.DEADLINE, "it did not answer in time"))
+            elif (error := leg.task.exception()) and not isinstance(error, DependencyError):
+                raise error
+        if recalled := [Recalled(leg.channel, leg.variant, leg.task.result()) for leg in legs if leg.has_answered]:
+            return recalled
+        failures = self.report.degradations
+        causes = "; ".join(f"{each.stage} {each.dependency}: {each.detail}" for each in failures)
+        ran_out_of_time = all(each.reason is Reason.DEADLINE for each in failures)
+        raise (DeadlineExceededError if ran_out_of_time else UnavailableError)(f"no recall channel answered ({causes})")
+
+
+class _Leg:
+    """One channel's search for one query."""
+
+    task: asyncio.Task[Matches]
+
+    def __init__(self, channel: str, variant: int, waiting_on: Guard) -> None:
+        self.channel = channel
+        self.variant = variant
+        self.waiting_on = waiting_on
+
+    def start(self, search: Coroutine[Any, Any, Matches]) -> None:
+        self.task = asyncio.create_task(search)
+
+    @property
+    def has_answered(self) -> bool:
+        return self.task.done() and not self.task.exception()

@@ -1,0 +1,171 @@
+"""Tries each reranker in turn while time remains. When none answers, nothing is scored: that is Noop."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from shortlist.models.protocol import Reranker, Score
+from shortlist.models.settings import RerankerSettings
+from shortlist.pipeline.cache import Cache
+from shortlist.resilience.deadline import Caller
+from shortlist.resilience.guard import Guard, timed
+from shortlist.resilience.patience import share_of
+from shortlist.telemetry import signals
+from shortlist.values.collections import NOOP, built_in_models
+from shortlist.values.documents import is_blank
+from shortlist.values.errors import DependencyError, Reason, unknown_name
+from shortlist.values.requests import RerankOptions
+from shortlist.values.results import Report, SkipReason
+
+# The share of the time left that a reranker of unknown speed gets when a spare follows it.
+_UNKNOWN_SPEED_SHARE = 0.65
+_SMALLEST_PROBABILITY = 1e-12
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    """`score` is what callers see. `strength` orders alike, on a scale to which a prior can be added."""
+
+    score: float
+    strength: float
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """Judgements by candidate position. `is_complete` when every candidate that has any text was judged."""
+
+    judgements: Mapping[int, Judgement]
+    is_complete: bool = False
+    min_score: float | None = None
+    prior: float = 0
+
+
+class GuardedReranker:
+    def __init__(self, name: str, reranker: Reranker, settings: RerankerSettings, cache: Cache[Score]) -> None:
+        self.name = name
+        self.reranker = reranker
+        self.settings = settings
+        self._cache = cache
+        self._guard = Guard("rerank", name, settings.breaker, in_process=settings.kind == "local")
+        self._attributes = {
+            signals.OPERATION: "rerank",
+            signals.OPENINFERENCE_KIND: "RERANKER",
+            signals.PROVIDER: settings.kind,
+            signals.MODEL: reranker.model,
+        }
+
+    async def score(
+        self, query: str, texts: Sequence[str], instruction: str, caller: Caller, report: Report
+    ) -> list[Score | None]:
+        """Some scores, or a `DependencyError`. Either way `report` has been told what went wrong."""
+        cacheable = texts if self.reranker.independent else []
+        keys = self._cache.keys((caller.tenant, self.name, instruction, query), cacheable)
+        scores = self._cache.get(keys) or [None] * len(texts)
+        missing = [position for position, score in enumerate(scores) if score is None]
+        hits = len(texts) - len(missing)
+        attributes: signals.Attributes = {**self._attributes, signals.CANDIDATES: len(texts), signals.CACHE_HITS: hits}
+        with self._guard.attempt(f"rerank {self.reranker.model}", attributes, report, cached=not missing) as attempt:
+            if missing:
+                if not caller.deadline.remaining:
+                    raise DependencyError(Reason.DEADLINE, "no time was left to call it")
+                # Equal texts are scored, and paid for, once.
+                distinct = list(dict.fromkeys(texts[position] for position in missing))
+                reply = await self.reranker.score(query, distinct, instruction, caller)
+                self._guard.count_tokens(attempt, reply.tokens)
+                report.rerank_tokens += reply.tokens
+                by_text = dict(zip(distinct, reply.scores, strict=True))
+                for position in missing:
+                    scores[position] = score = by_text[texts[position]]
+                    if score and keys:
+                        self._cache.put(keys[position], score)
+                attempt.error = reply.shortfall
+            if attempt.error and attempt.error.reason is not Reason.INCOMPLETE:
+                # A candidate that missed the deadline must not fall behind worse ones that happened to make it.
+                depth = scores.index(None)
+                scores[depth:] = [None] * (len(scores) - depth)
+            if attempt.error and not any(scores):
+                raise attempt.error
+            attempt.span.set_attribute(signals.SCORED, len(scores) - scores.count(None))
+        report.cached_scores = sum(map(bool, scores)) - sum(bool(scores[position]) for position in missing)
+        return scores
+
+    def judge(self, value: float) -> Judgement:
+        match self.settings.scale:
+            case "logit":
+                return Judgement(math.exp(min(value, 0)) / (1 + math.exp(-abs(value))), value)
+            case "probability" if 0 <= value <= 1:
+                odds = max(value, _SMALLEST_PROBABILITY) / max(1 - value, _SMALLEST_PROBABILITY)
+                return Judgement(value, math.log(odds))
+            case _:
+                return Judgement(value, value)
+
+
+class RerankChain:
+    def __init__(self, rerankers: Mapping[str, GuardedReranker], configured: Sequence[str] | None) -> None:
+        self._rerankers = rerankers
+        self._configured = configured
+
+    def select(self, name: str, language: str = "") -> list[GuardedReranker]:
+        """The rerankers that a request's `reranker` field stands for."""
+        if name and name != NOOP and name not in self._rerankers:
+            raise unknown_name("reranker", name, [*self._rerankers, NOOP])
+        default = [built_in_models(language)] if self._configured is None else self._configured
+        return [self._rerankers[each] for each in ([name] if name else default) if each != NOOP]
+
+
+def threshold_of(rerankers: Sequence[GuardedReranker], position: int, options: RerankOptions) -> float | None:
+    """A caller's threshold is on the first reranker's scale, and means nothing to a spare."""
+    if position == 0 and options.min_score is not None:
+        return options.min_score
+    return rerankers[position].settings.min_score
+
+
+async def rerank(
+    rerankers: Sequence[GuardedReranker],
+    query: str,
+    passages: Sequence[tuple[str, str]],
+    options: RerankOptions,
+    caller: Caller,
+    report: Report,
+) -> Verdict:
+    """`passages` holds each candidate's id and text, most promising first."""
+    report.candidates = len(passages)
+    positions = [position for position, (_, text) in enumerate(passages) if not is_blank(text)]
+    if not rerankers:
+        report.skip_reason = SkipReason.NOOP_REQUESTED
+        return Verdict({})
+    if not positions:
+        report.skip_reason = SkipReason.NOTHING_TO_RERANK
+        return Verdict({}, is_complete=not report.degradations, min_score=threshold_of(rerankers, 0, options))
+    texts = [passages[position][1] for position in positions]
+    with timed(report, "rerank"):
+        for attempt, guarded in enumerate(rerankers):
+            turn = caller if guarded is rerankers[-1] else _leaving_time_for_a_spare(guarded, query, texts, caller)
+            with suppress(DependencyError):
+                scores = await guarded.score(query, texts, options.instruction, turn, report)
+                scored = {position: score for position, score in zip(positions, scores, strict=True) if score}
+                report.reranker, report.scored = guarded.name, len(scored)
+                report.clipped_ids = [passages[position][0] for position, score in scored.items() if score.clipped]
+                return Verdict(
+                    {position: guarded.judge(score.value) for position, score in scored.items()},
+                    is_complete=len(scored) == len(positions),
+                    min_score=threshold_of(rerankers, attempt, options),
+                    prior=guarded.settings.prior if attempt or options.prior is None else options.prior,
+                )
+    report.skip_reason = SkipReason.DEGRADED
+    return Verdict({})
+
+
+def _leaving_time_for_a_spare(guarded: GuardedReranker, query: str, texts: Sequence[str], caller: Caller) -> Caller:
+    if caller.deadline.timeout is None:
+        return caller
+    fair_time = guarded.reranker.fair_time(query, texts)
+    if fair_time is None:
+        return caller.within(max(share_of(caller.deadline), caller.deadline.remaining * _UNKNOWN_SPEED_SHARE))
+    # One that usually needs most of the time gets all of it: cutting it short would help nobody.
+    return (
+        caller
+        if fair_time / 2 > caller.deadline.remaining * 0.8
+        else caller.within(share_of(caller.deadline, fair_time))
+    )

@@ -1,0 +1,110 @@
+"""Bearer keys, and what each may do."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from shortlist.rpc import checks
+from shortlist.values import limits
+from shortlist.values.errors import PermissionDeniedError, SetupError, UnauthenticatedError, quoted
+from shortlist.values.settings import Section, read_secret
+
+EVERY_TENANT = "*"
+_SHORTEST_KEY = 16
+
+
+class Access(IntEnum):
+    """Each level includes those below it."""
+
+    READ = 1
+    WRITE = 2
+    ADMIN = 3
+
+
+class KeySettings(Section):
+    key_env: str
+    access: Literal["read", "write", "admin"] = "read"
+    tenants: list[str] = Field(min_length=1)
+    principals: list[str] | None = None
+
+    @model_validator(mode="after")
+    def _scope_can_be_kept(self) -> Self:
+        if self.access == "admin" and EVERY_TENANT not in self.tenants:
+            raise ValueError('an admin key can export or delete every tenant\'s documents, so it needs tenants = ["*"]')
+        if self.access != "read" and self.principals is not None:
+            raise ValueError("a key that writes can change permissions, so only a read key can be pinned to principals")
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """None stands for no restriction."""
+
+    access: Access = Access.ADMIN
+    tenants: frozenset[str] | None = None
+    principals: frozenset[str] | None = None
+
+    @property
+    def home_tenant(self) -> str:
+        """Whose queues and cache a call that names no tenant uses."""
+        return min(self.tenants or [""])
+
+    def covers(self, tenant: str) -> bool:
+        return self.tenants is None or tenant in self.tenants
+
+    def require(self, access: Access, tenant: str | None) -> None:
+        if self.access < access:
+            raise PermissionDeniedError(f"this call needs a key with {access.name.lower()} access")
+        if tenant is not None and not self.covers(tenant):
+            raise PermissionDeniedError(f"the key does not cover {quoted(tenant)}", field="tenant")
+
+    def principals_for(self, stated: Sequence[str]) -> frozenset[str]:
+        """A pinned key stands for its principals, or for those of them that the request states."""
+        principals = frozenset(checks.names(stated, limits.PRINCIPALS, "principals"))
+        if self.principals is None:
+            return principals
+        if not principals <= self.principals:
+            raise PermissionDeniedError("the key is pinned to other principals", field="principals")
+        return principals or self.principals
+
+
+class Keyring:
+    """With no keys, everyone who can connect is an admin."""
+
+    def __init__(self, keys: Mapping[str, KeySettings], admin_key: str = "") -> None:
+        # Looked up by digest, so the time that a lookup takes tells nothing about a key.
+        self._grants = {_digest(admin_key): Grant()} if admin_key else {}
+        for name, settings in keys.items():
+            key = read_secret(settings.key_env)
+            if len(key) < _SHORTEST_KEY or not (key.isascii() and key.isprintable()):
+                raise SetupError(f"keys.{name}: a key must be at least {_SHORTEST_KEY} printable ASCII characters")
+            if _digest(key) in self._grants:
+                raise SetupError(f"keys.{name} has the same value as another key")
+            self._grants[_digest(key)] = Grant(
+                Access[settings.access.upper()],
+                None if EVERY_TENANT in settings.tenants else frozenset(settings.tenants),
+                None if settings.principals is None else frozenset(settings.principals),
+            )
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._grants
+
+    def grant_for(self, authorization: str) -> Grant:
+        if self.is_empty:
+            return Grant()
+        scheme, _, key = authorization.partition(" ")
+        if scheme.lower() != "bearer":
+            raise UnauthenticatedError("send a key in the metadata, as 'authorization: Bearer KEY'")
+        grant = self._grants.get(_digest(key.strip()))
+        if grant is None:
+            raise UnauthenticatedError("the key is not valid")
+        return grant
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode()).digest()

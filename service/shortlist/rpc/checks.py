@@ -1,0 +1,81 @@
+"""Checks on single fields. Each returns the value, or raises an error that names the field."""
+
+import math
+import re
+from collections.abc import Sequence, Sized
+
+import numpy as np
+
+from shortlist.values import limits
+from shortlist.values.documents import is_blank
+from shortlist.values.errors import InvalidArgumentError
+from shortlist.values.vectors import Vector, has_direction, unit_length
+
+_COLLECTION_NAME = re.compile(rf"[\w.-]{{1,{limits.COLLECTION_NAME}}}")
+
+
+def short(value: str, limit: int, field: str) -> str:
+    if len(value) > limit:
+        raise InvalidArgumentError(f"has {len(value):,} characters; the limit is {limit:,}", field=field)
+    return value
+
+
+def required(value: str, limit: int, field: str) -> str:
+    if is_blank(value):
+        raise InvalidArgumentError("is required", field=field)
+    return short(value, limit, field)
+
+
+def text(value: str, field: str) -> str:
+    if len(value) * 4 > limits.TEXT_BYTES and len(value.encode()) > limits.TEXT_BYTES:
+        raise InvalidArgumentError("is over 4 MiB; split it into passages", field=field)
+    return value
+
+
+def few(values: Sized, limit: int, field: str) -> None:
+    if len(values) > limit:
+        raise InvalidArgumentError(f"has {len(values):,} entries; the limit is {limit:,}", field=field)
+
+
+def names(values: Sequence[str], limit: int, field: str) -> list[str]:
+    few(values, limit, field)
+    return [required(value, limits.ID, f"{field}[{index}]") for index, value in enumerate(values)]
+
+
+def whole(value: int, lowest: int, highest: int, field: str) -> int:
+    between(value, lowest, highest, field)
+    return value
+
+
+def between(value: float, lowest: float, highest: float, field: str) -> float:
+    if not lowest <= value <= highest:
+        raise InvalidArgumentError(f"must be from {lowest:,} to {highest:,}, not {value:,}", field=field)
+    return value
+
+
+def finite(value: float, field: str) -> float:
+    if not math.isfinite(value):
+        raise InvalidArgumentError("must be a finite number", field=field)
+    return value
+
+
+def vector(values: Sequence[float], field: str) -> Vector | None:
+    if not values:
+        return None
+    few(values, limits.DIMENSIONS, field)
+    array = np.asarray(values, dtype=np.float32)
+    if not has_direction(array):
+        raise InvalidArgumentError("must be finite and not all zero", field=field)
+    return unit_length(array)
+
+
+def new_collection_name(value: str) -> str:
+    if not _COLLECTION_NAME.fullmatch(value):
+        raise InvalidArgumentError(
+            f"must be 1 to {limits.COLLECTION_NAME} letters, digits, '_', '-' or '.'", field="name"
+        )
+    return value
+
+
+def collection(value: str, field: str = "collection") -> str:
+    return required(value, limits.COLLECTION_NAME, field)

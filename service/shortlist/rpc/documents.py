@@ -1,0 +1,87 @@
+"""Documents and metadata, to and from protobuf."""
+
+from collections.abc import Mapping
+
+from google.protobuf.internal.containers import MessageMap
+
+from shortlist.rpc import checks
+from shortlist.v1 import document_pb2
+from shortlist.values import limits
+from shortlist.values.documents import Document
+from shortlist.values.errors import InvalidArgumentError, quoted
+from shortlist.values.filters import Metadata, Scalar
+
+
+def read_document(message: document_pb2.Document, field: str) -> Document:
+    labels = {
+        name: checks.short(getattr(message, name), limits.LABEL, f"{field}.{name}")
+        for name in ("title", "source", "section", "origin")
+    }
+    principals = checks.names(message.allowed_principals, limits.PRINCIPALS, f"{field}.allowed_principals")
+    return Document(
+        id=checks.required(message.id, limits.ID, f"{field}.id"),
+        text=checks.text(message.text, f"{field}.text"),
+        metadata=_read_metadata(message.metadata, f"{field}.metadata"),
+        allowed_principals=tuple(principals),
+        vector=checks.vector(message.vector, f"{field}.vector"),
+        **labels,
+    )
+
+
+def read_scalar(message: document_pb2.Value, field: str) -> Scalar:
+    kind = message.WhichOneof("kind")
+    if kind in (None, "list_value"):
+        raise InvalidArgumentError("must set a string, int, double or bool value", field=field)
+    value: Scalar = getattr(message, str(kind))
+    return checks.finite(value, field) if isinstance(value, float) else value
+
+
+def document_message(document: Document) -> document_pb2.Document:
+    message = document_pb2.Document(
+        id=document.id,
+        text=document.text,
+        title=document.title,
+        source=document.source,
+        section=document.section,
+        origin=document.origin,
+        allowed_principals=document.allowed_principals,
+        vector=None if document.vector is None else document.vector.tolist(),
+    )
+    write_metadata(document.metadata, message.metadata)
+    return message
+
+
+def write_metadata(metadata: Metadata, target: "MessageMap[str, document_pb2.Value]") -> None:
+    for key, value in metadata.items():
+        write_value(value, target[key])
+
+
+def write_value(value: Scalar | list[Scalar], target: document_pb2.Value) -> None:
+    if isinstance(value, list):
+        target.list_value.SetInParent()
+        for each in value:
+            write_value(each, target.list_value.values.add())
+    elif isinstance(value, bool):
+        target.bool_value = value
+    elif isinstance(value, int):
+        target.int_value = value
+    elif isinstance(value, float):
+        target.double_value = value
+    else:
+        target.string_value = value
+
+
+def _read_metadata(messages: Mapping[str, document_pb2.Value], field: str) -> Metadata:
+    checks.few(messages, limits.METADATA_KEYS, field)
+    if sum(len(key) + message.ByteSize() for key, message in messages.items()) > limits.METADATA_BYTES:
+        raise InvalidArgumentError("is over 256 KiB", field=field)
+    metadata: dict[str, Scalar | list[Scalar]] = {}
+    for key, message in messages.items():
+        path = f"{field}[{quoted(key)}]"
+        if not 1 <= len(key) <= limits.FIELD_NAME:
+            raise InvalidArgumentError(f"a key must have 1 to {limits.FIELD_NAME} characters", field=path)
+        if message.HasField("list_value"):
+            metadata[key] = [read_scalar(each, f"{path}[{at}]") for at, each in enumerate(message.list_value.values)]
+        else:
+            metadata[key] = read_scalar(message, path)
+    return metadata

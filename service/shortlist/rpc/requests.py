@@ -1,0 +1,91 @@
+"""Reads and checks Retrieve and Rerank requests."""
+
+from collections.abc import Sequence
+
+from shortlist.rpc import checks
+from shortlist.rpc.filters import read_filter
+from shortlist.rpc.ranking import read_fusion
+from shortlist.v1 import retrieval_pb2
+from shortlist.values import limits
+from shortlist.values.collections import CHANNELS, Fusion
+from shortlist.values.documents import Scope
+from shortlist.values.errors import InvalidArgumentError, quoted, unknown_name
+from shortlist.values.requests import DEFAULT_TOP_K, Ranking, RerankOptions, RerankRequest, RetrieveRequest
+
+
+def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[str]) -> RetrieveRequest:
+    checks.few(message.query_variants, limits.QUERY_VARIANTS, "query_variants")
+    for channel in message.channels:
+        if channel not in CHANNELS:
+            raise unknown_name("channels", channel, CHANNELS)
+    prior = checks.between(message.prior, 0, limits.PRIOR, "prior") if message.HasField("prior") else None
+    context_tokens = None
+    if message.HasField("context"):
+        bounds = (limits.LEAST_CONTEXT_TOKENS, limits.CONTEXT_TOKENS)
+        context_tokens = checks.whole(message.context.max_tokens, *bounds, "context.max_tokens")
+    return RetrieveRequest(
+        collection=checks.collection(message.collection),
+        query=checks.required(message.query, limits.QUERY, "query"),
+        scope=Scope(message.tenant, principals, read_filter(message.filter)),
+        top_k=checks.whole(message.top_k, 0, limits.CANDIDATES, "top_k") or DEFAULT_TOP_K,
+        candidates=checks.whole(message.candidates, 0, limits.CANDIDATES, "candidates") or None,
+        rerank=_read_options(message, prior),
+        query_vector=checks.vector(message.query_vector, "query_vector"),
+        query_variants=[
+            checks.required(variant, limits.QUERY, f"query_variants[{at}]")
+            for at, variant in enumerate(message.query_variants)
+        ],
+        channels=[channel for channel in CHANNELS if channel in message.channels],
+        fusion=read_fusion(message.fusion, CHANNELS),
+        max_hits_per_source=checks.whole(message.max_hits_per_source, 0, limits.CANDIDATES, "max_hits_per_source"),
+        diversity=checks.between(message.diversity, 0, 1, "diversity"),
+        explain=message.explain or bool(message.explain_ids),
+        explain_ids=checks.names(message.explain_ids, limits.EXPLAIN_IDS, "explain_ids"),
+        context_tokens=context_tokens,
+    )
+
+
+def read_rerank(message: retrieval_pb2.RerankRequest) -> RerankRequest:
+    checks.few(message.documents, limits.BATCH, "documents")
+    checks.few(message.rankings, limits.RANKINGS, "rankings")
+    if message.top_n < 0:
+        raise InvalidArgumentError("must not be negative", field="top_n")
+    ids, texts = [], []
+    for at, document in enumerate(message.documents):
+        ids.append(checks.short(document.id, limits.ID, f"documents[{at}].id"))
+        texts.append(checks.text(document.text, f"documents[{at}].text"))
+    fusion = read_fusion(message.fusion, [ranking.name for ranking in message.rankings])
+    if fusion.method not in (None, "rrf"):
+        raise InvalidArgumentError("must be rrf, since rankings carry no scores", field="fusion")
+    return RerankRequest(
+        query=checks.required(message.query, limits.QUERY, "query"),
+        ids=ids,
+        texts=texts,
+        top_n=message.top_n or None,
+        rerank=_read_options(message),
+        rankings=[_read_ranking(each, ids, fusion, f"rankings[{at}]") for at, each in enumerate(message.rankings)],
+        fusion=fusion,
+    )
+
+
+def _read_options(
+    message: retrieval_pb2.RetrieveRequest | retrieval_pb2.RerankRequest, prior: float | None = None
+) -> RerankOptions:
+    has_threshold = message.HasField("min_rerank_score")
+    return RerankOptions(
+        reranker=message.reranker,
+        min_score=checks.finite(message.min_rerank_score, "min_rerank_score") if has_threshold else None,
+        instruction=checks.short(message.instruction, limits.LABEL, "instruction"),
+        prior=prior,
+    )
+
+
+def _read_ranking(message: retrieval_pb2.Ranking, document_ids: Sequence[str], fusion: Fusion, field: str) -> Ranking:
+    checks.short(message.name, limits.ID, f"{field}.name")
+    checks.few(message.ids, limits.BATCH, f"{field}.ids")
+    known = set(document_ids) - {""}
+    for at, id_ in enumerate(message.ids):
+        if id_ not in known:
+            raise InvalidArgumentError(f"{quoted(id_)} is not the id of a document", field=f"{field}.ids[{at}]")
+    weight = message.weight if message.HasField("weight") else fusion.weight(message.name)
+    return Ranking(list(dict.fromkeys(message.ids)), checks.between(weight, 0, limits.WEIGHT, f"{field}.weight"))

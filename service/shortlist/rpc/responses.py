@@ -1,0 +1,102 @@
+"""Writes Retrieve and Rerank responses. An enum's protobuf name is its Python name behind a prefix."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from shortlist.rpc.documents import write_metadata
+from shortlist.telemetry.signals import current_trace_id
+from shortlist.v1 import retrieval_pb2
+from shortlist.values.results import Context, Explanation, Recall, Report, Reranked, Retrieved
+
+
+def retrieve_response(retrieved: Retrieved) -> retrieval_pb2.RetrieveResponse:
+    response = retrieval_pb2.RetrieveResponse(
+        context=_context(retrieved.context) if retrieved.context else None,
+        explanations=map(_explanation, retrieved.explanations),
+        **_report_fields(retrieved.report),
+    )
+    for hit in retrieved.hits:
+        document = hit.document
+        message = response.hits.add(
+            id=document.id,
+            text=document.text,
+            title=document.title,
+            source=document.source,
+            section=document.section,
+            recall=_recall(hit.recall),
+            fusion_score=hit.fusion_score,
+            rerank_score=hit.rerank_score,
+        )
+        write_metadata(document.metadata, message.metadata)
+    return response
+
+
+def rerank_response(reranked: Reranked, ids: Sequence[str]) -> retrieval_pb2.RerankResponse:
+    response = retrieval_pb2.RerankResponse(**_report_fields(reranked.report))
+    add = response.results.add
+    for each in reranked.results:
+        add(index=each.index, id=ids[each.index], rerank_score=each.rerank_score, fusion_score=each.fusion_score)
+    return response
+
+
+def _report_fields(report: Report) -> dict[str, Any]:
+    return {
+        "reranker": report.reranker,
+        "degradations": [
+            {
+                "stage": each.stage,
+                "dependency": each.dependency,
+                "reason": f"DEGRADATION_REASON_{each.reason.name}",
+                "detail": each.detail,
+            }
+            for each in report.degradations
+        ],
+        "evidence": f"EVIDENCE_{report.evidence.name}",
+        "rerank_report": {
+            "candidates": report.candidates,
+            "scored": report.scored,
+            "clipped_ids": report.clipped_ids,
+            "skip_reason": f"SKIP_REASON_{report.skip_reason.name}" if report.skip_reason else None,
+        },
+        "timings": {
+            stage: {"seconds": int(seconds), "nanos": int(seconds % 1 * 1e9)}
+            for stage, seconds in report.seconds.items()
+        },
+        "usage": {
+            "embed_tokens": report.embed_tokens,
+            "rerank_tokens": report.rerank_tokens,
+            "cached_scores": report.cached_scores,
+        },
+        "trace_id": current_trace_id(),
+    }
+
+
+def _recall(places: Sequence[Recall]) -> list[retrieval_pb2.Recall]:
+    return [retrieval_pb2.Recall(channel=at.channel, rank=at.rank, score=at.score, variant=at.variant) for at in places]
+
+
+def _explanation(explanation: Explanation) -> retrieval_pb2.Explanation:
+    return retrieval_pb2.Explanation(
+        id=explanation.id,
+        recall=_recall(explanation.recall),
+        fusion_rank=explanation.fusion_rank,
+        fusion_score=explanation.fusion_score,
+        rerank_rank=explanation.rerank_rank,
+        rerank_score=explanation.rerank_score,
+        outcome=retrieval_pb2.Outcome.Value(f"OUTCOME_{explanation.outcome.name}"),
+    )
+
+
+def _context(context: Context) -> retrieval_pb2.Context:
+    citations = (
+        retrieval_pb2.Citation(
+            number=citation.number,
+            id=citation.document.id,
+            source=citation.document.source,
+            title=citation.document.title,
+            section=citation.document.section,
+            truncated=citation.truncated,
+        )
+        for citation in context.citations
+    )
+    return retrieval_pb2.Context(text=context.text, citations=citations, tokens=context.tokens)

@@ -1,0 +1,101 @@
+"""The grpc.aio server: listening, TLS, health, reflection and graceful shutdown."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Self
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+from pydantic import Field, field_validator, model_validator
+
+from shortlist.rpc.auth import Keyring
+from shortlist.rpc.index_service import IndexService
+from shortlist.rpc.retrieval_service import RetrievalService
+from shortlist.v1 import index_pb2, index_pb2_grpc, retrieval_pb2, retrieval_pb2_grpc
+from shortlist.values import limits
+from shortlist.values.addresses import is_loopback, split_address
+from shortlist.values.errors import SetupError
+from shortlist.values.settings import Section
+
+RETRIEVAL_SERVICE = retrieval_pb2.DESCRIPTOR.services_by_name["RetrievalService"].full_name
+INDEX_SERVICE = index_pb2.DESCRIPTOR.services_by_name["IndexService"].full_name
+
+_OPTIONS = [
+    # Otherwise a second server silently shares the port.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
+    # Lets clients keep idle connections alive.
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+]
+
+
+class ServerSettings(Section):
+    listen: str = "127.0.0.1:50051"
+    allow_anonymous: bool = False
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
+    max_in_flight: int = Field(1_024, ge=2)
+    shutdown_grace_s: float = Field(10, ge=0)
+
+    @field_validator("listen")
+    @classmethod
+    def _is_an_address(cls, listen: str) -> str:
+        split_address(listen)
+        return listen
+
+    @model_validator(mode="after")
+    def _tls_is_whole(self) -> Self:
+        if (self.tls_cert or self.tls_key or self.tls_client_ca) and not (self.tls_cert and self.tls_key):
+            raise ValueError("TLS needs both tls_cert and tls_key")
+        return self
+
+
+def refuse_open_access(settings: ServerSettings, keyring: Keyring) -> None:
+    is_guarded = not keyring.is_empty or settings.tls_client_ca or settings.allow_anonymous
+    if not is_guarded and not is_loopback(split_address(settings.listen)[0]):
+        raise SetupError(
+            f"refusing to listen on {settings.listen}: anyone who can reach it could read and delete everything. "
+            "Configure [keys] or server.tls_client_ca, or set SHORTLIST_SERVER__ALLOW_ANONYMOUS=true"
+        )
+
+
+@asynccontextmanager
+async def listening(settings: ServerSettings, retrieval: RetrievalService, index: IndexService) -> AsyncIterator[str]:
+    """Serves until the block ends, and yields the address, whose port is real even if 0 was asked for."""
+    server = grpc.aio.server(options=_OPTIONS)
+    retrieval_pb2_grpc.add_RetrievalServiceServicer_to_server(retrieval, server)
+    index_pb2_grpc.add_IndexServiceServicer_to_server(index, server)
+    health_service = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
+    for name in (RETRIEVAL_SERVICE, INDEX_SERVICE):
+        await health_service.set(name, health_pb2.HealthCheckResponse.SERVING)
+    services = (RETRIEVAL_SERVICE, INDEX_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
+    reflection.enable_server_reflection(services, server)
+    port = _bind(server, settings)
+    await server.start()
+    try:
+        yield f"{settings.listen.rpartition(':')[0]}:{port}"
+    finally:
+        await health_service.enter_graceful_shutdown()
+        await server.stop(settings.shutdown_grace_s)
+
+
+def _bind(server: grpc.aio.Server, settings: ServerSettings) -> int:
+    try:
+        if not settings.tls_cert or not settings.tls_key:
+            return server.add_insecure_port(settings.listen)
+        client_ca = settings.tls_client_ca.read_bytes() if settings.tls_client_ca else None
+        pair = (settings.tls_key.read_bytes(), settings.tls_cert.read_bytes())
+        credentials = grpc.ssl_server_credentials([pair], client_ca, require_client_auth=client_ca is not None)
+        return server.add_secure_port(settings.listen, credentials)
+    except OSError as error:
+        raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
+    except RuntimeError:
+        or_tls = ", or the TLS certificate and key are not a valid pair" if settings.tls_cert else ""
+        raise SetupError(
+            f"cannot listen on {settings.listen}: the address is in use or not this machine's{or_tls}"
+        ) from None
