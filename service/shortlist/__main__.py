@@ -1,0 +1,3 @@
+from shortlist.cli.main import main
+
+main()

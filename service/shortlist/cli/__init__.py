@@ -1,0 +1,1 @@
+"""The `shortlist` command, a gRPC client of the service."""

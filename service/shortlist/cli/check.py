@@ -1,0 +1,140 @@
+"""`shortlist check`: calls each dependency as the server would, and says in plain words what is wrong."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from time import monotonic
+
+from shortlist.app import make_embedder, make_reranker, start_workers
+from shortlist.config import Config
+from shortlist.models.built_in import BUILT_IN_EMBEDDERS, BUILT_IN_RERANKERS
+from shortlist.models.local.workers import Workers
+from shortlist.models.settings import EmbedderSettings, Remote, RerankerSettings
+from shortlist.resilience.deadline import NO_DEADLINE, Caller
+from shortlist.telemetry.logs import configure_logging
+from shortlist.values.collections import ENGLISH_MODELS, MULTILINGUAL_MODELS
+from shortlist.values.errors import DependencyError, Reason, SetupError
+
+# A query, a text that does not answer it, and one that does.
+_PROBES = {
+    "English": ("How long does a refund take?", "The canteen is closed on Sundays.", "Refunds take five working days."),
+    "Chinese": ("退款需要多长时间？", "食堂周日不开放。", "退款会在五个工作日内到账。"),
+}
+# A probe waits well past the configured timeout, to tell a slow provider from a dead one.
+_EXTRA_WAIT_MS = 5_000
+_CALLER = Caller("", NO_DEADLINE)
+
+
+@dataclass(slots=True)
+class _Findings:
+    facts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+
+def run_check(config: Config) -> int:
+    configure_logging("warning", "text")
+    return asyncio.run(_check_all(config))
+
+
+async def _check_all(config: Config) -> int:
+    async with AsyncExitStack() as stack:
+        workers = start_workers(config, stack)
+        checks: dict[str, Callable[[_Findings], Awaitable[None]]] = {}
+        for name, reranker in config.rerankers.items():
+            in_use = name in ([MULTILINGUAL_MODELS] if config.rerank.chain is None else config.rerank.chain)
+            if in_use or reranker.model != BUILT_IN_RERANKERS.get(name, {}).get("model"):
+                checks[f"reranker {name}"] = partial(_check_reranker, name, config, workers)
+        for name, embedder in config.embedders.items():
+            is_built_in = embedder.model == BUILT_IN_EMBEDDERS.get(name, {}).get("model")
+            if not is_built_in or name == (config.defaults.embedder or MULTILINGUAL_MODELS):
+                checks[f"embedder {name}"] = partial(_check_embedder, name, config, workers)
+        results = [await _run(title, check) for title, check in checks.items()]
+    return 0 if all(results) else 1
+
+
+async def _run(title: str, check: Callable[[_Findings], Awaitable[None]]) -> bool:
+    findings = _Findings()
+    try:
+        await check(findings)
+    except SetupError as error:
+        findings.faults.append(str(error))
+    except DependencyError as error:
+        advice = {
+            Reason.UNAUTHORIZED: "; check the key in `api_key_env`, and that it belongs to this host and region",
+            Reason.BAD_REPLY: "; check that `kind` and `url` go together",
+        }
+        findings.faults.append(f"{error.reason.replace('_', ' ')}: {error}{advice.get(error.reason, '')}")
+    verdict = "FAILED " if findings.faults else "warning" if findings.warnings else "ok     "
+    print(f"{verdict} {title}{': ' * bool(findings.facts)}{', '.join(findings.facts)}")
+    for line in (*findings.faults, *findings.warnings):
+        print(f"        {line}")
+    return not findings.faults
+
+
+async def _check_reranker(name: str, config: Config, workers: Workers, findings: _Findings) -> None:
+    settings = config.rerankers[name]
+    reranker = make_reranker(name, config.model_copy(update={"rerankers": {name: _patient(settings)}}), workers)
+    values: list[float] = []
+
+    async def probe(query: str, *texts: str) -> list[float]:
+        reply = await reranker.score(query, texts, "", _CALLER)
+        if reply.shortfall:
+            raise reply.shortfall
+        scores = [score.value for score in reply.scores if score]
+        values.extend(scores)
+        return scores
+
+    try:
+        await _probe_languages(probe, name, settings, findings)
+    finally:
+        await reranker.close()
+    spread = f"scores run from {min(values):.2f} to {max(values):.2f}"
+    if settings.scale == "probability" and not 0 <= min(values) <= max(values) <= 1:
+        findings.faults.append(f'{spread}, which look like logits; set scale = "logit" (or "raw" to leave them be)')
+    elif settings.scale == "logit" and settings.kind != "local" and 0 <= min(values) <= max(values) <= 1:
+        findings.warnings.append(f'{spread}, which look like probabilities; if so, set scale = "probability"')
+
+
+async def _check_embedder(name: str, config: Config, workers: Workers, findings: _Findings) -> None:
+    settings = config.embedders[name]
+    embedder = make_embedder(name, config.model_copy(update={"embedders": {name: _patient(settings)}}), workers)
+
+    async def probe(query: str, *texts: str) -> list[float]:
+        asked = await embedder.embed_query(query, _CALLER)
+        passages = await embedder.embed_passages(texts, _CALLER)
+        return list(map(float, passages.vectors @ asked.vectors[0]))
+
+    try:
+        await _probe_languages(probe, name, settings, findings, calls=2)
+        findings.facts.append(f"{await embedder.dimensions(_CALLER)} dimensions")
+    finally:
+        await embedder.close()
+
+
+async def _probe_languages(
+    probe: Callable[..., Awaitable[list[float]]],
+    name: str,
+    settings: RerankerSettings | EmbedderSettings,
+    findings: _Findings,
+    calls: int = 1,
+) -> None:
+    latencies_ms = []
+    for language, texts in _PROBES.items():
+        started = monotonic()
+        unrelated, related = await probe(*texts)
+        latencies_ms.append((monotonic() - started) * 1000 / calls)
+        if related <= unrelated and (name, language) != (ENGLISH_MODELS, "Chinese"):
+            findings.warnings.append(f"it did not prefer the right {language} passage; it may not suit {language} text")
+    # The first call also pays for connecting, or for loading the model.
+    findings.facts.append(f"{latencies_ms[-1]:.0f} ms")
+    if isinstance(settings, Remote) and latencies_ms[-1] > settings.timeout_ms:
+        findings.faults.append(f"its latency is above timeout_ms = {settings.timeout_ms}, so calls will time out")
+
+
+def _patient(settings: RerankerSettings | EmbedderSettings) -> RerankerSettings | EmbedderSettings:
+    if not isinstance(settings, Remote):
+        return settings
+    return settings.model_copy(update={"timeout_ms": settings.timeout_ms + _EXTRA_WAIT_MS})

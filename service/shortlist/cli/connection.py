@@ -1,0 +1,122 @@
+"""Finds the server that a command should call, or starts a private one."""
+
+import asyncio
+import os
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import grpc
+
+from shortlist import data_folder
+from shortlist.cli.options import Target
+from shortlist.v1.index_pb2_grpc import IndexServiceStub
+from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
+from shortlist.values.addresses import split_address
+from shortlist.values.errors import SetupError
+
+if TYPE_CHECKING:
+    from shortlist.config import Config
+
+_STARTUP_WAIT_S = 120
+_OPTIONS = [("grpc.max_receive_message_length", -1)]
+
+
+@dataclass(frozen=True, slots=True)
+class Client:
+    retrieval: RetrievalServiceStub
+    index: IndexServiceStub
+
+
+@contextmanager
+def connect(target: Target, *, may_create: bool = False, cache: bool = True) -> Iterator[Client]:
+    """`may_create` lets a private server make a data folder, and `cache` lets it keep its caches."""
+    with ExitStack() as stack:
+        notice = data_folder.Notice(target.server) if target.server else _local_server(target, may_create, cache, stack)
+        yield stack.enter_context(open_client(notice, target.tls))
+
+
+@contextmanager
+def open_client(notice: data_folder.Notice, tls: bool = False) -> Iterator[Client]:
+    authority = os.environ.get("SHORTLIST_TLS_CA") or notice.certificate
+    if (tls or authority) and not notice.key:
+        files = (authority, os.environ.get("SHORTLIST_TLS_KEY"), os.environ.get("SHORTLIST_TLS_CERT"))
+        credentials = grpc.ssl_channel_credentials(*(Path(file).read_bytes() if file else None for file in files))
+        channel = grpc.secure_channel(notice.address, credentials, _OPTIONS)
+    else:
+        channel = grpc.insecure_channel(notice.address, [*_OPTIONS, ("grpc.enable_http_proxy", 0)])
+    with channel:
+        key = notice.key or os.environ.get("SHORTLIST_API_KEY", "").strip()
+        keyed = grpc.intercept_channel(channel, _Bearer(key)) if key else channel
+        yield Client(RetrievalServiceStub(keyed), IndexServiceStub(keyed))
+
+
+@contextmanager
+def private_server(config: "Config") -> Iterator[data_folder.Notice]:
+    """A server on a thread of this process, on a free loopback port, behind a key made for the occasion."""
+    from shortlist.app import running
+    from shortlist.rpc.server import ServerSettings
+
+    config = config.model_copy(update={"server": ServerSettings(listen="127.0.0.1:0", shutdown_grace_s=1)})
+    key, started, stop = secrets.token_urlsafe(), Future[str](), Future[None]()
+
+    async def serve() -> None:
+        try:
+            async with running(config, private_key=key) as address:
+                started.set_result(address)
+                await asyncio.wrap_future(stop)
+        except Exception as error:
+            if started.done():
+                raise
+            started.set_exception(error)
+
+    thread = threading.Thread(target=asyncio.run, args=(serve(),), name="private-server", daemon=True)
+    thread.start()
+    try:
+        yield data_folder.Notice(started.result(), key)
+    finally:
+        stop.set_result(None)
+        thread.join()
+
+
+def _local_server(target: Target, may_create: bool, cache: bool, stack: ExitStack) -> data_folder.Notice:
+    from shortlist.config import CacheSettings, load_config
+    from shortlist.telemetry.logs import configure_logging
+
+    config = load_config(target.config, target.data_dir)
+    if not cache:
+        config = config.model_copy(update={"cache": CacheSettings(enabled=False)})
+    if not may_create and not config.data_dir.is_dir() and not target.config:
+        raise SetupError(
+            f"there is no data folder at {config.data_dir}; run `shortlist ingest`, or pass --data-dir or --server"
+        )
+    configure_logging(config.telemetry.log_level, "text")
+    give_up_at = time.monotonic() + _STARTUP_WAIT_S
+    while time.monotonic() < give_up_at:
+        if not data_folder.is_in_use(config.data_dir):
+            try:
+                return stack.enter_context(private_server(config))
+            except data_folder.FolderInUseError:
+                continue
+        if notice := data_folder.read_notice(config.data_dir):
+            host, port = split_address(notice.address)
+            address = f"localhost:{port}" if host in ("0.0.0.0", "::") else notice.address
+            return data_folder.Notice(address, notice.key, notice.certificate)
+        time.sleep(0.1)
+    raise SetupError(f"another process is using {config.data_dir} but is not serving; pass --server")
+
+
+class _Bearer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor):
+    def __init__(self, key: str) -> None:
+        self._metadata = [("authorization", f"Bearer {key}")]
+
+    def intercept_unary_unary(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
+        return continuation(client_call_details._replace(metadata=self._metadata), request)
+
+    intercept_unary_stream = intercept_unary_unary

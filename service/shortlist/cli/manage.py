@@ -1,0 +1,104 @@
+"""`shortlist collections`, `shortlist documents` and `shortlist export`."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from shortlist.cli.connection import connect
+from shortlist.cli.messages import one_line, parse_filter, parse_json, to_json
+from shortlist.cli.options import Target
+from shortlist.ingest.backup import write_export
+from shortlist.ingest.files import origin_of
+from shortlist.ingest.remote import RemoteCollection
+from shortlist.v1 import index_pb2 as pb
+from shortlist.v1.ranking_pb2 import RankingSettings
+from shortlist.values import limits
+
+
+def list_collections(target: Target, tenant: str, as_json: bool) -> None:
+    with connect(target) as client:
+        names = [each.name for each in client.index.ListCollections(pb.ListCollectionsRequest()).collections]
+        replies = [client.index.GetCollection(pb.GetCollectionRequest(name=name, tenant=tenant)) for name in names]
+    if as_json:
+        sys.stdout.writelines(to_json(reply) + "\n" for reply in replies)
+        return
+    table = Table("name", "documents", "language", "embedder", "dimensions", "store", box=box.SIMPLE_HEAD)
+    for reply in replies:
+        each, count = reply.collection, f"{reply.document_count:,}" if reply.HasField("document_count") else "-"
+        cells = (each.name, count, each.language or "any", each.embedder, each.dimensions or "-", each.store)
+        table.add_row(*(Text(one_line(str(cell), limits.COLLECTION_NAME)) for cell in cells))
+    Console().print(table if replies else "There are no collections.")
+
+
+def create_collection(target: Target, name: str, language: str, embedder: str, store: str) -> None:
+    with connect(target, may_create=True) as client:
+        request = pb.CreateCollectionRequest(name=name, language=language, embedder=embedder, store=store)
+        print(f"Created {name} with the embedder {client.index.CreateCollection(request).collection.embedder}.")
+
+
+def update_collection(target: Target, name: str, ranking: str) -> None:
+    request = pb.UpdateCollectionRequest(name=name, ranking=parse_json(ranking, RankingSettings(), "RANKING"))
+    with connect(target) as client:
+        print(to_json(client.index.UpdateCollection(request).collection, indent=2))
+
+
+def delete_collection(target: Target, name: str) -> None:
+    with connect(target) as client:
+        client.index.DeleteCollection(pb.DeleteCollectionRequest(name=name))
+    print(f"Deleted {name}.")
+
+
+def list_documents(
+    target: Target, name: str, tenant: str, principals: Sequence[str], where: str | None, as_json: bool
+) -> None:
+    request = pb.ListDocumentsRequest(
+        collection=name, tenant=tenant, principals=principals, filter=parse_filter(where), page_size=limits.PAGE
+    )
+    with connect(target) as client:
+        while True:
+            page = client.index.ListDocuments(request)
+            for each in page.documents:
+                summary = one_line(f"{each.title} {each.text}", 100)
+                print(to_json(each) if as_json else f"{one_line(each.id, limits.ID)}\t{summary}")
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+
+def delete_documents(
+    target: Target, name: str, tenant: str, ids: Sequence[str], where: str | None, file: Path | None
+) -> None:
+    with connect(target) as client:
+        remote = RemoteCollection(client.index, name)
+        if where:
+            request = pb.DeleteDocumentsRequest(collection=name, tenant=tenant, filter=parse_filter(where))
+            deleted = client.index.DeleteDocuments(request).deleted
+        else:
+            deleted = remote.delete(
+                tenant, [each.id for each in remote.manifest(tenant, origin_of(file))] if file else ids
+            )
+    print(f"Deleted {deleted:,} documents.")
+
+
+def export_collection(target: Target, name: str, file: Path | None) -> None:
+    with connect(target) as client:
+        stream = client.index.ExportCollection(pb.ExportCollectionRequest(name=name))
+        if file is None or (file.exists() and not file.is_file()):
+            with file.open("wb") if file else sys.stdout.buffer as output:
+                count = write_export(stream, output)
+        else:
+            # An export that fails must not take the place of the last good one.
+            with tempfile.TemporaryDirectory(dir=file.parent, prefix=".export-") as scratch:
+                with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as unfinished:
+                    count = write_export(stream, unfinished.file)
+                    unfinished.flush()
+                    os.fsync(unfinished.fileno())
+                Path(unfinished.name).replace(file)
+    print(f"Exported {count:,} documents.", file=sys.stderr)

@@ -1,0 +1,39 @@
+"""The options that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+CollectionName = Annotated[str, Argument(metavar="COLLECTION", show_default=False)]
+Server = Annotated[
+    str | None,
+    Option(
+        metavar="HOST:PORT",
+        envvar="SHORTLIST_ADDRESS",
+        help="A running server. Default: the one on the data folder, else a private one.",
+    ),
+]
+DataDir = Annotated[Path | None, Option(metavar="DIR", help="The data folder.  [default: shortlist-data]")]
+ConfigFile = Annotated[
+    Path | None, Option("--config", metavar="FILE", envvar="SHORTLIST_CONFIG", help="A TOML configuration file.")
+]
+Tls = Annotated[bool, Option("--tls", help="Call --server over TLS, trusting SHORTLIST_TLS_CA if that is set.")]
+Tenant = Annotated[str, Option(metavar="NAME", help="Default: the default tenant.", show_default=False)]
+Principals = Annotated[
+    list[str] | None, Option("--principal", metavar="NAME", help="Read as this user or group. Repeatable.")
+]
+FilterJson = Annotated[
+    str | None,
+    Option("--filter", metavar="FILTER", help="FIELD=VALUE, or the API's Filter message as JSON."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    server: str | None
+    data_dir: Path | None
+    config: Path | None
+    tls: bool

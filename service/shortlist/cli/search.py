@@ -1,0 +1,106 @@
+"""`shortlist search`."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from shortlist.cli.connection import connect
+from shortlist.cli.messages import one_line, plain_lines, to_json
+from shortlist.cli.options import Target
+from shortlist.v1 import report_pb2
+from shortlist.v1 import retrieval_pb2 as pb
+from shortlist.values.collections import CHANNELS
+
+_SNIPPET = 160
+_OUTCOMES = {
+    pb.OUTCOME_RETURNED: "returned",
+    pb.OUTCOME_NOT_FOUND: "does not exist, or you may not read it",
+    pb.OUTCOME_FILTERED_OUT: "excluded by the filter",
+    pb.OUTCOME_NOT_RECALLED: "recalled by no channel",
+    pb.OUTCOME_BELOW_CANDIDATES: "fused too low to be reranked",
+    pb.OUTCOME_BELOW_THRESHOLD: "below the threshold",
+    pb.OUTCOME_SOURCE_CAP: "its source has enough hits",
+    pb.OUTCOME_TOO_SIMILAR: "too like a better hit",
+    pb.OUTCOME_BELOW_TOP_K: "below top k",
+}
+
+
+def run_search(target: Target, request: pb.RetrieveRequest, deadline_ms: int | None, as_json: bool) -> None:
+    wants_explanation = request.explain or bool(request.explain_ids)
+    only = [] if request.explain else list(request.explain_ids)
+    # The table's fused positions come from the explanation.
+    request.explain = request.explain or not as_json
+    with connect(target) as client:
+        response = client.retrieval.Retrieve(request, timeout=deadline_ms / 1000 if deadline_ms else None)
+    if as_json:
+        print(to_json(response, indent=2))
+    elif response.HasField("context"):
+        print(plain_lines(response.context.text))
+        _show_report(Console(stderr=True), response)
+    else:
+        show_hits(Console(), response)
+        if wants_explanation:
+            Console().print(_explanation_table([each for each in response.explanations if not only or each.id in only]))
+
+
+def show_hits(console: Console, response: pb.RetrieveResponse) -> None:
+    fused = {each.id: each.fusion_rank for each in response.explanations}
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in ("#", *CHANNELS, "fused", "rerank"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("passage", overflow="fold")
+    for place, hit in enumerate(response.hits, 1):
+        ranks = {each.channel: str(each.rank) for each in hit.recall if not each.variant}
+        heading = one_line(hit.section or hit.title, _SNIPPET // 2)
+        passage = Text.assemble(
+            (heading + " " * bool(heading), "bold"), (one_line(hit.id, 80), "dim"), "\n", one_line(hit.text, _SNIPPET)
+        )
+        score = f"{hit.rerank_score:.3f}" if hit.HasField("rerank_score") else "-"
+        table.add_row(
+            str(place), *(ranks.get(each, "-") for each in CHANNELS), str(fused.get(hit.id, "-")), score, passage
+        )
+    console.print(table if response.hits else "No hits.")
+    _show_report(console, response)
+
+
+def _show_report(console: Console, response: pb.RetrieveResponse) -> None:
+    report = response.rerank_report
+    summary = f"{response.reranker} reranked {report.scored} of {report.candidates} candidates"
+    if report.skip_reason:
+        summary = f"not reranked ({_words(report_pb2.SkipReason.Name(report.skip_reason), 'SKIP_REASON_')})"
+    if response.evidence != report_pb2.EVIDENCE_UNCHECKED:
+        summary += f"; evidence {_words(report_pb2.Evidence.Name(response.evidence), 'EVIDENCE_')}"
+    console.print(Text(f"{summary}; {response.timings.total.ToMicroseconds() / 1000:.0f} ms", "dim"))
+    for each in response.degradations:
+        reason = _words(report_pb2.DegradationReason.Name(each.reason), "DEGRADATION_REASON_")
+        console.print(Text(f"degraded: {each.stage} {each.dependency}: {reason}: {each.detail}", "yellow"))
+
+
+def _explanation_table(explanations: Sequence[pb.Explanation]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, caption="Each cell is a rank and its score.")
+    table.add_column("id", overflow="fold")
+    for heading in (*CHANNELS, "fused", "rerank"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("outcome")
+    for each in explanations:
+        places = {place.channel: _place(place.rank, place.score) for place in each.recall if not place.variant}
+        table.add_row(
+            Text(one_line(each.id, 80)),
+            *(places.get(channel, "-") for channel in CHANNELS),
+            _place(each.fusion_rank, each.fusion_score),
+            _place(each.rerank_rank, each.rerank_score),
+            _OUTCOMES[each.outcome],
+            style="green" if each.outcome == pb.OUTCOME_RETURNED else None,
+        )
+    return table
+
+
+def _place(rank: int, score: float) -> str:
+    return f"{rank} ({score:.2f})" if rank else "-"
+
+
+def _words(enum_name: str, prefix: str) -> str:
+    return enum_name.removeprefix(prefix).lower().replace("_", " ")

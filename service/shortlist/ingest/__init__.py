@@ -1,0 +1,1 @@
+"""Turns the files that people have into documents."""

@@ -1,0 +1,100 @@
+"""The export format: a header line with the collection, a line for each document, and a line with their count."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any, TextIO
+
+import numpy as np
+import orjson
+from google.protobuf import json_format
+
+from shortlist.ingest.options import IngestOptions
+from shortlist.ingest.remote import RemoteCollection
+from shortlist.ingest.tally import BadInputError, Tally
+from shortlist.ingest.uploader import Upload, Uploader
+from shortlist.rpc.documents import read_document, write_metadata
+from shortlist.v1 import index_pb2 as pb
+from shortlist.v1.document_pb2 import Document
+from shortlist.values.collections import NO_EMBEDDER
+
+EXPORT_VERSION = 1
+
+_START = "shortlist_export"
+_END = "shortlist_export_end"
+_PLAIN_FIELDS = ("id", "text", "title", "source", "section", "origin", "metadata", "allowed_principals")
+_LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
+
+
+def write_export(stream: Iterable[pb.ExportCollectionResponse], output: IO[bytes]) -> int:
+    count = 0
+    for part in stream:
+        if part.HasField("collection"):
+            settings = json_format.MessageToDict(part.collection, preserving_proto_field_name=True)
+            output.write(orjson.dumps({_START: EXPORT_VERSION, "collection": settings}, option=_LINE))
+        for message in part.documents:
+            document = read_document(message, "document")
+            record = {name: value for name in _PLAIN_FIELDS if (value := getattr(document, name)) or name == "text"}
+            record["metadata"] = dict(sorted(document.metadata.items()))
+            if part.tenant:
+                record["tenant"] = part.tenant
+            if message.vector:
+                record["vector"] = np.asarray(message.vector, np.float32)
+            output.write(orjson.dumps(record, option=_LINE))
+        count += len(part.documents)
+    output.write(orjson.dumps({_END: count}, option=_LINE))
+    return count
+
+
+def is_export(file: TextIO) -> bool:
+    start = file.read(100)
+    file.seek(0)
+    return start.lstrip().removeprefix("{").lstrip().startswith(f'"{_START}"')
+
+
+def restore(
+    path: Path, lines: Iterator[str], remote: RemoteCollection, uploader: Uploader, options: IngestOptions, tally: Tally
+) -> None:
+    """Documents get back exactly the tenant and permissions that they had."""
+    if options.tenant is not None or options.principals or options.public or options.id_prefix:
+        raise BadInputError("an export is restored as it is: leave out --tenant, --principal, --public and --id-prefix")
+    numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    exported = _read_header(next(numbered)[1])
+    asked = pb.CreateCollectionRequest(language=options.language, embedder=options.embedder, store=options.store)
+    target = remote.ensure(asked, otherwise=exported)
+    if exported.ranking.ByteSize() and target.ranking != exported.ranking:
+        remote.index.UpdateCollection(pb.UpdateCollectionRequest(name=remote.name, ranking=exported.ranking))
+    same_space = target.vector_space == exported.vector_space and target.dimensions in (0, exported.dimensions)
+    keep_vectors = same_space or target.embedder == NO_EMBEDDER
+    if not keep_vectors:
+        tally.say(f"{path}: embedding again, with {target.vector_space}")
+    count, promised = 0, None
+    for number, line in numbered:
+        try:
+            record = orjson.loads(line)
+            if _END in record:
+                promised = record[_END]
+                continue
+            count += 1
+            uploader.add(record.get("tenant", ""), Upload(path, number, _document(record, keep_vectors)))
+        except (ValueError, TypeError, KeyError, AttributeError):
+            tally.problem(path, BadInputError("it is not a line of an export", number))
+    if promised != count:
+        expected = "its last line is missing" if promised is None else f"it should have {promised:,}"
+        raise BadInputError(f"the export is not whole: it has {count:,} documents, and {expected}")
+
+
+def _read_header(line: str) -> pb.Collection:
+    try:
+        header = orjson.loads(line)
+        if header[_START] > EXPORT_VERSION:
+            raise BadInputError(f"it is a version {header[_START]} export, from a newer Shortlist", 1)
+        return json_format.ParseDict(header["collection"], pb.Collection())
+    except (ValueError, TypeError, KeyError, json_format.ParseError):
+        raise BadInputError("the export's header is damaged", 1) from None
+
+
+def _document(record: dict[str, Any], keep_vector: bool) -> Document:
+    fields = {name: value for name, value in record.items() if name not in ("tenant", "metadata", "vector")}
+    document = Document(**fields, vector=record.get("vector") if keep_vector else None)
+    write_metadata(record.get("metadata", {}), document.metadata)
+    return document

@@ -1,0 +1,25 @@
+"""What `shortlist ingest` was asked to do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class IngestOptions:
+    """`columns` maps a role (id, text, title, tenant, principals) to the column that the user named for it."""
+
+    collection: str
+    language: str = ""
+    embedder: str = ""
+    store: str = ""
+    tenant: str | None = None
+    principals: tuple[str, ...] = ()
+    public: bool = False
+    columns: Mapping[str, str] = field(default_factory=dict)
+    number_columns: tuple[str, ...] = ()
+    id_prefix: str = ""
+    passage_tokens: int = 256
+    split_rows: bool = False
+    replace: bool = False
+    prune: bool = False
+    encoding: str | None = None

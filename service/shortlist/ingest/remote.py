@@ -1,0 +1,65 @@
+"""The calls that an ingest makes on one collection."""
+
+from collections.abc import Iterator, Sequence
+
+import grpc
+
+from shortlist.v1 import index_pb2 as pb
+from shortlist.v1.index_pb2_grpc import IndexServiceStub
+from shortlist.values import limits
+from shortlist.values.errors import InvalidArgumentError
+
+
+class RemoteCollection:
+    def __init__(self, index: IndexServiceStub, name: str) -> None:
+        self.index = index
+        self.name = name
+
+    def find(self) -> pb.Collection | None:
+        try:
+            return self.index.GetCollection(pb.GetCollectionRequest(name=self.name)).collection
+        except grpc.RpcError as error:
+            if error.code() is grpc.StatusCode.NOT_FOUND:
+                return None
+            raise
+
+    def ensure(self, asked: pb.CreateCollectionRequest, otherwise: pb.Collection | None = None) -> pb.Collection:
+        """The collection, created if need be as `asked` and, where that is silent, like `otherwise`."""
+        settings = ("language", "embedder", "store")
+        if existing := self.find():
+            for setting in settings:
+                if getattr(asked, setting) not in ("", getattr(existing, setting)):
+                    was = getattr(existing, setting) or "none"
+                    raise InvalidArgumentError(
+                        f"{self.name} already exists, with the {setting} {was}", field=f"--{setting}"
+                    )
+            return existing
+        request = pb.CreateCollectionRequest(name=self.name)
+        if otherwise:
+            request.language, request.store = otherwise.language, otherwise.store
+            request.embedder = otherwise.embedder
+        request.MergeFrom(asked)
+        return self.index.CreateCollection(request).collection
+
+    def manifest(self, tenant: str, origin: str = "") -> Iterator[pb.ManifestEntry]:
+        request = pb.ListManifestRequest(collection=self.name, tenant=tenant, origin=origin)
+        while True:
+            page = self.index.ListManifest(request)
+            yield from page.entries
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def entries(self, tenant: str, ids: Sequence[str]) -> dict[str, pb.ManifestEntry]:
+        """An id that is too long is left out here, and reported when its document is written."""
+        if not (ids := [id_ for id_ in ids if len(id_) <= limits.ID]):
+            return {}
+        request = pb.ListManifestRequest(collection=self.name, tenant=tenant, ids=ids)
+        return {entry.id: entry for entry in self.index.ListManifest(request).entries}
+
+    def delete(self, tenant: str, ids: Sequence[str]) -> int:
+        requests = (
+            pb.DeleteDocumentsRequest(collection=self.name, tenant=tenant, ids=ids[start : start + limits.BATCH])
+            for start in range(0, len(ids), limits.BATCH)
+        )
+        return sum(self.index.DeleteDocuments(request).deleted for request in requests)

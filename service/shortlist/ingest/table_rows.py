@@ -1,0 +1,94 @@
+"""Reads CSV and TSV as spreadsheets save them: any usual separator, title rows above the header, empty rows."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import TextIO
+
+from shortlist.ingest.columns import assign_roles
+from shortlist.ingest.json_rows import Row
+from shortlist.ingest.tally import BadInputError
+from shortlist.values import limits
+
+_SEPARATORS = ",\t;|"
+_HEADER_WITHIN_LINES = 50
+
+
+@dataclass(frozen=True, slots=True)
+class _Header:
+    line: int
+    separator: str
+    names: list[str]
+
+
+def read_table(file: TextIO, named: Mapping[str, str]) -> Iterator[Row]:
+    csv.field_size_limit(limits.MESSAGE_BYTES)
+    header = _find_header(list(islice(file, _HEADER_WITHIN_LINES)), named)
+    # TSV from a spreadsheet quotes its cells, and TSV from a program has quotes that are only text.
+    is_quoted = header.separator != "\t" or not any(
+        isinstance(row, BadInputError) for row in _cells(file, header, True)
+    )
+    essential = {
+        name for role, name in assign_roles(header.names, named).items() if role in ("text", "tenant", "principals")
+    }
+    for row in _cells(file, header, is_quoted):
+        if isinstance(row, BadInputError):
+            yield row
+            continue
+        line, cells = row
+        cells = [cell.strip() for cell in cells]
+        if not any(cells) or cells == header.names:
+            continue
+        if any(cells[len(header.names) :]) or essential.intersection(header.names[len(cells) :]):
+            yield BadInputError(f"it has {len(cells)} cells, but the header has {len(header.names)}", line)
+            continue
+        cells += [""] * (len(header.names) - len(cells))
+        named_cells = enumerate(zip(header.names, cells, strict=False), 1)
+        yield line, {name or f"column {at}": cell for at, (name, cell) in named_cells if name or cell}
+
+
+def _find_header(lines: list[str], named: Mapping[str, str]) -> _Header:
+    """The first line that names the text column, preferring one with other columns: a title may be a single word."""
+    found = [
+        _Header(number, separator, names)
+        for number, line in enumerate(lines, 1)
+        for separator in _SEPARATORS
+        if "text" in assign_roles(names := _names(line, separator), named)
+    ]
+    if not found:
+        wanted = repr(named["text"]) if "text" in named else "'text' (or 'content', 'body', '正文' or '内容')"
+        raise BadInputError(f"no header row has a column named {wanted}; name the right one with --text-column")
+    header = min(found, key=lambda each: (sum(map(bool, each.names)) < 2, each.line, -len(each.names)))
+    for name, count in Counter(header.names).items():
+        if name and count > 1:
+            raise BadInputError(f"two columns are named {name!r}", header.line)
+    if missing := [name for role, name in named.items() if role not in assign_roles(header.names, named)]:
+        raise BadInputError(f"no column is named {missing[0]!r}; there are {', '.join(header.names)}", header.line)
+    return header
+
+
+def _names(line: str, separator: str) -> list[str]:
+    return [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _cells(file: TextIO, header: _Header, is_quoted: bool) -> Iterator[tuple[int, list[str]] | BadInputError]:
+    file.seek(0)
+    reader = csv.reader(
+        islice(file, header.line, None),
+        delimiter=header.separator,
+        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    while True:
+        line = header.line + reader.line_num + 1
+        try:
+            yield line, next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            last = header.line + reader.line_num
+            extent = f", through line {last}" if last > line else ""
+            yield BadInputError(f"its quotes do not pair up{extent} ({error})", line)
