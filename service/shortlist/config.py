@@ -108,7 +108,11 @@ class Config(BaseSettings):
 def load_config(path: Path | None, data_dir: Path | None = None, listen: str | None = None) -> Config:
     """`data_dir` and `listen` come from the command line, and override all else."""
     try:
-        config = Config(**tomllib.loads(path.read_text("utf-8-sig")) if path else {})
+        file = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
+        # Checked here because pydantic-settings would take a key such as `_env_file` for an option of its own.
+        if unknown := sorted(file.keys() - Config.model_fields.keys()):
+            raise SetupError(f"{path}: {unknown[0]}: unknown key")
+        config = Config(**file)
         server = ServerSettings(**config.server.model_dump() | {"listen": listen}) if listen else config.server
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None

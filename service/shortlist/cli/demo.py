@@ -20,8 +20,8 @@ from shortlist.v1.retrieval_pb2 import RetrieveRequest
 from shortlist.values.collections import NOOP
 
 _COLLECTION = "handbook"
-_QUESTION = "How long until I get my money back for a business trip?"
-_CHINESE_QUESTION = "笔记本电脑丢了应该找谁？"
+_QUESTION = "How soon are business trip costs reimbursed?"
+_CHINESE_QUESTION = "公司的电脑丢了应该联系谁？"
 _DEAD_RERANKER = "hosted"
 
 

@@ -50,6 +50,9 @@ class RemoteCollection:
                 return
             request.page_token = page.next_page_token
 
+    def tenants(self, origin: str = "") -> Sequence[str]:
+        return self.index.ListTenants(pb.ListTenantsRequest(collection=self.name, origin=origin)).tenants
+
     def entries(self, tenant: str, ids: Sequence[str]) -> dict[str, pb.ManifestEntry]:
         """An id that is too long is left out here, and reported when its document is written."""
         if not (ids := [id_ for id_ in ids if len(id_) <= limits.ID]):

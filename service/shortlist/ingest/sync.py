@@ -46,6 +46,7 @@ class FileSync:
         self._audiences: dict[str, set[Principals]] = {}
         self._undecided: list[tuple[str, Passage]] = []
         self._states_principals = False
+        self._states_tenants = False
 
     def send(self, passages: Iterable[Passage | BadInputError]) -> None:
         passages = iter(passages)
@@ -58,8 +59,10 @@ class FileSync:
                     by_tenant[tenant].append(passage)
             for tenant, group in by_tenant.items():
                 self._send_group(tenant, group)
-        if not self._before:
-            self._earlier(self._options.tenant or "")
+        # When the rows name their tenants, the file speaks for every tenant, even one that no row names any more.
+        speaks_for_all = self._states_tenants and not self._options.tenant
+        for tenant in self._run.remote.tenants(self._origin) if speaks_for_all else [self._options.tenant or ""]:
+            self._earlier(tenant)
         self._send_undecided()
 
     def stale_ids(self) -> Iterable[tuple[str, list[str]]]:
@@ -73,6 +76,7 @@ class FileSync:
 
     def _tenant_of(self, passage: Passage) -> str | None:
         given, own = self._options.tenant, passage.tenant
+        self._states_tenants |= own is not None
         if own is not None and given and own != given:
             self.report(BadInputError(f"its tenant is {quoted(own)}, but --tenant is {quoted(given)}", passage.line))
         elif len(own or "") > limits.TENANT:

@@ -14,14 +14,14 @@ BUILT_IN_EMBEDDERS: dict[str, dict[str, Any]] = {
 }
 
 BUILT_IN_RERANKERS: dict[str, dict[str, Any]] = {
-    MULTILINGUAL_MODELS: {"kind": "local", "model": "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1", "prior": 6},
-    ENGLISH_MODELS: {"kind": "local", "model": "cross-encoder/ms-marco-MiniLM-L6-v2", "prior": 6},
+    MULTILINGUAL_MODELS: {"kind": "local", "model": "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1", "prior": 10},
+    ENGLISH_MODELS: {"kind": "local", "model": "cross-encoder/ms-marco-MiniLM-L6-v2", "prior": 10},
 }
 
 # These embedders are weaker than BM25 on most text, and textbook fusion would let them drag it down.
 _FUSION = {
-    _MULTILINGUAL_EMBEDDER: Fusion("rrf", 5, {KEYWORD: 1, DENSE: 0.4}),
-    _ENGLISH_EMBEDDER: Fusion("rrf", 5, {KEYWORD: 1, DENSE: 0.8}),
+    _MULTILINGUAL_EMBEDDER: Fusion("rrf", 2, {KEYWORD: 1, DENSE: 0.5}),
+    _ENGLISH_EMBEDDER: Fusion("rrf", 2, {KEYWORD: 1, DENSE: 0.8}),
 }
 
 

@@ -19,6 +19,15 @@ def fuse(rankings: Sequence[Ranking], fusion: Fusion) -> dict[str, float]:
     return {id_: -score for score, id_ in sorted((-fsum(each), id_) for id_, each in parts.items())}
 
 
+def recall_support(rankings: Sequence[Ranking]) -> dict[str, float]:
+    """How strongly recall backs each id, from 0 to 1: the weighted mean of its min-max scaled scores.
+
+    Unlike a rank, this knows whether the leader is far ahead or barely, which is what a reranker should defer to.
+    """
+    total = fsum(ranking.weight for ranking in rankings)
+    return {id_: score / total for id_, score in fuse(rankings, Fusion("min_max")).items()}
+
+
 def _contributions(ranking: Ranking, fusion: Fusion) -> list[float]:
     weight, scores = ranking.weight, ranking.scores
     if fusion.method == "rrf":

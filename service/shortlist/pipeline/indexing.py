@@ -56,6 +56,12 @@ class Indexer:
         with guarded.reading("count", collection):
             return await guarded.store.count(collection, tenant)
 
+    async def tenants(self, name: str, origin: str | None) -> list[str]:
+        collection = await self._catalog.find(name)
+        guarded = self._catalog.store_of(collection)
+        with guarded.reading("tenants", collection):
+            return sorted(await guarded.store.tenants(collection, origin))
+
     async def get(self, name: str, scope: Scope, ids: Sequence[str], *, text: bool = True) -> list[Document]:
         search = Search(await self._catalog.find(name), scope, len(ids))
         documents, size = [], 0

@@ -47,7 +47,7 @@ class GuardedReranker:
         self.reranker = reranker
         self.settings = settings
         self._cache = cache
-        self._guard = Guard("rerank", name, settings.breaker, in_process=settings.kind == "local")
+        self.guard = Guard("rerank", name, settings.breaker, in_process=settings.kind == "local")
         self._attributes = {
             signals.OPERATION: "rerank",
             signals.OPENINFERENCE_KIND: "RERANKER",
@@ -65,14 +65,14 @@ class GuardedReranker:
         missing = [position for position, score in enumerate(scores) if score is None]
         hits = len(texts) - len(missing)
         attributes: signals.Attributes = {**self._attributes, signals.CANDIDATES: len(texts), signals.CACHE_HITS: hits}
-        with self._guard.attempt(f"rerank {self.reranker.model}", attributes, report, cached=not missing) as attempt:
+        with self.guard.attempt(f"rerank {self.reranker.model}", attributes, report, cached=not missing) as attempt:
             if missing:
                 if not caller.deadline.remaining:
                     raise DependencyError(Reason.DEADLINE, "no time was left to call it")
                 # Equal texts are scored, and paid for, once.
                 distinct = list(dict.fromkeys(texts[position] for position in missing))
                 reply = await self.reranker.score(query, distinct, instruction, caller)
-                self._guard.count_tokens(attempt, reply.tokens)
+                self.guard.count_tokens(attempt, reply.tokens)
                 report.rerank_tokens += reply.tokens
                 by_text = dict(zip(distinct, reply.scores, strict=True))
                 for position in missing:
@@ -161,6 +161,9 @@ def _leaving_time_for_a_spare(guarded: GuardedReranker, query: str, texts: Seque
     if caller.deadline.timeout is None:
         return caller
     fair_time = guarded.reranker.fair_time(query, texts)
+    if fair_time is None and not guarded.guard.is_healthy:
+        # It has never answered, so its probe gets all the time there is: it may only be slower than its share.
+        return caller
     if fair_time is None:
         return caller.within(max(share_of(caller.deadline), caller.deadline.remaining * _UNKNOWN_SPEED_SHARE))
     # One that usually needs most of the time gets all of it: cutting it short would help nobody.

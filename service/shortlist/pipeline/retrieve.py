@@ -8,7 +8,7 @@ from itertools import compress, islice
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.context import build_context
 from shortlist.pipeline.explain import Fates, explain_absence, recall_places
-from shortlist.pipeline.fusion import fuse
+from shortlist.pipeline.fusion import fuse, recall_support
 from shortlist.pipeline.ordering import Ordering, order
 from shortlist.pipeline.recall import Recalled, Recaller
 from shortlist.pipeline.rerank_chain import GuardedReranker, RerankChain, Verdict, rerank, threshold_of
@@ -43,7 +43,8 @@ class Retriever:
 
         recalled = await self._recall(request, search, report)
         with timed(report, "fuse"):
-            fused = _fuse(recalled, fusion)
+            rankings = _rankings(recalled, fusion)
+            fused = _fuse(rankings, fusion)
             candidates = await self._read_candidates(request, search, fused, depth, fates)
 
         options = _rerank_options(request.rerank, collection.ranking)
@@ -53,7 +54,8 @@ class Retriever:
             passages = [(document.id, document.passage) for document in candidates]
             caller = Caller(request.scope.tenant, deadline)
             verdict = await rerank(rerankers, request.query, passages, options, caller, report)
-        ordering = order(len(candidates), verdict, [fused[document.id] for document in candidates])
+        support = recall_support(rankings) if verdict.prior else {}
+        ordering = order(len(candidates), verdict, [support.get(document.id, 0) for document in candidates])
         report.evidence = ordering.evidence
         fates.reranked = {candidates[at].id: verdict.judgements[at].score for at in ordering.strengths}
 
@@ -109,18 +111,24 @@ def _channels(request: RetrieveRequest, collection: Collection) -> Sequence[str]
     return [KEYWORD]
 
 
-def _fuse(recalled: Sequence[Recalled], fusion: Fusion) -> dict[str, float]:
+def _fuse(rankings: Sequence[Ranking], fusion: Fusion) -> dict[str, float]:
     with signals.span("fuse", {signals.FUSION_METHOD: str(fusion.method)}) as span:
-        weights = [fusion.weight(each.channel) for each in recalled]
-        # A channel of weight 0 still gives the order when it is the only one left.
-        weights = weights if any(weights) else [1.0] * len(weights)
-        rankings = [
-            Ranking([id_ for id_, _ in each.matches], weight, [score for _, score in each.matches])
-            for each, weight in zip(recalled, weights, strict=True)
-        ]
         fused = fuse(rankings, fusion)
         span.set_attribute(signals.CANDIDATES, len(fused))
         return fused
+
+
+def _rankings(recalled: Sequence[Recalled], fusion: Fusion) -> list[Ranking]:
+    # A channel of weight 0 still gives the order when it is the only one left.
+    has_weight = any(fusion.weight(each.channel) for each in recalled)
+    return [
+        Ranking(
+            [id_ for id_, _ in each.matches],
+            fusion.weight(each.channel) if has_weight else 1,
+            [score for _, score in each.matches],
+        )
+        for each in recalled
+    ]
 
 
 def _rerank_options(asked: RerankOptions, defaults: RankingSettings) -> RerankOptions:

@@ -16,6 +16,10 @@ class Admission:
         self._free = places
         self._held: Counter[str] = Counter()
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._held
+
     @contextmanager
     def admit(self, tenant: str, request_bytes: int) -> Iterator[None]:
         if self._held[tenant] >= self._free:

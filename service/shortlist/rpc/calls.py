@@ -51,7 +51,7 @@ class Gate:
     def __init__(self, service: str, keyring: Keyring, admission: Admission) -> None:
         self._service = service
         self._keyring = keyring
-        self._admission = admission
+        self.admission = admission
 
     @asynccontextmanager
     async def call(
@@ -71,7 +71,7 @@ class Gate:
                     checks.short(grant.home_tenant if tenant is None else tenant, limits.TENANT, "tenant"), deadline
                 )
                 call = Call(grant, caller, span, started, request.ByteSize())
-                with self._admission.admit(caller.tenant, call.request_bytes):
+                with self.admission.admit(caller.tenant, call.request_bytes):
                     yield call
             except (asyncio.CancelledError, GeneratorExit):
                 code = StatusCode.CANCELLED if deadline.remaining else StatusCode.DEADLINE_EXCEEDED

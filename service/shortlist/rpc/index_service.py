@@ -27,14 +27,14 @@ _DOCUMENT_BYTES = 2_048
 
 class IndexService(index_pb2_grpc.IndexServiceServicer):
     def __init__(self, gate: Gate, catalog: Catalog, indexer: Indexer) -> None:
-        self._gate = gate
+        self.gate = gate
         self._catalog = catalog
         self._indexer = indexer
 
     async def CreateCollection(
         self, request: pb.CreateCollectionRequest, context: RpcContext
     ) -> pb.CreateCollectionResponse:
-        async with self._gate.call("CreateCollection", request, context, Access.ADMIN):
+        async with self.gate.call("CreateCollection", request, context, Access.ADMIN):
             collection = await self._catalog.create(
                 checks.new_collection_name(request.name),
                 checks.short(request.language, _LANGUAGE_TAG, "language"),
@@ -45,7 +45,7 @@ class IndexService(index_pb2_grpc.IndexServiceServicer):
             return pb.CreateCollectionResponse(collection=self._describe(collection))
 
     async def GetCollection(self, request: pb.GetCollectionRequest, context: RpcContext) -> pb.GetCollectionResponse:
-        async with self._gate.call("GetCollection", request, context, Access.READ, request.tenant or None) as call:
+        async with self.gate.call("GetCollection", request, context, Access.READ, request.tenant or None) as call:
             collection = await self._catalog.find(checks.collection(request.name, "name"), "name")
             may_count = call.grant.covers(request.tenant) and call.grant.principals is None
             count = await self._indexer.count(collection, request.tenant) if may_count else None
@@ -54,13 +54,13 @@ class IndexService(index_pb2_grpc.IndexServiceServicer):
     async def ListCollections(
         self, request: pb.ListCollectionsRequest, context: RpcContext
     ) -> pb.ListCollectionsResponse:
-        async with self._gate.call("ListCollections", request, context, Access.READ):
+        async with self.gate.call("ListCollections", request, context, Access.READ):
             return pb.ListCollectionsResponse(collections=map(self._describe, await self._catalog.collections()))
 
     async def UpdateCollection(
         self, request: pb.UpdateCollectionRequest, context: RpcContext
     ) -> pb.UpdateCollectionResponse:
-        async with self._gate.call("UpdateCollection", request, context, Access.ADMIN):
+        async with self.gate.call("UpdateCollection", request, context, Access.ADMIN):
             collection = await self._catalog.update(
                 checks.collection(request.name, "name"), read_settings(request.ranking)
             )
@@ -69,14 +69,14 @@ class IndexService(index_pb2_grpc.IndexServiceServicer):
     async def DeleteCollection(
         self, request: pb.DeleteCollectionRequest, context: RpcContext
     ) -> pb.DeleteCollectionResponse:
-        async with self._gate.call("DeleteCollection", request, context, Access.ADMIN):
+        async with self.gate.call("DeleteCollection", request, context, Access.ADMIN):
             await self._catalog.delete(checks.collection(request.name, "name"))
             return pb.DeleteCollectionResponse()
 
     async def UpsertDocuments(
         self, request: pb.UpsertDocumentsRequest, context: RpcContext
     ) -> pb.UpsertDocumentsResponse:
-        async with self._gate.call("UpsertDocuments", request, context, Access.WRITE, request.tenant) as call:
+        async with self.gate.call("UpsertDocuments", request, context, Access.WRITE, request.tenant) as call:
             checks.few(request.documents, limits.BATCH, "documents")
             documents = await call.convert(
                 lambda: [read_document(each, f"documents[{at}]") for at, each in enumerate(request.documents)],
@@ -88,14 +88,14 @@ class IndexService(index_pb2_grpc.IndexServiceServicer):
             return pb.UpsertDocumentsResponse(upserted=upserted, embedded=embedded)
 
     async def GetDocuments(self, request: pb.GetDocumentsRequest, context: RpcContext) -> pb.GetDocumentsResponse:
-        async with self._gate.call("GetDocuments", request, context, Access.READ, request.tenant) as call:
+        async with self.gate.call("GetDocuments", request, context, Access.READ, request.tenant) as call:
             scope = Scope(request.tenant, call.grant.principals_for(request.principals))
             ids = checks.names(request.ids, limits.BATCH, "ids")
             documents = await self._indexer.get(checks.collection(request.collection), scope, ids)
             return pb.GetDocumentsResponse(documents=await _messages(call, documents))
 
     async def ListDocuments(self, request: pb.ListDocumentsRequest, context: RpcContext) -> pb.ListDocumentsResponse:
-        async with self._gate.call("ListDocuments", request, context, Access.READ, request.tenant) as call:
+        async with self.gate.call("ListDocuments", request, context, Access.READ, request.tenant) as call:
             page = await self._indexer.page(
                 checks.collection(request.collection),
                 Scope(request.tenant, call.grant.principals_for(request.principals), read_filter(request.filter)),
@@ -107,7 +107,7 @@ class IndexService(index_pb2_grpc.IndexServiceServicer):
             )
 
     async def ListManifest(self, request: pb.ListManifestRequest, context: RpcContext) -> pb.ListManifestResponse:
-        async with self._gate.call("ListManifest", request, context, Access.WRITE, request.tenant):
+        async with self.gate.call("ListManifest", request, context, Access.WRITE, request.tenant):
             name = checks.collection(request.collection)
             scope = Scope(request.tenant, None, origin=checks.short(request.origin, limits.LABEL, "origin") or None)
             if request.ids and request.origin:
@@ -123,10 +123,16 @@ class IndexService(index_pb2_grpc.IndexServiceServicer):
             )
             return pb.ListManifestResponse(entries=entries, next_page_token=page.next_token)
 
+    async def ListTenants(self, request: pb.ListTenantsRequest, context: RpcContext) -> pb.ListTenantsResponse:
+        async with self.gate.call("ListTenants", request, context, Access.WRITE) as call:
+            origin = checks.short(request.origin, limits.LABEL, "origin") or None
+            tenants = await self._indexer.tenants(checks.collection(request.collection), origin)
+            return pb.ListTenantsResponse(tenants=filter(call.grant.covers, tenants))
+
     async def DeleteDocuments(
         self, request: pb.DeleteDocumentsRequest, context: RpcContext
     ) -> pb.DeleteDocumentsResponse:
-        async with self._gate.call("DeleteDocuments", request, context, Access.WRITE, request.tenant):
+        async with self.gate.call("DeleteDocuments", request, context, Access.WRITE, request.tenant):
             ids, condition = checks.names(request.ids, limits.BATCH, "ids"), read_filter(request.filter)
             if ids and condition:
                 raise InvalidArgumentError("cannot be given together with ids", field="filter")
@@ -140,7 +146,7 @@ class IndexService(index_pb2_grpc.IndexServiceServicer):
             )
 
     async def ExportCollection(self, request: pb.ExportCollectionRequest, context: RpcContext) -> None:  # type: ignore[override]
-        async with self._gate.call("ExportCollection", request, context, Access.ADMIN) as call:
+        async with self.gate.call("ExportCollection", request, context, Access.ADMIN) as call:
             collection = await self._catalog.find(checks.collection(request.name, "name"), "name")
             # Written, not yielded, so that the call's span and admission end in this task however the stream ends.
             await context.write(pb.ExportCollectionResponse(collection=self._describe(collection)))

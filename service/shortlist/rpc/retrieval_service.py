@@ -24,13 +24,13 @@ _RESULT_BYTES = 256
 
 class RetrievalService(retrieval_pb2_grpc.RetrievalServiceServicer):
     def __init__(self, gate: Gate, retriever: Retriever, chain: RerankChain, *, trace_text: bool) -> None:
-        self._gate = gate
+        self.gate = gate
         self._retriever = retriever
         self._chain = chain
         self._trace_text = trace_text
 
     async def Retrieve(self, request: pb.RetrieveRequest, context: RpcContext) -> pb.RetrieveResponse:
-        async with self._gate.call("Retrieve", request, context, Access.READ, request.tenant) as call:
+        async with self.gate.call("Retrieve", request, context, Access.READ, request.tenant) as call:
             asked = await call.convert(lambda: read_retrieve(request, call.grant.principals_for(request.principals)))
             call.span.set_attributes({signals.DATA_SOURCE: asked.collection, signals.TOP_K: asked.top_k})
             retrieved = await self._retriever.retrieve(asked, call.caller.deadline)
@@ -43,7 +43,7 @@ class RetrievalService(retrieval_pb2_grpc.RetrievalServiceServicer):
             return response
 
     async def Rerank(self, request: pb.RerankRequest, context: RpcContext) -> pb.RerankResponse:
-        async with self._gate.call("Rerank", request, context, Access.READ, request.tenant or None) as call:
+        async with self.gate.call("Rerank", request, context, Access.READ, request.tenant or None) as call:
             asked = await call.convert(lambda: read_rerank(request))
             reranked = await rerank_documents(self._chain, asked, call.caller)
             self._conclude(call, reranked.report, asked.query, [asked.texts[each.index] for each in reranked.results])

@@ -1,5 +1,6 @@
 """The grpc.aio server: listening, TLS, health, reflection and graceful shutdown."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -22,6 +23,7 @@ from shortlist.values.settings import Section
 RETRIEVAL_SERVICE = retrieval_pb2.DESCRIPTOR.services_by_name["RetrievalService"].full_name
 INDEX_SERVICE = index_pb2.DESCRIPTOR.services_by_name["IndexService"].full_name
 
+_LAST_REPLIES_S = 1.0
 _OPTIONS = [
     # Otherwise a second server silently shares the port.
     ("grpc.so_reuseport", 0),
@@ -81,7 +83,12 @@ async def listening(settings: ServerSettings, retrieval: RetrievalService, index
         yield f"{settings.listen.rpartition(':')[0]}:{port}"
     finally:
         await health_service.enter_graceful_shutdown()
-        await server.stop(settings.shutdown_grace_s)
+        stopping = asyncio.create_task(server.stop(settings.shutdown_grace_s))
+        while not stopping.done() and not (retrieval.gate.admission.is_idle and index.gate.admission.is_idle):
+            await asyncio.wait([stopping], timeout=0.05)
+        # What is left is replies on their way, and health watches, which would never end by themselves.
+        await server.stop(_LAST_REPLIES_S)
+        await stopping
 
 
 def _bind(server: grpc.aio.Server, settings: ServerSettings) -> int:

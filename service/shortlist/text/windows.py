@@ -8,20 +8,25 @@ from math import fsum
 from shortlist.text.terms import query_terms
 from shortlist.text.tokens import clip_to_tokens
 
-# Windows overlap by about two sentences, so that no sentence is only ever seen cut in half.
-_OVERLAP_TOKENS = 64
+# Cross-encoders overlook an answer that comes late in a long window, so the windows after the opening are short.
+_LATER_WINDOW_TOKENS = 128
 _MOST_QUERY_TERMS = 64
 
 
 def token_windows(query: Sequence[int], passage: Sequence[int], size: int, most: int) -> tuple[list[slice], bool]:
-    """At most `most` windows of at most `size` tokens, the opening among them, and whether they leave a part unread."""
-    overlap = min(_OVERLAP_TOKENS, size // 4)
-    windows = [slice(start, start + size) for start in range(0, max(len(passage) - overlap, 1), size - overlap)]
-    if len(windows) <= most:
-        return windows, False
+    """The opening `size` tokens and later stretches, `most * size` tokens at most, and whether a part goes unread."""
+    opening, width = slice(0, size), min(_LATER_WINDOW_TOKENS, size)
+    if len(passage) <= size:
+        return [opening], False
+    # Windows overlap by a sentence or so, which is then never only seen cut in half.
+    overlap = width // 4
+    later = [slice(start, start + width) for start in range(size - overlap, len(passage) - overlap, width - overlap)]
+    affordable = (most - 1) * size // width
+    if len(later) <= affordable:
+        return [opening, *later], False
     wanted = set(query)
-    others = [index for index in _by_promise([wanted.intersection(passage[each]) for each in windows]) if index]
-    return [windows[index] for index in (0, *others[: most - 1])], True
+    promising = _by_promise([wanted.intersection(passage[each]) for each in later])
+    return [opening, *(later[index] for index in promising[:affordable])], True
 
 
 def best_text_window(query: str, passage: str, size: int) -> str:

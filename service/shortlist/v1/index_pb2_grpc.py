@@ -81,6 +81,11 @@ class IndexServiceStub:
                 request_serializer=shortlist_dot_v1_dot_index__pb2.ListManifestRequest.SerializeToString,
                 response_deserializer=shortlist_dot_v1_dot_index__pb2.ListManifestResponse.FromString,
                 _registered_method=True)
+        self.ListTenants = channel.unary_unary(
+                '/shortlist.v1.IndexService/ListTenants',
+                request_serializer=shortlist_dot_v1_dot_index__pb2.ListTenantsRequest.SerializeToString,
+                response_deserializer=shortlist_dot_v1_dot_index__pb2.ListTenantsResponse.FromString,
+                _registered_method=True)
         self.DeleteDocuments = channel.unary_unary(
                 '/shortlist.v1.IndexService/DeleteDocuments',
                 request_serializer=shortlist_dot_v1_dot_index__pb2.DeleteDocumentsRequest.SerializeToString,
@@ -164,6 +169,13 @@ class IndexServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListTenants(self, request, context):
+        """Lists the tenants that have documents, as far as the key covers them. Needs write access.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteDocuments(self, request, context):
         """Deletes documents, restricted or not. Needs write access.
         """
@@ -225,6 +237,11 @@ def add_IndexServiceServicer_to_server(servicer, server):
                     servicer.ListManifest,
                     request_deserializer=shortlist_dot_v1_dot_index__pb2.ListManifestRequest.FromString,
                     response_serializer=shortlist_dot_v1_dot_index__pb2.ListManifestResponse.SerializeToString,
+            ),
+            'ListTenants': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTenants,
+                    request_deserializer=shortlist_dot_v1_dot_index__pb2.ListTenantsRequest.FromString,
+                    response_serializer=shortlist_dot_v1_dot_index__pb2.ListTenantsResponse.SerializeToString,
             ),
             'DeleteDocuments': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteDocuments,
@@ -482,6 +499,33 @@ class IndexService:
             '/shortlist.v1.IndexService/ListManifest',
             shortlist_dot_v1_dot_index__pb2.ListManifestRequest.SerializeToString,
             shortlist_dot_v1_dot_index__pb2.ListManifestResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTenants(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shortlist.v1.IndexService/ListTenants',
+            shortlist_dot_v1_dot_index__pb2.ListTenantsRequest.SerializeToString,
+            shortlist_dot_v1_dot_index__pb2.ListTenantsResponse.FromString,
             options,
             channel_credentials,
             insecure,

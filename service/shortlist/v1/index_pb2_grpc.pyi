@@ -58,6 +58,8 @@ class IndexServiceStub:
     """Pages through ids, origins and permissions, restricted documents included but never their text, so that a writer
     can keep a collection in step with its files. Needs write access.
     """
+    ListTenants: _grpc.UnaryUnaryMultiCallable[_index_pb2.ListTenantsRequest, _index_pb2.ListTenantsResponse]
+    """Lists the tenants that have documents, as far as the key covers them. Needs write access."""
     DeleteDocuments: _grpc.UnaryUnaryMultiCallable[_index_pb2.DeleteDocumentsRequest, _index_pb2.DeleteDocumentsResponse]
     """Deletes documents, restricted or not. Needs write access."""
     ExportCollection: _grpc.UnaryStreamMultiCallable[_index_pb2.ExportCollectionRequest, _index_pb2.ExportCollectionResponse]
@@ -93,6 +95,8 @@ class IndexServiceAsyncStub(IndexServiceStub):
     """Pages through ids, origins and permissions, restricted documents included but never their text, so that a writer
     can keep a collection in step with its files. Needs write access.
     """
+    ListTenants: _aio.UnaryUnaryMultiCallable[_index_pb2.ListTenantsRequest, _index_pb2.ListTenantsResponse]  # type: ignore[assignment]
+    """Lists the tenants that have documents, as far as the key covers them. Needs write access."""
     DeleteDocuments: _aio.UnaryUnaryMultiCallable[_index_pb2.DeleteDocumentsRequest, _index_pb2.DeleteDocumentsResponse]  # type: ignore[assignment]
     """Deletes documents, restricted or not. Needs write access."""
     ExportCollection: _aio.UnaryStreamMultiCallable[_index_pb2.ExportCollectionRequest, _index_pb2.ExportCollectionResponse]  # type: ignore[assignment]
@@ -179,6 +183,14 @@ class IndexServiceServicer(metaclass=_abc_1.ABCMeta):
         """Pages through ids, origins and permissions, restricted documents included but never their text, so that a writer
         can keep a collection in step with its files. Needs write access.
         """
+
+    @_abc_1.abstractmethod
+    def ListTenants(
+        self,
+        request: _index_pb2.ListTenantsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_index_pb2.ListTenantsResponse, _abc.Awaitable[_index_pb2.ListTenantsResponse]]:
+        """Lists the tenants that have documents, as far as the key covers them. Needs write access."""
 
     @_abc_1.abstractmethod
     def DeleteDocuments(

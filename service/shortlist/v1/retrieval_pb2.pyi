@@ -125,7 +125,8 @@ class RetrieveRequest(_message.Message):
     """Also return every candidate's path through the stages. Default false."""
     prior: _builtins.float
     """How far recall may overrule the reranker: hits are ordered by the model's logit (its score, for a raw scale) plus
-    prior * ln(fusion_score / best fusion_score). From 0 to 100. Default: the collection's, then the reranker's.
+    prior times recall's support, which is the weighted mean of the channels' scores, each scaled to 0..1. From 0 to
+    100. Default: the collection's, then the reranker's, which is 10 for the built-in ones and 0 for others.
     """
     max_hits_per_source: _builtins.int
     """At most this many hits share a source. Documents without a source are not limited. Default (0): no cap. At

@@ -6,7 +6,8 @@ Every term is prefixed with its shelf, so a tenant's search and its document fre
 import logging
 import math
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -44,14 +45,26 @@ def _schema() -> tantivy.Schema:
 _SCHEMA = _schema()
 
 
+@contextmanager
+def panics_as_errors() -> Iterator[None]:
+    """tantivy panics on some damaged files, and a panic reaches Python as a BaseException that cannot be imported."""
+    try:
+        yield
+    except BaseException as error:
+        if type(error).__name__ == "PanicException":
+            raise RuntimeError("the keyword index is damaged") from error
+        raise
+
+
 class KeywordIndex:
     """Written by one thread. A commit is seen only by the searchers made after it."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         try:
-            self._index = tantivy.Index(_SCHEMA, str(folder))
-        except ValueError:
+            with panics_as_errors():
+                self._index = tantivy.Index(_SCHEMA, str(folder))
+        except (ValueError, RuntimeError):
             log.warning("the keyword index in %s is damaged, and will be rebuilt", folder)
             shutil.rmtree(folder)
             folder.mkdir()

@@ -14,6 +14,7 @@ from typing import TypeVar
 from shortlist.stores.embedded.database import Change, Database
 from shortlist.stores.embedded.dense_search import nearest_in_scope
 from shortlist.stores.embedded.indexes import Indexes
+from shortlist.stores.embedded.keyword_index import panics_as_errors
 from shortlist.stores.protocol import Listed, Matches, Search, best_matches
 from shortlist.stores.records import still_current
 from shortlist.text.terms import query_terms
@@ -123,6 +124,17 @@ class EmbeddedStore:
         view = self._indexes_of(collection).view(tenant)
         return view[1].statistics.documents if view else 0
 
+    async def tenants(self, collection: Collection, origin: str | None) -> list[str]:
+        indexes = self._indexes_of(collection)
+
+        def has_documents(tenant: str) -> bool:
+            view = indexes.view(tenant)
+            assert view is not None
+            restriction = view[0].restriction(view[1].number, Scope(tenant, None, origin=origin))
+            return bool(view[0].count(restriction) if restriction else view[1].statistics.documents)
+
+        return await self._read(lambda: list(filter(has_documents, indexes.tenants())))
+
     async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> list[Document]:
         if not (view := self._indexes_of(search.collection).view(search.scope.tenant)):
             return []
@@ -225,20 +237,20 @@ class EmbeddedStore:
         return best_matches([(ids[key], score) for key, score in found if key in ids], search.limit)
 
     async def _read(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._readers, work)
+        return await asyncio.get_running_loop().run_in_executor(self._readers, panics_as_errors()(work))
 
     async def _write(self, work: Callable[[], T]) -> T:
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._writer, work)
+            return await asyncio.get_running_loop().run_in_executor(self._writer, panics_as_errors()(work))
         except (sqlite3.Error, OSError, ValueError) as error:
             if self._is_out_of_space(error):
-                raise DiskFullError("the server's disk is full; nothing was written") from None
+                raise DiskFullError("the server's disk is full, or refuses writes; nothing was written") from None
             raise
 
     def _is_out_of_space(self, error: Exception) -> bool:
         """tantivy reports the system's error only as text, and sometimes only that a thread of its own died."""
         return (
-            getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+            getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
             or any(message in str(error) for message in _NO_SPACE)
             or shutil.disk_usage(self._folder).free < _NEARLY_FULL_BYTES
         )

@@ -1,0 +1,140 @@
+import os
+import resource
+import shutil
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support import provider as mock
+from tests.support.crashes import survive_crashes
+from tests.support.server import Server, document, ids, refusal, run_cli
+
+NO_RERANK = {"rerank": {"chain": []}}
+NO_METRICS = {"SHORTLIST_TELEMETRY__METRICS_LISTEN": ""}
+
+
+def test_acknowledged_writes_survive_kill_9(start_server):
+    assert survive_crashes(start_server(NO_RERANK), rounds=4) > 0
+
+
+@pytest.mark.parametrize("damage", ["missing", "stale", "garbled"])
+def test_derived_indexes_rebuild_without_embedding_again(start_server, provider, embedder, tmp_path, damage):
+    running = start_server(NO_RERANK | {"embedders": {"e": provider.settings(embedder, "openai")}})
+    name = running.collection([document("a", "apple"), document("gone", "apple")], embedder="e")
+    indexes = running.data_dir / "indexes"
+    shutil.copytree(indexes, tmp_path / "stale")
+    running.upsert(name, [document("b", "apple tart")])
+    running.call("DeleteDocuments", collection=name, ids=["gone"])
+    running.stop()
+    if damage == "garbled":
+        for file in indexes.rglob("*.term"):
+            file.write_bytes(b"garbage")
+    else:
+        shutil.rmtree(indexes)
+    if damage == "stale":
+        shutil.copytree(tmp_path / "stale", indexes)
+    provider.behaviour[embedder] = mock.reset
+    hits = running.start().retrieve(name, "apple", query_vector=mock.embedding("apple")).hits
+    assert [(hit.id, [each.rank for each in hit.recall]) for hit in hits] == [("a", [1, 1]), ("b", [2, 2])]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+@pytest.mark.parametrize("batch", ["many words", "large metadata"])
+def test_a_full_disk_gives_a_clear_error_and_loses_nothing(start_server, batch):
+    """A limit on file size stands in for the disk. One batch outgrows the keyword index, the other the database."""
+    running = start_server(NO_RERANK)
+    name = running.collection([document("a", "apple", vector=[1, 0])], embedder="none")
+    words = " ".join(os.urandom(6).hex() for _ in range(60_000 if batch == "many words" else 1))
+    filler = {} if batch == "many words" else {"filler": "x" * 200_000}
+    documents = [document("a", f"pear {words}", vector=[0, 1]), *(document(f"n{n}", "pear", filler) for n in range(5))]
+    unlimited = resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE, (600_000, unlimited[1]))
+    code, _, message = refusal(running.upsert, name, documents)
+    assert (code, "disk is full" in message) == ("RESOURCE_EXHAUSTED", True)
+    assert (ids(running.retrieve(name, "apple")), ids(running.retrieve(name, "pear"))) == (["a"], [])
+
+    resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE, unlimited)
+    running.upsert(name, [document("b", "apple")])
+    for _ in range(2):
+        assert (ids(running.retrieve(name, "apple")), ids(running.retrieve(name, "pear"))) == (["a", "b"], [])
+        running.restart()
+
+
+def test_a_second_server_on_the_folder_or_the_port_is_refused(server, tmp_path):
+    result = run_cli("serve", "--data-dir", server.data_dir, "--listen", "127.0.0.1:0", check=False, env=NO_METRICS)
+    assert (result.returncode, "another Shortlist process" in result.stderr) == (1, True)
+    result = run_cli("serve", "--data-dir", tmp_path, "--listen", server.address, check=False, env=NO_METRICS)
+    assert (result.returncode, "cannot listen" in result.stderr) == (1, True)
+
+
+def test_a_newer_format_is_refused_untouched(tmp_path):
+    database = tmp_path / "shortlist.db"
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript("PRAGMA journal_mode = WAL; CREATE TABLE future (x); PRAGMA user_version = 2")
+    before = database.read_bytes()
+    result = run_cli("collections", "list", "--data-dir", tmp_path, check=False)
+    assert (result.returncode, "format version 2" in result.stderr, database.read_bytes()) == (1, True, before)
+
+
+def test_a_version_1_store_and_export_open_whole(tmp_path):
+    """Never make these fixtures again: they stand for what users have on disk."""
+    fixtures = Path(__file__).parents[1] / "data"
+    old = Server(tmp_path, NO_RERANK)
+    shutil.copytree(fixtures / "store-v1", old.data_dir)
+    with old:
+        old.cli("ingest", "restored", fixtures / "export-v1.jsonl")
+        for name in ("handbook", "restored"):
+            exported = old.cli("export", name).stdout.replace('"restored"', '"handbook"')
+            assert exported.splitlines()[1:] == (fixtures / "export-v1.jsonl").read_text().splitlines()[1:]
+            assert old.call("GetCollection", name=name).collection.ranking.fusion.rrf.k == 7
+            [hit] = old.retrieve(name, "发票", tenant="acme", principals=["finance"], query_vector=[0, 1]).hits
+            assert (hit.id, len(hit.recall), hit.metadata["big"].int_value) == ("invoice", 2, 2**63 - 1)
+            assert ids(old.retrieve(name, "发票", tenant="acme")) == []
+
+
+def test_another_embedder_of_the_same_size_is_refused_and_an_export_moves_to_it(start_server, provider, tmp_path):
+    running = start_server(NO_RERANK | {"embedders": {"e": provider.settings("model-a", "openai")}})
+    name = running.collection([document("a", "apple")], embedder="e")
+    running.config["embedders"]["e"] = provider.settings("model-b", "openai")
+    running.restart()
+    for call in (lambda: running.retrieve(name, "apple"), lambda: running.upsert(name, [document("b", "pear")])):
+        code, _, message = refusal(call)
+        assert (code, "model-a" in message, "model-b" in message) == ("FAILED_PRECONDITION", True, True)
+    assert ids(running.retrieve(name, "apple", channels=["keyword"])) == ["a"]
+
+    running.cli("export", name, tmp_path / "backup.jsonl")
+    assert "(1 embedded" in running.cli("ingest", "moved", tmp_path / "backup.jsonl").stdout
+    assert provider.calls["model-b"][0]["input"] == ["apple"]
+    assert len(running.retrieve("moved", "apple").hits[0].recall) == 2
+
+
+def test_an_export_is_one_moment_however_slowly_it_is_read(server):
+    def batch(word):
+        return [document(f"d{n}", f"{word} " + "x" * 100_000) for n in range(300)]
+
+    name = server.collection(batch("old"), embedder="none")
+    stream = server.call("ExportCollection", name=name)
+    parts = [next(stream), next(stream)]
+    server.upsert(name, batch("new"))
+    assert [each.text[:3] for part in [*parts, *stream] for each in part.documents] == ["old"] * 300
+
+
+def test_neither_other_tenants_nor_deleted_documents_change_term_weights(server):
+    # Every document has the same length, since the average length is the one figure that tenants share.
+    documents = [document("a", "rare common"), document("b", "common common"), document("c", "other words")]
+    name = server.collection(documents, embedder="none")
+
+    def bm25():
+        return {hit.id: hit.recall[0].score for hit in server.retrieve(name, "rare common", reranker="noop").hits}
+
+    before = bm25()
+    crowd = [document(f"x{n}", "rare rare") for n in range(1_000)]
+    server.upsert(name, crowd, tenant="other")
+    assert bm25() == pytest.approx(before, abs=1e-4)
+    server.upsert(name, [*crowd, document("c", "more words")])
+    assert bm25()["a"] != pytest.approx(before["a"], abs=0.1)
+    server.call("DeleteDocuments", collection=name, ids=[each.id for each in crowd])
+    assert bm25() == pytest.approx(before, abs=1e-4)

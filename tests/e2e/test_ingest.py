@@ -1,0 +1,167 @@
+import json
+
+import pytest
+
+from tests.support.server import document, ids, run_cli
+
+POLICY = "# Policy\n\n## Travel\n\nBook through the desk.\n\n## Leave\n\nStaff have 25 days.\n"
+
+
+@pytest.fixture
+def ingest(server, tmp_path):
+    """Writes files, and ingests the named paths into a collection of the test's own."""
+
+    def run(files, *arguments, check=True):
+        for name, content in files.items():
+            path = tmp_path / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(content if isinstance(content, str) else "".join(json.dumps(row) + "\n" for row in content))
+        result = server.cli("ingest", run.name, *arguments, cwd=tmp_path, check=check)
+        assert check or result.returncode == 1
+        return result.stdout + result.stderr
+
+    run.name = server.collection()
+    run.stored = lambda **scope: sorted(each.text for each in server.documents(run.name, **scope))
+    return run
+
+
+def test_running_again_embeds_only_what_changed_and_removes_what_is_gone(ingest, server):
+    assert "(3 embedded, 0 removed)" in ingest({"docs/a.md": POLICY, "docs/b.txt": "Other text"}, "docs")
+    assert "(0 embedded, 0 removed)" in ingest({}, "./docs/../docs/a.md", "docs/b.txt")
+    edited = POLICY.replace("## Travel\n\nBook through the desk.", "## Pay\n\nPaid monthly.")
+    assert "(1 embedded, 1 removed)" in ingest({"docs/a.md": edited}, "docs")
+    hit = server.retrieve(ingest.name, "leave").hits[0]
+    assert (hit.text, hit.title, hit.section, hit.source) == (
+        "Staff have 25 days.",
+        "Policy",
+        "Policy > Leave",
+        "docs/a.md",
+    )
+    assert "b.txt: skipped, it has no text" in ingest({"docs/b.txt": ""}, "docs")
+    assert ingest.stored() == ["Paid monthly.", "Staff have 25 days."]
+
+
+def test_the_passages_of_a_deleted_file_go_with_prune(ingest, server, tmp_path):
+    ingest({"docs/a.txt": "a", "docs/b.txt": "b", "docs2/c.txt": "c"}, "docs", "docs2")
+    (tmp_path / "docs/a.txt").unlink()
+    (tmp_path / "docs2/c.txt").unlink()
+    ingest({}, "docs", "--prune")
+    assert ingest.stored() == ["b", "c"]
+    server.cli("documents", "delete", ingest.name, "--file", "docs2/c.txt", cwd=tmp_path)
+    assert ingest.stored() == ["b"]
+
+
+def test_files_of_one_name_never_overwrite_each_other(ingest):
+    ingest({"a/notes.txt": "same", "a/rows.csv": "id,text\n1,first\n"}, "a")
+    output = ingest({"b/notes.txt": "same", "b/rows.csv": "id,text\n1,second\n"}, "b", check=False)
+    assert "b/rows.csv:2: the id '1' belongs to" in output
+    assert ingest.stored() == ["first", "same", "same"]
+    ingest({}, "b", "--id-prefix", "b-")
+    assert ingest.stored() == ["first", "same", "same", "second"]
+    ingest({"update.jsonl": [{"_id": 1, "text": "newer"}]}, "update.jsonl", "--replace")
+    assert ingest.stored() == ["newer", "same", "same", "second"]
+
+
+def test_bad_rows_are_named_the_rest_ingested_and_nothing_removed(ingest):
+    ingest({"rows.jsonl": [{"id": "old", "text": "old"}]}, "rows.jsonl")
+    lines = [
+        '{"id": "a", "text": "good"}',
+        '{"id": "b", "text": "cut off',
+        '{"id": "c"}',
+        "",
+        '{"id": "a", "text": "again"}',
+        '{"id": "d", "text": "lone \\ud800"}',
+        json.dumps({"id": "e", "text": "x", "title": "t" * 5_000}),
+        '{"id": "f", "text": "x", "vector": [1, 2]}',
+        "[1]",
+        '{"id": "g", "text": "also good"}',
+    ]
+    output = ingest({"rows.jsonl": "\n".join(lines), "scan.pdf": "x"}, ".", check=False)
+    assert [n for n in range(1, 11) if f"rows.jsonl:{n}: " in output] == [2, 3, 5, 6, 7, 8, 9]
+    assert "scan.pdf: skipped" in output
+    assert ingest.stored() == ["also good", "good", "old"]
+
+
+def test_columns_tenants_and_principals_can_be_named(ingest, server):
+    table = "Key;Q;Answer;Org;Readers;Year\n1;Why?;Because;acme;hr, legal;2024\n2;How?;So;beta;;007\n"
+    flags = ["--id-column", "key", "--text-column", "answer", "--title-column", "q", "--tenant-column", "org"]
+    ingest({"faq.csv": table}, "faq.csv", *flags, "--principals-column", "readers", "--number-column", "year")
+    [stored] = server.documents(ingest.name, tenant="acme", principals=["legal"])
+    fields = {"title": "Why?", "source": "faq.csv", "allowed_principals": ["hr", "legal"], "origin": stored.origin}
+    assert stored == document("1", "Because", {"Year": 2024}, **fields)
+    assert (ingest.stored(tenant="acme"), ingest.stored(tenant="beta"), ingest.stored()) == ([], ["So"], [])
+
+
+def test_a_row_that_moves_to_another_tenant_leaves_the_first(ingest):
+    ingest({"rows.jsonl": [{"id": "1", "text": "x", "tenant": "a"}]}, "rows.jsonl")
+    ingest({"rows.jsonl": [{"id": "1", "text": "x", "tenant": "b"}]}, "rows.jsonl")
+    assert (ingest.stored(tenant="a"), ingest.stored(tenant="b")) == ([], ["x"])
+
+
+def test_one_file_can_serve_two_tenants(ingest):
+    for tenant in ("a", "b"):
+        ingest({"a.txt": "x"}, "a.txt", "--tenant", tenant)
+    assert (ingest.stored(tenant="a"), ingest.stored(tenant="b")) == (["x"], ["x"])
+
+
+class TestPermissions:
+    def test_a_change_of_permissions_alone_is_applied(self, ingest):
+        ingest({"a.txt": "secret"}, "a.txt")
+        assert "(0 embedded" in ingest({}, "a.txt", "--principal", "hr")
+        assert (ingest.stored(), ingest.stored(principals=["hr"])) == ([], ["secret"])
+        ingest({}, "a.txt", "--public")
+        assert ingest.stored() == ["secret"]
+
+    def test_a_forgotten_flag_keeps_old_and_new_passages_restricted(self, ingest):
+        ingest({"hr/a.md": POLICY}, "hr", "--principal", "hr")
+        assert "3 passages stay restricted" in ingest({"hr/a.md": POLICY + "\n## Pay\n\nSecret.\n"}, "hr")
+        assert "hr/new.txt: it is new" in ingest({"hr/new.txt": "Also secret"}, "hr", check=False)
+        assert (ingest.stored(), len(ingest.stored(principals=["hr"]))) == ([], 3)
+
+    def test_a_forgotten_column_refuses_new_rows(self, ingest):
+        table = "id,text,acl\n1,open,\n2,secret,hr\n"
+        ingest({"t.csv": table}, "t.csv", "--principals-column", "acl")
+        assert "t.csv:4: it is new" in ingest({"t.csv": table + "3,new secret,hr\n"}, "t.csv", check=False)
+        assert ingest.stored() == ["open"]
+        ingest({"t.csv": table + "3,new secret,hr\n4,new open,\n"}, "t.csv", "--principals-column", "acl")
+        assert ingest.stored() == ["new open", "open"]
+
+    def test_a_document_restricted_through_the_api_stays_so(self, ingest, server):
+        server.upsert(ingest.name, [document("a", "old", allowed_principals=["hr"])])
+        ingest({"rows.jsonl": [{"id": "a", "text": "new"}]}, "rows.jsonl")
+        assert (ingest.stored(), ingest.stored(principals=["hr"])) == ([], ["new"])
+
+
+def test_an_export_restores_whole_and_a_cut_one_is_caught(server, tmp_path):
+    secret = document(
+        "a", "秘密\u2028x", {"n": 2**63 - 1, "x": 1.0, "l": [True], "text": "t"}, allowed_principals=["a, b"]
+    )
+    name = server.collection([secret, document("blank")], language="zh", ranking={"candidates": 9})
+    server.upsert(name, [document("a", "other", title="T", section="S", source="s", origin="/o")], tenant="t")
+    backup = tmp_path / "backup.jsonl"
+    server.cli("export", name, backup)
+    assert "(0 embedded" in server.cli("ingest", f"{name}2", backup).stdout
+    assert server.cli("export", f"{name}2").stdout == backup.read_text().replace(name, f"{name}2")
+    backup.write_bytes(b"\n".join(backup.read_bytes().split(b"\n")[:3]))
+    assert "not whole" in server.cli("ingest", f"{name}3", backup, check=False).stderr
+
+
+def test_commands_start_a_private_server_or_find_the_running_one(start_server, tmp_path):
+    (tmp_path / "rows.jsonl").write_text(
+        '{"id": "a", "text": "[bold]tea\\u001b[2J", "n": 1}\n{"id": "b", "text": "tea pot"}'
+    )
+    running = start_server({"rerank": {"chain": []}})
+    running.stop()
+    where = ["--data-dir", running.data_dir]
+    run_cli("ingest", "docs", tmp_path / "rows.jsonl", "--embedder", "none", *where)
+    table = run_cli("search", "docs", "tea", "--reranker", "noop", "--explain", "--why-not", "z", *where).stdout
+    assert ("[bold]tea" in table, "\x1b" in table, "does not exist" in table) == (True, False, True)
+
+    running.start()
+    found = json.loads(run_cli("search", "docs", "tea", "--json", "--filter", "n=1", *where).stdout)
+    assert ([hit["id"] for hit in found["hits"]], found["degradations"]) == (["a"], [])
+    run_cli("documents", "delete", "docs", "--filter", "n=1", *where)
+    assert run_cli("documents", "list", "docs", *where).stdout == "b\ttea pot\n"
+    assert ids(running.retrieve("docs", "tea")) == ["b"]
+    run_cli("collections", "delete", "docs", "--yes", *where)
+    assert "NOT_FOUND" in run_cli("search", "docs", "tea", *where, check=False).stderr

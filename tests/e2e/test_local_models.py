@@ -1,0 +1,193 @@
+"""The real models, downloaded on the first run."""
+
+import json
+import math
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from shortlist.models.built_in import BUILT_IN_EMBEDDERS, BUILT_IN_RERANKERS
+from shortlist.models.local.checkpoint import fetch
+from shortlist.v1 import retrieval_pb2
+from tests.support.server import Server, document, ids, reasons, refusal, run_cli, scores
+
+RECORDED = json.loads((Path(__file__).parents[1] / "data/sentence_transformers.json").read_text())
+QUERIES, TEXTS = RECORDED["queries"], RECORDED["texts"]
+POOLINGS = {
+    "cls": {"pooling_mode_cls_token": True},
+    "max": {"pooling_mode": "max"},
+    "mean": {"pooling_mode_mean_tokens": True, "include_prompt": False},
+}
+
+
+def model_folder(folder, **files):
+    """The English embedder, with some of its settings files replaced."""
+    source = fetch(BUILT_IN_EMBEDDERS["english"]["model"])
+    (folder / "1_Pooling").mkdir(parents=True)
+    for file in source.rglob("*.*"):
+        name = file.relative_to(source).as_posix()
+        if name in files:
+            (folder / name).write_text(json.dumps(files[name]))
+        else:
+            (folder / name).symlink_to(file)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    # sentence-transformers reads only the first window of a long text.
+    exact = {"precision": "float32", "max_windows": 1}
+    config = {
+        "cache": {"enabled": False},
+        "rerankers": {f"{name}-exact": settings | exact for name, settings in BUILT_IN_RERANKERS.items()},
+        "embedders": {f"{name}-exact": settings | exact for name, settings in BUILT_IN_EMBEDDERS.items()},
+    }
+    with Server(folder, config) as running:
+        yield running
+
+
+def cosines(running, embedder):
+    name = running.collection([document(str(n), text) for n, text in enumerate(TEXTS)], embedder=embedder)
+    responses = [running.retrieve(name, query, channels=["dense"], reranker="noop", top_k=10) for query in QUERIES]
+    return [hit.recall[0].score for each in responses for hit in sorted(each.hits, key=lambda hit: hit.id)]
+
+
+def logits(running, reranker):
+    responses = [running.rerank(query, TEXTS, reranker=reranker) for query in QUERIES]
+    found = [each.rerank_score for response in responses for each in sorted(response.results, key=lambda r: r.index)]
+    return [math.log(score / (1 - score)) for score in found]
+
+
+def recorded(key):
+    return [value for row in RECORDED[key] for value in row]
+
+
+@pytest.mark.parametrize("name", ["english", "multilingual"])
+def test_float32_equals_sentence_transformers(models, name):
+    assert logits(models, f"{name}-exact") == pytest.approx(recorded(f"logits/{name}"), abs=1e-3)
+    assert cosines(models, f"{name}-exact") == pytest.approx(recorded(f"cosines/{name}"), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["english", "multilingual"])
+def test_int8_stays_close_on_texts_that_fit_one_window(models, name):
+    for found, key, tolerance in ((logits(models, name), "logits", 0.8), (cosines(models, name), "cosines", 0.05)):
+        errors = [abs(ours - theirs) for ours, theirs in zip(found, recorded(f"{key}/{name}"), strict=True)]
+        assert max(error for at, error in enumerate(errors) if (at + 1) % len(TEXTS)) < tolerance
+
+
+def test_a_folder_s_pooling_length_and_prefixes_are_honoured(start_server, tmp_path):
+    shared = {
+        "sentence_bert_config.json": {"max_seq_length": 24},
+        "config_sentence_transformers.json": {"prompts": {"query": "query: ", "document": "passage: "}},
+    }
+    embedders = {
+        name: {"kind": "local", "precision": "float32"}
+        | {"model": model_folder(tmp_path / name, **shared, **{"1_Pooling/config.json": pooling})}
+        for name, pooling in POOLINGS.items()
+    }
+    running = start_server({"embedders": embedders, "local": {"cache_dir": str(tmp_path / "cache")}})
+    for name in POOLINGS:
+        assert cosines(running, name) == pytest.approx(recorded(f"cosines/{name}"), abs=1e-3), name
+
+
+@pytest.mark.parametrize(
+    ("section", "files", "cause"),
+    [
+        ("EMBEDDERS", {"config.json": {"model_type": "qwen3"}}, "only BERT and XLM-R"),
+        ("EMBEDDERS", {"1_Pooling/config.json": {"pooling_mode_lasttoken": True}}, "pools by 'lasttoken'"),
+        ("RERANKERS", {}, "not a cross-encoder"),
+    ],
+)
+def test_a_model_that_cannot_run_is_refused_with_the_cause(tmp_path, section, files, cause):
+    env = {f"SHORTLIST_{section}__X": json.dumps({"kind": "local", "model": model_folder(tmp_path / "model", **files)})}
+    assert cause in run_cli("collections", "create", "c", "--data-dir", tmp_path / "data", env=env, check=False).stderr
+
+
+def test_a_score_does_not_depend_on_the_other_documents(models):
+    alone = scores(models.rerank(QUERIES[0], TEXTS[:1]))
+    assert alone == [each.rerank_score for each in models.rerank(QUERIES[0], TEXTS).results if each.index == 0]
+    assert 0.5 < alone[0] < 1
+
+
+@pytest.mark.parametrize(
+    ("reranker", "query", "filler", "answer"),
+    [
+        (
+            "english",
+            "How many photos to renew a passport?",
+            "The weather stayed mild all week. ",
+            "Passport renewal needs two photos.",
+        ),
+        ("multilingual", "护照续签需要几张照片？", "这一周的天气一直很温和。", "护照续签需要两张照片。"),
+    ],
+    ids=["english", "chinese"],
+)
+def test_an_answer_in_the_last_sentence_counts_at_bounded_cost(models, reranker, query, filler, answer):
+    response = models.rerank(query, [filler * 100, filler * 100 + answer, filler * 20_000 + answer], reranker=reranker)
+    assert ids(response)[-1] == "0"
+    assert scores(response)[1] > 10 * scores(response)[2]
+    assert response.rerank_report.clipped_ids == ["2"]
+    assert response.usage.rerank_tokens < 3 * 4 * 512
+
+
+def test_as_many_as_fit_the_deadline_are_scored_and_the_rest_follow(models):
+    texts = [f"Passage {n}. " + TEXTS[-1] for n in range(300)]
+    models.rerank("refund", texts[:2], reranker="english")
+    response = models.rerank("refund", texts, reranker="english", timeout=1)
+    depth = response.rerank_report.scored
+    assert (response.reranker, reasons(response), 0 < depth < 300) == ("english", ["deadline"], True)
+    assert ids(response)[depth:] == [str(n) for n in range(depth, 300)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_overload_sheds_reranking_but_answers_everyone_in_bounded_memory(models):
+    def resident_mb():
+        return int(Path(f"/proc/{models.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
+
+    documents = [{"text": f"{n} {TEXTS[-1]}"} for n in range(300)]
+    request = retrieval_pb2.RerankRequest(query="refund", documents=documents, reranker="english")
+    models.rerank("refund", TEXTS, reranker="english")
+    before = resident_mb()
+    for _ in range(2):
+        responses = [call.result() for call in [models.retrieval.Rerank.future(request, timeout=1.5) for _ in range(8)]]
+        assert {len(each.results) for each in responses} == {300}
+        assert {each.reranker for each in responses} == {"english", "noop"}
+        assert {reason for each in responses for reason in reasons(each)} <= {"deadline", "overloaded"}
+    assert resident_mb() - before < 200
+
+
+def test_a_loaded_model_works_offline_and_a_loading_one_degrades(models, start_server):
+    models.rerank("q", ["a"])
+    running = start_server(
+        {"rerankers": {"absent": {"kind": "local", "model": "nobody/nothing"}}}, {"HF_HUB_OFFLINE": "1"}
+    )
+    running.call("ListCollections")
+    assert reasons(running.rerank("q", ["a"], timeout=0.15)) == ["loading"]
+    assert running.rerank("q", ["a"]).reranker == "multilingual"
+    absent = running.rerank("q", ["a"], reranker="absent")
+    assert (reasons(absent), "cannot download nobody/nothing" in absent.degradations[0].detail) == (
+        ["unavailable"],
+        True,
+    )
+
+
+def test_the_language_picks_the_models(models):
+    documents = [document(str(n), text) for n, text in enumerate(TEXTS)]
+    for language, query, reranker, best in (
+        ("en-GB", QUERIES[0], "english", "0"),
+        ("", QUERIES[1], "multilingual", "3"),
+    ):
+        name = models.collection(documents, language=language)
+        response = models.retrieve(name, query)
+        assert (response.reranker, best in ids(response)[:2], reasons(response)) == (reranker, True, [])
+        assert refusal(models.upsert, name, [document("x", vector=[1, 0])])[1] == "documents[0].vector"
+
+
+def test_the_demo_shows_reranking_and_an_outage():
+    before, after, down = run_cli("demo").stdout.split("\n1. ")[1].split("\n\n")[:3]
+    assert "travel-claims" not in before.splitlines()[4]
+    assert "travel-claims" in after.splitlines()[4]
+    assert "degraded: rerank hosted" in down

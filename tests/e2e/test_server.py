@@ -1,0 +1,137 @@
+"""Health, reflection, shutdown, traces and metrics."""
+
+import queue
+import re
+import signal
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
+
+from shortlist.v1 import retrieval_pb2
+from tests.support import provider as mock
+from tests.support.server import document, refusal, wait_until
+
+TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
+TRACEPARENT = [("traceparent", f"00-{TRACE}-{PARENT}-01")]
+ERROR = 2
+
+
+@pytest.fixture
+def collector():
+    """An OTLP receiver. Yields its address and a queue of the spans that it is sent."""
+    spans = queue.SimpleQueue()
+
+    class Receiver(trace_service_pb2_grpc.TraceServiceServicer):
+        def Export(self, request, context):  # noqa: N802
+            for resource in request.resource_spans:
+                for span in (span for scope in resource.scope_spans for span in scope.spans):
+                    spans.put(span)
+            return trace_service_pb2.ExportTraceServiceResponse()
+
+    receiver = grpc.server(ThreadPoolExecutor(1))
+    trace_service_pb2_grpc.add_TraceServiceServicer_to_server(Receiver(), receiver)
+    port = receiver.add_insecure_port("127.0.0.1:0")
+    receiver.start()
+    yield f"http://127.0.0.1:{port}", spans
+    receiver.stop(None)
+
+
+@pytest.fixture
+def config(provider, refusing_url, reranker):
+    return {
+        "rerank": {"chain": ["dead", "spare"]},
+        "defaults": {"embedder": "e"},
+        "embedders": {"e": provider.settings("embed-model", "openai")},
+        "rerankers": {
+            "dead": {"kind": "cohere", "url": refusing_url, "breaker": {"failures": 1}},
+            "spare": provider.settings(reranker),
+        },
+    }
+
+
+def attributes(span):
+    return {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in span.attributes}
+
+
+def test_reflection_lists_the_services(server):
+    services = ProtoReflectionDescriptorDatabase(server.channel).get_services()
+    assert {"shortlist.v1.RetrievalService", "shortlist.v1.IndexService", "grpc.health.v1.Health"} <= set(services)
+
+
+def test_shutdown_reports_not_serving_and_finishes_calls_in_flight(start_server, config, provider, reranker):
+    provider.behaviour[reranker] = mock.slow(0.7)
+    running = start_server(config)
+    call = running.retrieval.Rerank.future(retrieval_pb2.RerankRequest(query="q", documents=[{"text": "a"}]))
+    wait_until(lambda: provider.calls[reranker])
+    health = health_pb2_grpc.HealthStub(running.channel).Watch(health_pb2.HealthCheckRequest())
+    assert next(health).status == health_pb2.HealthCheckResponse.SERVING, "a degraded server still serves"
+    running.process.send_signal(signal.SIGTERM)
+    assert next(health).status == health_pb2.HealthCheckResponse.NOT_SERVING
+    assert call.result().reranker == "spare"
+    # A client's open health watch must not hold shutdown for the whole grace period.
+    assert running.process.wait(5) == 0
+
+
+@pytest.mark.parametrize("trace_text", [False, True])
+def test_one_trace_runs_from_the_caller_through_every_stage(
+    start_server, config, collector, provider, reranker, trace_text
+):
+    endpoint, received = collector
+    running = start_server(
+        config | {"telemetry": {"trace_text": trace_text}}, {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint}
+    )
+    running.collection([document("a", "confidential tea")], name="docs")
+    assert running.retrieve("docs", "private tea", metadata=TRACEPARENT).trace_id == TRACE
+    running.stop()
+
+    everything = [received.get() for _ in range(received.qsize())]
+    spans = {span.name: span for span in everything if span.trace_id.hex() == TRACE}
+    root = spans.pop("shortlist.v1.RetrievalService/Retrieve")
+    stages = ["embeddings embed-model", "keyword_search docs", "dense_search docs", "fuse", "get docs", "rerank dead"]
+    assert set(spans) == {*stages, f"rerank {reranker}"}
+    assert (root.parent_span_id.hex(), {span.parent_span_id for span in spans.values()}) == (PARENT, {root.span_id})
+    assert [span.name for span in (root, *spans.values()) if span.status.code == ERROR] == ["rerank dead"]
+    assert attributes(root).items() >= {"rpc.response.status_code": "OK", "shortlist.degraded": True}.items()
+    assert attributes(spans["rerank dead"])["error.type"] == "unavailable"
+    expected = {"gen_ai.usage.input_tokens": 7, "shortlist.cache.hits": 0, "shortlist.breaker.state": "closed"}
+    assert attributes(spans[f"rerank {reranker}"]).items() >= expected.items()
+    assert TRACE in provider.headers[reranker]["traceparent"]
+    assert ["private" in str(everything), "confidential" in str(everything)] == [trace_text] * 2
+
+
+def test_a_dead_collector_slows_neither_calls_nor_shutdown(start_server, config, refusing_url):
+    running = start_server(config, {"OTEL_EXPORTER_OTLP_ENDPOINT": refusing_url.removesuffix("/v1/rerank")})
+    assert {running.rerank("q", ["a"], timeout=0.5).reranker for _ in range(50)} == {"spare"}
+    running.process.terminate()
+    assert running.process.wait(5) == 0
+
+
+def test_metrics_are_served_to_prometheus(start_server, config):
+    running = start_server(config | {"telemetry": {"metrics_listen": "127.0.0.1:0"}})
+    for _ in range(2):
+        running.rerank("q", ["a"])
+    refusal(running.retrieve, "missing", "q")
+    with urllib.request.urlopen(re.search(r"http://\S+/metrics", running.log)[0]) as page:
+        lines = page.read().decode().splitlines()
+
+    def value(metric, *labels):
+        [line] = [each for each in lines if each.startswith(metric + "{") and all(label in each for label in labels)]
+        return float(line.split()[-1])
+
+    assert value("rpc_server_call_duration_seconds_count", "/Rerank", 'shortlist_degraded="true"') == 2
+    assert value("rpc_server_call_duration_seconds_count", "/Retrieve", "NOT_FOUND") == 1
+    assert value("shortlist_stage_duration_seconds_count", '"spare"', '"rerank"') == 2
+    assert (
+        value("shortlist_degradations_total", "circuit_open")
+        == value("shortlist_degradations_total", "unavailable")
+        == 1
+    )
+    assert (value("shortlist_breaker_open", '"dead"'), value("shortlist_breaker_open", '"spare"')) == (1, 0)
+    assert value("shortlist_breaker_transitions_total", '"dead"', '"open"') == 1
+    assert value("shortlist_cache_lookups_total", '"hit"') == 1
+    assert value("shortlist_tokens_total", '"spare"') == 7

@@ -1,0 +1,164 @@
+"""A real `shortlist serve` process on a free loopback port."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import grpc
+import pytest
+import tomli_w
+from google.rpc import error_details_pb2
+from grpc_status import rpc_status
+
+from shortlist.rpc.documents import write_metadata
+from shortlist.v1 import document_pb2, index_pb2, index_pb2_grpc, report_pb2, retrieval_pb2, retrieval_pb2_grpc
+
+SHORTLIST = [sys.executable, "-m", "shortlist"]
+UNLIMITED = [("grpc.max_receive_message_length", -1)]
+
+
+def clean_env(extra=None):
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("SHORTLIST_", "OTEL_"))}
+    return kept | {"COLUMNS": "160", "RUST_BACKTRACE": "0"} | (extra or {})
+
+
+def run_cli(*arguments, env=None, check=True, cwd=None):
+    result = subprocess.run(
+        [*SHORTLIST, *map(str, arguments)], capture_output=True, text=True, env=clean_env(env), cwd=cwd, check=False
+    )
+    assert "Traceback" not in result.stderr, result.stderr
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def document(id_, text="", metadata=None, **fields):
+    message = document_pb2.Document(id=id_, text=text, **fields)
+    write_metadata(metadata or {}, message.metadata)
+    return message
+
+
+def ids(response):
+    return [each.id for each in (response.hits if hasattr(response, "hits") else response.results)]
+
+
+def reasons(response):
+    names = (report_pb2.DegradationReason.Name(each.reason) for each in response.degradations)
+    return [name.removeprefix("DEGRADATION_REASON_").lower() for name in names]
+
+
+def scores(response):
+    results = response.hits if hasattr(response, "hits") else response.results
+    return [each.rerank_score if each.HasField("rerank_score") else None for each in results]
+
+
+def refusal(call, *arguments, **fields):
+    """The status code, the field named in its details, and the message."""
+    with pytest.raises(grpc.RpcError) as caught:
+        call(*arguments, **fields)
+    bad_request = error_details_pb2.BadRequest()
+    status = rpc_status.from_call(caught.value)
+    named = status and any(detail.Unpack(bad_request) for detail in status.details)
+    return caught.value.code().name, bad_request.field_violations[0].field if named else "", caught.value.details()
+
+
+def wait_until(condition, seconds=20):
+    give_up_at = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < give_up_at, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+class Api:
+    """The service's calls, with keywords for request fields."""
+
+    def __init__(self, channel, key=None):
+        self.channel = channel
+        self.metadata = [("authorization", f"Bearer {key}")] if key else []
+        self.retrieval = retrieval_pb2_grpc.RetrievalServiceStub(channel)
+        self.index = index_pb2_grpc.IndexServiceStub(channel)
+
+    def call(self, method, timeout=None, metadata=(), **fields):
+        stub, messages = (self.retrieval, retrieval_pb2) if hasattr(self.retrieval, method) else (self.index, index_pb2)
+        request = getattr(messages, f"{method}Request")(**fields)
+        return getattr(stub, method)(request, timeout=timeout, metadata=[*self.metadata, *metadata])
+
+    def collection(self, documents=(), tenant="", name=None, **settings):
+        name = name or f"c{uuid.uuid4().hex[:10]}"
+        self.call("CreateCollection", name=name, **settings)
+        if documents:
+            self.upsert(name, documents, tenant=tenant)
+        return name
+
+    def upsert(self, collection, documents, **fields):
+        return self.call("UpsertDocuments", collection=collection, documents=documents, **fields)
+
+    def retrieve(self, collection, query, **fields):
+        return self.call("Retrieve", collection=collection, query=query, **fields)
+
+    def rerank(self, query, texts, **fields):
+        documents = [{"id": str(at), "text": each} if isinstance(each, str) else each for at, each in enumerate(texts)]
+        return self.call("Rerank", query=query, documents=documents, **fields)
+
+    def documents(self, collection, **fields):
+        found, token = [], ""
+        while True:
+            page = self.call("ListDocuments", collection=collection, page_token=token, **fields)
+            found += page.documents
+            if not (token := page.next_page_token):
+                return found
+
+
+class Server(Api):
+    def __init__(self, folder, config=None, env=None, command=SHORTLIST):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.data_dir = self.folder / "data"
+        self.config_file = self.folder / "config.toml"
+        self.config = config or {}
+        self.env = env or {}
+        self.command = command
+        self.process = None
+
+    def start(self, listen="127.0.0.1:0"):
+        telemetry = {"metrics_listen": ""} | self.config.get("telemetry", {})
+        self.config_file.write_text(tomli_w.dumps(self.config | {"telemetry": telemetry}))
+        notice = self.data_dir / "server.json"
+        notice.unlink(missing_ok=True)
+        arguments = ["serve", "--config", self.config_file, "--data-dir", self.data_dir, "--listen", listen]
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen([*self.command, *arguments], stderr=log, env=clean_env(self.env))
+        wait_until(lambda: notice.exists() or self.process.poll() is not None, 120)
+        assert self.process.poll() is None, self.log
+        self.address = json.loads(notice.read_text())["address"]
+        super().__init__(grpc.insecure_channel(self.address, UNLIMITED))
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        if self.process.poll() is None:
+            self.process.send_signal(how)
+        status = self.process.wait(30)
+        self.channel.close()
+        return status
+
+    def restart(self, how=signal.SIGTERM):
+        self.stop(how)
+        return self.start()
+
+    def cli(self, *arguments, **options):
+        return run_cli(*arguments, "--server", self.address, **options)
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()

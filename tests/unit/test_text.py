@@ -1,0 +1,58 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shortlist.pipeline.context import build_context
+from shortlist.text.terms import document_terms, query_terms
+from shortlist.text.tokens import clip_to_tokens, estimate_tokens
+from shortlist.text.windows import best_text_window, token_windows
+from shortlist.values.documents import Document
+
+texts = st.text(st.characters(exclude_categories=["Cs"]) | st.sampled_from("ab \n中文1.-"), max_size=120)
+
+
+def test_a_chinese_character_is_a_token_and_so_are_four_letters():
+    assert [estimate_tokens(text) for text in ("", "差旅报销", "word", "words", "2024")] == [0, 4, 1, 2, 4]
+
+
+@given(texts, st.integers(0, 60))
+def test_clipping_keeps_the_longest_start_that_fits(text, limit):
+    clipped = clip_to_tokens(text, limit)
+    assert text.startswith(clipped)
+    assert estimate_tokens(clipped) <= limit
+    assert clipped == text or estimate_tokens(text[: len(clipped) + 1]) > limit
+
+
+@given(texts)
+def test_a_text_is_found_by_its_own_terms_and_no_term_holds_a_space(text):
+    terms = document_terms(text)
+    assert set(query_terms(text)) <= set(terms)
+    assert bool(query_terms(text)) == bool(terms)
+    assert all(term.split() == [term] for term in terms)
+
+
+@given(st.integers(0, 3_000), st.integers(8, 500), st.integers(1, 5))
+def test_windows_are_bounded_and_cover_the_passage_unless_they_say_otherwise(length, size, most):
+    passage = list(range(length))
+    windows, unread = token_windows([length - 1], passage, size, most)
+    read = {token for window in windows for token in passage[window]}
+    assert sum(len(passage[window]) for window in windows) <= most * size
+    assert all(len(passage[window]) <= size for window in windows)
+    assert unread == (len(read) < length)
+    assert most == 1 or not passage or passage[-1] in read
+
+
+@given(st.integers(0, 400))
+def test_the_best_window_has_the_answer_wherever_it_is(position):
+    passage = "Nothing here. " * position + "Passports renew. " + "Nothing here. " * (400 - position)
+    window = best_text_window("renewing a passport", passage, 64)
+    assert "Passports renew" in window
+    assert estimate_tokens(window) <= 64
+
+
+@given(st.lists(st.tuples(texts, texts), max_size=6), st.integers(16, 200))
+def test_a_context_is_within_its_budget_and_numbered_like_its_citations(rows, budget):
+    context = build_context([Document(str(n), text, title) for n, (title, text) in enumerate(rows)], budget)
+    assert context.tokens == estimate_tokens(context.text) <= budget
+    headings = [line.split("]")[0] for line in context.text.splitlines() if line.startswith("[")]
+    assert headings == [f"[{citation.number}" for citation in context.citations]
+    assert bool(context.citations) == bool(rows)

@@ -1,0 +1,80 @@
+"""The embedded store's approximate search, with its sizes scaled down so that a few thousand vectors need graphs."""
+
+import asyncio
+
+import numpy as np
+import pytest
+
+from shortlist.stores.embedded import dense_search, vector_graphs, vector_segments
+from shortlist.stores.embedded.store import EmbeddedStore
+from shortlist.stores.protocol import Search
+from shortlist.values.collections import Collection
+from shortlist.values.documents import Document, Scope
+from shortlist.values.filters import Bound, Range
+from shortlist.values.vectors import unit_length
+
+COLLECTION = Collection("c", "uid", "embedded", dimensions=16)
+
+
+@pytest.fixture(autouse=True)
+def small_sizes(monkeypatch):
+    for module, sizes in (
+        (vector_graphs, {"GRAPH_FROM_ROWS": 500, "_GRAPH_ROWS": 1_500, "_EXTEND_BY_ROWS": 100}),
+        (vector_segments, {"_PLAIN_ROWS": 256, "_SCAN_ROWS": 64}),
+        (dense_search, {"_LIST_UP_TO": 64}),
+    ):
+        for name, size in sizes.items():
+            monkeypatch.setattr(module, name, size)
+
+
+async def check_against_a_scan(store, live, chance):
+    """With filters that keep all, half, a few, and only those far from the query."""
+    for field, least in (("n", 0), ("n", 0.5), ("n", 0.99), ("first", 0.3)):
+        found = wanted = 0
+        for query in unit_length(chance.normal(size=(10, 16)) - 3 * np.eye(16)[0]):
+            scope = Scope("", filter=Range(field, Bound(least, True), None) if least else None)
+            allowed = {id_: each.vector @ query for id_, each in live.items() if scope.admits(each)}
+            best = set(sorted(allowed, key=allowed.get)[-10:])
+            matches = dict(await store.search_dense(Search(COLLECTION, scope, 10), query))
+            assert len(matches) == len(best)
+            assert matches == pytest.approx({id_: allowed[id_] for id_ in matches}, abs=1e-4)
+            found, wanted = found + len(best & set(matches)), wanted + len(best)
+        assert found >= 0.97 * wanted
+
+
+async def test_search_stays_right_through_writes_graph_building_restarts_and_damage(tmp_path):
+    chance, live = np.random.default_rng(3), {}
+    store = EmbeddedStore(tmp_path)
+    await store.create_collection(COLLECTION)
+    for round_ in range(60):
+        ids = [str(n) for n in chance.choice(5_000, chance.choice([3, 200]), replace=False)]
+        if round_ % 6 == 5:
+            await store.delete(COLLECTION, "", ids)
+            live = {id_: each for id_, each in live.items() if id_ not in ids}
+        else:
+            vectors = unit_length(chance.normal(size=(len(ids), 16)))
+            batch = [
+                Document(id_, "", metadata={"n": chance.random(), "first": float(vector[0])}, vector=vector)
+                for id_, vector in zip(ids, vectors, strict=True)
+            ]
+            await store.upsert(COLLECTION, "", batch)
+            live |= {each.id: each for each in batch}
+        if round_ % 20 == 19:
+            await check_against_a_scan(store, live, chance)
+
+    for damage in (None, "one graph", "most documents"):
+        for _ in range(500):
+            if len(graphs := sorted(tmp_path.rglob("*.faiss"))) > 1:
+                break
+            await asyncio.sleep(0.02)
+        if damage == "most documents":
+            doomed = list(live)[::2]
+            await store.delete(COLLECTION, "", doomed)
+            live = {id_: live[id_] for id_ in live.keys() - doomed}
+        await store.close()
+        assert len(graphs) > 1
+        if damage == "one graph":
+            min(tmp_path.rglob("*.faiss")).write_bytes(b"garbage")
+        store = EmbeddedStore(tmp_path)
+        await check_against_a_scan(store, live, chance)
+    await store.close()
