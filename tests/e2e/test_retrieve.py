@@ -66,7 +66,7 @@ def test_weights_decide_between_disjoint_channels(server):
         assert ids(server.retrieve(name, "apple", query_vector=[1, 0], reranker="noop", fusion=fusion))[0] == winner
 
 
-@pytest.mark.parametrize("method", ["rrf", "min_max", "distribution"])
+@pytest.mark.parametrize("method", ["rrf", "min_max", "distribution", "margin"])
 def test_the_best_in_both_channels_is_first_under_every_method(server, method):
     documents = [
         document("best", "apple apple", vector=[1, 0]),
@@ -142,7 +142,7 @@ def test_a_prior_lets_recall_outweigh_a_narrow_rerank_margin(server, provider, r
     provider.behaviour[reranker] = mock.scoring(0.80, 0.1, 0.82)
     climb = ladder(server, 3)
     assert ids(climb(reranker=reranker)) == ["d02", "d00", "d01"]
-    with_prior = climb(reranker=reranker, prior=2)
+    with_prior = climb(reranker=reranker, prior=5)
     assert (ids(with_prior), scores(with_prior)) == (["d00", "d02", "d01"], [0.80, 0.82, 0.1])
 
 

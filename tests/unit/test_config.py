@@ -33,7 +33,7 @@ def test_variables_override_the_file_and_flags_override_both(load, monkeypatch):
         "m",
         "127.0.0.1:2",
     )
-    assert (config.rerankers["english"].precision, config.rerankers["english"].prior) == ("float32", 10)
+    assert (config.rerankers["english"].precision, config.rerankers["english"].prior) == ("float32", 15)
 
 
 @pytest.mark.parametrize(

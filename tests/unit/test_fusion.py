@@ -19,7 +19,7 @@ def ranking(draw):
 
 
 rankings = st.lists(ranking(), min_size=1, max_size=4)
-methods = st.sampled_from(["rrf", "min_max", "distribution"])
+methods = st.sampled_from(["rrf", "min_max", "distribution", "margin"])
 
 
 @given(rankings, st.integers(0, 100))
@@ -53,6 +53,14 @@ def test_score_fusion_ignores_a_channel_s_scale(lists, method):
 @given(rankings)
 def test_support_is_from_0_to_1(lists):
     assert all(0 <= support <= 1 + 1e-12 for support in recall_support(lists).values())
+
+
+def test_margin_fusion_listens_to_the_channel_with_a_clear_leader():
+    others = [str(n) for n in range(48)]
+    flat = Ranking(["a", *others, "b"], 1, [10, *[9.5] * 48, 9])
+    decided = Ranking(["b", *others, "a"], 1, [0.8, *[0.3] * 48, 0.2])
+    fused = fuse([flat, decided], Fusion("margin"))
+    assert (fused["a"], fused["b"]) == pytest.approx((0.1, 0.75))
 
 
 def test_distribution_fusion_spans_three_deviations_each_way():

@@ -35,10 +35,10 @@ class Client:
 
 
 @contextmanager
-def connect(target: Target, *, may_create: bool = False, cache: bool = True) -> Iterator[Client]:
-    """`may_create` lets a private server make a data folder, and `cache` lets it keep its caches."""
+def connect(target: Target, *, may_create: bool = False) -> Iterator[Client]:
+    """`may_create` lets a private server make a data folder."""
     with ExitStack() as stack:
-        notice = data_folder.Notice(target.server) if target.server else _local_server(target, may_create, cache, stack)
+        notice = data_folder.Notice(target.server) if target.server else _local_server(target, may_create, stack)
         yield stack.enter_context(open_client(notice, target.tls))
 
 
@@ -85,13 +85,11 @@ def private_server(config: "Config") -> Iterator[data_folder.Notice]:
         thread.join()
 
 
-def _local_server(target: Target, may_create: bool, cache: bool, stack: ExitStack) -> data_folder.Notice:
-    from shortlist.config import CacheSettings, load_config
+def _local_server(target: Target, may_create: bool, stack: ExitStack) -> data_folder.Notice:
+    from shortlist.config import load_config
     from shortlist.telemetry.logs import configure_logging
 
     config = load_config(target.config, target.data_dir)
-    if not cache:
-        config = config.model_copy(update={"cache": CacheSettings(enabled=False)})
     if not may_create and not config.data_dir.is_dir() and not target.config:
         raise SetupError(
             f"there is no data folder at {config.data_dir}; run `shortlist ingest`, or pass --data-dir or --server"

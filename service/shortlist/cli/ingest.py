@@ -1,15 +1,15 @@
 """`shortlist ingest`."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from time import monotonic
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from shortlist.cli.connection import connect
+from shortlist.cli.connection import Client
 from shortlist.cli.messages import one_line
-from shortlist.cli.options import Target
 from shortlist.ingest.files import find_files
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.run import ingest_files
@@ -17,8 +17,8 @@ from shortlist.ingest.tally import Tally
 from shortlist.values.errors import InvalidArgumentError
 
 
-def run_ingest(target: Target, paths: Sequence[Path], options: IngestOptions) -> int:
-    """Returns the exit status."""
+def run_ingest(connection: AbstractContextManager[Client], paths: Sequence[Path], options: IngestOptions) -> int:
+    """Connects only once there is something to ingest. Returns the exit status."""
     if options.public and options.principals:
         raise InvalidArgumentError("--public and --principal contradict each other")
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -36,7 +36,7 @@ def run_ingest(target: Target, paths: Sequence[Path], options: IngestOptions) ->
     if not files and not options.prune:
         raise InvalidArgumentError("found no file that can be ingested")
     started = monotonic()
-    with connect(target, may_create=True) as client, progress:
+    with connection as client, progress:
         ingest_files(client.index, paths, files, options, tally)
     print(
         f"{options.collection}: {tally.written:,} passages from {len(files):,} files in {monotonic() - started:.1f} s "

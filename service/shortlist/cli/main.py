@@ -106,6 +106,7 @@ def ingest(
 
     The collection is created if need be. Run it again to apply only what has changed.
     """
+    from shortlist.cli.connection import connect
     from shortlist.cli.ingest import run_ingest
     from shortlist.ingest.options import IngestOptions
 
@@ -127,7 +128,7 @@ def ingest(
         prune=prune,
         encoding=encoding,
     )
-    raise typer.Exit(run_ingest(Target(server, data_dir, config, tls), paths, options))
+    raise typer.Exit(run_ingest(connect(Target(server, data_dir, config, tls), may_create=True), paths, options))
 
 
 @app.command()
@@ -177,6 +178,66 @@ def search(
         context=ContextOptions(max_tokens=context) if context else None,
     )
     run_search(Target(server, data_dir, config, tls), request, deadline_ms, as_json)
+
+
+@app.command("eval")
+def evaluate(
+    path: Annotated[Path, Argument(metavar="PATH", help="A BEIR folder, or a file of questions and expected ids.")],
+    collection: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="The collection to ask. A BEIR folder is ingested into it, or into a temporary one.",
+            show_default=False,
+        ),
+    ] = "",
+    reranker: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Repeatable. Default: the configured chain.")
+    ] = None,
+    language: Language = "",
+    embedder: EmbedderName = "",
+    store: StoreName = "",
+    tenant: Tenant = "",
+    principal: Principals = None,
+    max_queries: Annotated[int, Option(min=1, help="Draw at most this many, at random.")] = 300,
+    seed: Annotated[int, Option(help="For that draw, and for the halves.")] = 0,
+    max_depth: Annotated[int, Option(min=0, max=50, help="Sweep rerank depths up to this; 0 for no sweep.")] = 40,
+    precision: Annotated[
+        float, Option(min=0, max=1, help="The share of answered questions that should be right.")
+    ] = 0.9,
+    lists: Annotated[
+        Path | None, Option(metavar="FILE", help="Rerank these ready-made candidate lists instead.")
+    ] = None,
+    min_ndcg: Annotated[
+        float | None, Option(help="Exit with 1 if the last row's nDCG@10 is lower, or a call degraded.")
+    ] = None,
+    report: Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML page.")] = None,
+    as_json: AsJson = False,
+    server: Server = None,
+    data_dir: DataDir = None,
+    config: ConfigFile = None,
+    tls: Tls = False,
+) -> None:
+    """Measure each stage on judged questions, and recommend depth, fusion, prior and threshold."""
+    from shortlist.cli.evaluate import run_eval
+    from shortlist.evaluation.plan import Plan
+
+    plan = Plan(
+        path=path,
+        collection=collection,
+        rerankers=tuple(reranker or [""]),
+        language=language,
+        embedder=embedder,
+        store=store,
+        tenant=tenant,
+        principals=tuple(principal or ()),
+        max_queries=max_queries,
+        seed=seed,
+        max_depth=max_depth,
+        precision=precision,
+        lists=lists,
+    )
+    raise typer.Exit(run_eval(Target(server, data_dir, config, tls), plan, min_ndcg, report, as_json))
 
 
 @app.command()

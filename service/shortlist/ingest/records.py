@@ -15,7 +15,7 @@ from shortlist.rpc.documents import write_metadata
 from shortlist.v1.document_pb2 import Document
 from shortlist.values.filters import Scalar
 
-_BETWEEN_PRINCIPALS = re.compile(r"[;,|\n；，、]")
+_BETWEEN_NAMES = re.compile(r"[;,|\n；，、]")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _INT64 = range(-(2**63), 2**63)
 
@@ -48,7 +48,7 @@ def read_record(line: int, record: Any, options: IngestOptions, *, is_table: boo
         title=texts.get("title", ""),
         source=texts.get("source", ""),
         section=texts.get("section", ""),
-        allowed_principals=_principals(record.get(roles.get("principals"))),
+        allowed_principals=name_list(record.get(roles.get("principals")), "principals"),
         vector=_vector(record.get(roles.get("vector"))),
     )
     tenant = texts["tenant"].strip() if "tenant" in texts else None
@@ -76,16 +76,17 @@ def _text(name: str, value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _principals(value: Any) -> list[str]:
+def name_list(value: Any, what: str) -> list[str]:
+    """A JSON list, or a cell with names set apart by the usual marks."""
     if value is None or (isinstance(value, str) and not value.strip()):
         return []
     if isinstance(value, str):
-        value = _json_cell(value, "principals") if value.lstrip().startswith("[") else _BETWEEN_PRINCIPALS.split(value)
+        value = _json_cell(value, what) if value.lstrip().startswith("[") else _BETWEEN_NAMES.split(value)
     listed = value if isinstance(value, list) else [value]
-    principals = [name for each in listed if (name := _text("principals", each).strip())]
-    if listed and not principals:
-        raise BadInputError("its principals are all blank")
-    return principals
+    names = [name for each in listed if (name := _text(what, each).strip())]
+    if listed and not names:
+        raise BadInputError(f"its {what} are all blank")
+    return names
 
 
 def _vector(value: Any) -> list[float] | None:

@@ -14,8 +14,8 @@ BUILT_IN_EMBEDDERS: dict[str, dict[str, Any]] = {
 }
 
 BUILT_IN_RERANKERS: dict[str, dict[str, Any]] = {
-    MULTILINGUAL_MODELS: {"kind": "local", "model": "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1", "prior": 10},
-    ENGLISH_MODELS: {"kind": "local", "model": "cross-encoder/ms-marco-MiniLM-L6-v2", "prior": 10},
+    MULTILINGUAL_MODELS: {"kind": "local", "model": "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1", "prior": 15},
+    ENGLISH_MODELS: {"kind": "local", "model": "cross-encoder/ms-marco-MiniLM-L6-v2", "prior": 15},
 }
 
 # These embedders are weaker than BM25 on most text, and textbook fusion would let them drag it down.

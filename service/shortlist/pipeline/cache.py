@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from cachetools import LRUCache
 
+from shortlist.resilience.deadline import Caller
 from shortlist.telemetry import signals
 
 T = TypeVar("T")
@@ -32,8 +33,8 @@ class Cache(Generic[T]):
             keys.append(digest.digest())
         return keys
 
-    def get(self, keys: Sequence[bytes]) -> list[T | None]:
-        if not self._entries.maxsize:
+    def get(self, keys: Sequence[bytes], caller: Caller) -> list[T | None]:
+        if caller.bypass_cache or not self._entries.maxsize:
             return [None] * len(keys)
         values = [self._entries.get(key) for key in keys]
         misses = sum(value is None for value in values)

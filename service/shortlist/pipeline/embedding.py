@@ -37,7 +37,7 @@ class GuardedEmbedder:
 
     async def embed_query(self, collection: Collection, query: str, caller: Caller, report: Report) -> Vector:
         [key] = self._cache.keys((caller.tenant, self.name), [query])
-        [vector] = self._cache.get([key])
+        [vector] = self._cache.get([key], caller)
         attributes: signals.Attributes = {**self._attributes, signals.CACHE_HITS: int(vector is not None)}
         with (
             timed(report, "embed"),

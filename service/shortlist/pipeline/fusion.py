@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from math import fsum, sqrt
 
 from shortlist.values.collections import Fusion
-from shortlist.values.requests import Ranking
+from shortlist.values.requests import LEAST_RECALLED, Ranking
 
 
 def fuse(rankings: Sequence[Ranking], fusion: Fusion) -> dict[str, float]:
@@ -20,12 +20,12 @@ def fuse(rankings: Sequence[Ranking], fusion: Fusion) -> dict[str, float]:
 
 
 def recall_support(rankings: Sequence[Ranking]) -> dict[str, float]:
-    """How strongly recall backs each id, from 0 to 1: the weighted mean of its min-max scaled scores.
+    """How strongly recall backs each id, from 0 to 1: its weighted mean margin.
 
     Unlike a rank, this knows whether the leader is far ahead or barely, which is what a reranker should defer to.
     """
     total = fsum(ranking.weight for ranking in rankings)
-    return {id_: score / total for id_, score in fuse(rankings, Fusion("min_max")).items()}
+    return {id_: score / total for id_, score in fuse(rankings, Fusion("margin")).items()}
 
 
 def _contributions(ranking: Ranking, fusion: Fusion) -> list[float]:
@@ -33,6 +33,10 @@ def _contributions(ranking: Ranking, fusion: Fusion) -> list[float]:
     if fusion.method == "rrf":
         return [weight / (fusion.k + rank) for rank in range(1, len(ranking.ids) + 1)]
     lowest, highest = min(scores), max(scores)
+    if fusion.method == "margin":
+        # What the channel did not recall scores no more than its last hit, or nothing if it recalled all it could.
+        floor = lowest if len(scores) >= LEAST_RECALLED else min(lowest, 0)
+        return [weight * (score - floor) / (highest - min(floor, 0) or 1) for score in scores]
     if fusion.method == "min_max":
         return [weight * (score - lowest) / (highest - lowest) if highest > lowest else weight for score in scores]
     if highest == lowest:

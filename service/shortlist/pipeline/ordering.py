@@ -1,10 +1,31 @@
 """Turns a reranker's verdict into an order, and holds it against the threshold."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from shortlist.pipeline.rerank_chain import Verdict
+from shortlist.models.settings import Scale
 from shortlist.values.results import Evidence
+
+_SMALLEST_PROBABILITY = 1e-12
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    """`score` is what callers see. `strength` orders alike, on a scale to which a prior can be added."""
+
+    score: float
+    strength: float
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """Judgements by candidate position. `is_complete` when every candidate that has any text was judged."""
+
+    judgements: Mapping[int, Judgement]
+    is_complete: bool = False
+    min_score: float | None = None
+    prior: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +35,14 @@ class Ordering:
     kept: list[int]
     strengths: dict[int, float]
     evidence: Evidence
+
+
+def judge(value: float, scale: Scale) -> Judgement:
+    if scale == "logit":
+        return Judgement(math.exp(min(value, 0)) / (1 + math.exp(-abs(value))), value)
+    if scale == "probability" and 0 <= value <= 1:
+        return Judgement(value, math.log(max(value, _SMALLEST_PROBABILITY) / max(1 - value, _SMALLEST_PROBABILITY)))
+    return Judgement(value, value)
 
 
 def order(count: int, verdict: Verdict, support: Sequence[float] = ()) -> Ordering:

@@ -35,6 +35,7 @@ class Recaller:
     store: GuardedStore
     embedder: GuardedEmbedder | None
     search: Search
+    caller: Caller
     report: Report
 
     async def recall(self, channels: Sequence[str], queries: Sequence[str], vector: Vector | None) -> list[Recalled]:
@@ -68,7 +69,7 @@ class Recaller:
     async def _dense(self, leg: "_Leg", query: str, vector: Vector | None) -> Matches:
         if vector is None and self.embedder:
             leg.waiting_on = self.embedder.guard
-            caller = Caller(self.search.scope.tenant, self.search.deadline)
+            caller = replace(self.caller, deadline=self.search.deadline)
             vector = await self.embedder.embed_query(self.search.collection, query, caller, self.report)
             leg.waiting_on = self.store.channel_guards[DENSE]
         assert vector is not None

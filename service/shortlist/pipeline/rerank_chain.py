@@ -1,13 +1,12 @@
 """Tries each reranker in turn while time remains. When none answers, nothing is scored: that is Noop."""
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from shortlist.models.protocol import Reranker, Score
 from shortlist.models.settings import RerankerSettings
 from shortlist.pipeline.cache import Cache
+from shortlist.pipeline.ordering import Verdict, judge
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.guard import Guard, timed
 from shortlist.resilience.patience import share_of
@@ -20,25 +19,6 @@ from shortlist.values.results import Report, SkipReason
 
 # The share of the time left that a reranker of unknown speed gets when a spare follows it.
 _UNKNOWN_SPEED_SHARE = 0.65
-_SMALLEST_PROBABILITY = 1e-12
-
-
-@dataclass(frozen=True, slots=True)
-class Judgement:
-    """`score` is what callers see. `strength` orders alike, on a scale to which a prior can be added."""
-
-    score: float
-    strength: float
-
-
-@dataclass(frozen=True, slots=True)
-class Verdict:
-    """Judgements by candidate position. `is_complete` when every candidate that has any text was judged."""
-
-    judgements: Mapping[int, Judgement]
-    is_complete: bool = False
-    min_score: float | None = None
-    prior: float = 0
 
 
 class GuardedReranker:
@@ -61,7 +41,7 @@ class GuardedReranker:
         """Some scores, or a `DependencyError`. Either way `report` has been told what went wrong."""
         cacheable = texts if self.reranker.independent else []
         keys = self._cache.keys((caller.tenant, self.name, instruction, query), cacheable)
-        scores = self._cache.get(keys) or [None] * len(texts)
+        scores = self._cache.get(keys, caller) or [None] * len(texts)
         missing = [position for position, score in enumerate(scores) if score is None]
         hits = len(texts) - len(missing)
         attributes: signals.Attributes = {**self._attributes, signals.CANDIDATES: len(texts), signals.CACHE_HITS: hits}
@@ -89,16 +69,6 @@ class GuardedReranker:
             attempt.span.set_attribute(signals.SCORED, len(scores) - scores.count(None))
         report.cached_scores = sum(map(bool, scores)) - sum(bool(scores[position]) for position in missing)
         return scores
-
-    def judge(self, value: float) -> Judgement:
-        match self.settings.scale:
-            case "logit":
-                return Judgement(math.exp(min(value, 0)) / (1 + math.exp(-abs(value))), value)
-            case "probability" if 0 <= value <= 1:
-                odds = max(value, _SMALLEST_PROBABILITY) / max(1 - value, _SMALLEST_PROBABILITY)
-                return Judgement(value, math.log(odds))
-            case _:
-                return Judgement(value, value)
 
 
 class RerankChain:
@@ -148,7 +118,7 @@ async def rerank(
                 report.reranker, report.scored = guarded.name, len(scored)
                 report.clipped_ids = [passages[position][0] for position, score in scored.items() if score.clipped]
                 return Verdict(
-                    {position: guarded.judge(score.value) for position, score in scored.items()},
+                    {position: judge(score.value, guarded.settings.scale) for position, score in scored.items()},
                     is_complete=len(scored) == len(positions),
                     min_score=threshold_of(rerankers, attempt, options),
                     prior=guarded.settings.prior if attempt or options.prior is None else options.prior,

@@ -9,21 +9,20 @@ from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.context import build_context
 from shortlist.pipeline.explain import Fates, explain_absence, recall_places
 from shortlist.pipeline.fusion import fuse, recall_support
-from shortlist.pipeline.ordering import Ordering, order
+from shortlist.pipeline.ordering import Ordering, Verdict, order
 from shortlist.pipeline.recall import Recalled, Recaller
-from shortlist.pipeline.rerank_chain import GuardedReranker, RerankChain, Verdict, rerank, threshold_of
+from shortlist.pipeline.rerank_chain import GuardedReranker, RerankChain, rerank, threshold_of
 from shortlist.pipeline.variety import most_marginally_relevant, within_source_cap
-from shortlist.resilience.deadline import Caller, Deadline
+from shortlist.resilience.deadline import Caller
 from shortlist.resilience.guard import timed
 from shortlist.stores.protocol import Search
 from shortlist.telemetry import signals
 from shortlist.values.collections import CHANNELS, DENSE, KEYWORD, NO_EMBEDDER, Collection, Fusion, RankingSettings
 from shortlist.values.documents import Document
 from shortlist.values.errors import InvalidArgumentError
-from shortlist.values.requests import DEFAULT_CANDIDATES, Ranking, RerankOptions, RetrieveRequest
+from shortlist.values.requests import DEFAULT_CANDIDATES, LEAST_RECALLED, Ranking, RerankOptions, RetrieveRequest
 from shortlist.values.results import Explanation, Hit, Outcome, Report, Retrieved, SkipReason
 
-_LEAST_RECALLED = 50
 # With a cap on hits from one source, that source gets this many candidates for each hit it may have.
 _CANDIDATES_PER_CAPPED_HIT = 4
 
@@ -33,15 +32,15 @@ class Retriever:
         self._catalog = catalog
         self._chain = chain
 
-    async def retrieve(self, request: RetrieveRequest, deadline: Deadline) -> Retrieved:
+    async def retrieve(self, request: RetrieveRequest, caller: Caller) -> Retrieved:
         collection = await self._catalog.find(request.collection)
         rerankers = self._chain.select(request.rerank.reranker, collection.language)
         depth = max(request.candidates or collection.ranking.candidates or DEFAULT_CANDIDATES, request.top_k)
-        search = Search(collection, request.scope, max(depth, _LEAST_RECALLED), deadline)
+        search = Search(collection, request.scope, max(depth, LEAST_RECALLED), caller.deadline)
         fusion = request.fusion.over(self._catalog.default_fusion(collection))
         report, fates = Report(), Fates()
 
-        recalled = await self._recall(request, search, report)
+        recalled = await self._recall(request, search, caller, report)
         with timed(report, "fuse"):
             rankings = _rankings(recalled, fusion)
             fused = _fuse(rankings, fusion)
@@ -52,7 +51,6 @@ class Retriever:
             report.skip_reason, report.candidates, verdict = skip_reason, len(candidates), Verdict({})
         else:
             passages = [(document.id, document.passage) for document in candidates]
-            caller = Caller(request.scope.tenant, deadline)
             verdict = await rerank(rerankers, request.query, passages, options, caller, report)
         support = recall_support(rankings) if verdict.prior else {}
         ordering = order(len(candidates), verdict, [support.get(document.id, 0) for document in candidates])
@@ -66,7 +64,7 @@ class Retriever:
         explanations = fates.explain(recalled, fused) if request.explain else []
         return Retrieved(hits, report, context, explanations + await self._explain_absent(request, search, fates))
 
-    async def _recall(self, request: RetrieveRequest, search: Search, report: Report) -> list[Recalled]:
+    async def _recall(self, request: RetrieveRequest, search: Search, caller: Caller, report: Report) -> list[Recalled]:
         collection, vector = search.collection, request.query_vector
         if vector is not None and collection.dimensions not in (0, len(vector)):
             raise InvalidArgumentError(
@@ -77,7 +75,7 @@ class Retriever:
             DENSE in channels and collection.embedder != NO_EMBEDDER and (vector is None or request.query_variants)
         )
         embedder = self._catalog.embedder_of(collection) if must_embed else None
-        recaller = Recaller(self._catalog.store_of(collection), embedder, search, report)
+        recaller = Recaller(self._catalog.store_of(collection), embedder, search, caller, report)
         return await recaller.recall(channels, [request.query, *request.query_variants], vector)
 
     async def _read_candidates(
@@ -121,14 +119,7 @@ def _fuse(rankings: Sequence[Ranking], fusion: Fusion) -> dict[str, float]:
 def _rankings(recalled: Sequence[Recalled], fusion: Fusion) -> list[Ranking]:
     # A channel of weight 0 still gives the order when it is the only one left.
     has_weight = any(fusion.weight(each.channel) for each in recalled)
-    return [
-        Ranking(
-            [id_ for id_, _ in each.matches],
-            fusion.weight(each.channel) if has_weight else 1,
-            [score for _, score in each.matches],
-        )
-        for each in recalled
-    ]
+    return [Ranking.of(each.matches, fusion.weight(each.channel) if has_weight else 1) for each in recalled]
 
 
 def _rerank_options(asked: RerankOptions, defaults: RankingSettings) -> RerankOptions:

@@ -45,6 +45,7 @@ class Caller:
 
     tenant: str
     deadline: Deadline
+    bypass_cache: bool = False
 
     def within(self, seconds: float) -> "Caller":
-        return Caller(self.tenant, self.deadline.within(seconds))
+        return Caller(self.tenant, self.deadline.within(seconds), self.bypass_cache)

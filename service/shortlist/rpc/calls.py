@@ -67,9 +67,8 @@ class Gate:
             try:
                 grant = self._keyring.grant_for(metadata.get("authorization", ""))
                 grant.require(access, tenant)
-                caller = Caller(
-                    checks.short(grant.home_tenant if tenant is None else tenant, limits.TENANT, "tenant"), deadline
-                )
+                tenant = checks.short(grant.home_tenant if tenant is None else tenant, limits.TENANT, "tenant")
+                caller = Caller(tenant, deadline, getattr(request, "bypass_cache", False))
                 call = Call(grant, caller, span, started, request.ByteSize())
                 with self.admission.admit(caller.tenant, call.request_bytes):
                     yield call

@@ -33,7 +33,7 @@ class RetrievalService(retrieval_pb2_grpc.RetrievalServiceServicer):
         async with self.gate.call("Retrieve", request, context, Access.READ, request.tenant) as call:
             asked = await call.convert(lambda: read_retrieve(request, call.grant.principals_for(request.principals)))
             call.span.set_attributes({signals.DATA_SOURCE: asked.collection, signals.TOP_K: asked.top_k})
-            retrieved = await self._retriever.retrieve(asked, call.caller.deadline)
+            retrieved = await self._retriever.retrieve(asked, call.caller)
             texts = [hit.document.text for hit in retrieved.hits]
             self._conclude(call, retrieved.report, asked.query, texts)
             size = sum(map(len, texts)) + _RESULT_BYTES * (len(texts) + len(retrieved.explanations))

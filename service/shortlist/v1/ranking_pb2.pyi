@@ -49,6 +49,7 @@ class Fusion(_message.Message):
     RRF_FIELD_NUMBER: _builtins.int
     MIN_MAX_FIELD_NUMBER: _builtins.int
     DISTRIBUTION_FIELD_NUMBER: _builtins.int
+    MARGIN_FIELD_NUMBER: _builtins.int
     WEIGHTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def rrf(self) -> Global___Rrf:
@@ -63,6 +64,10 @@ class Fusion(_message.Message):
         """A weighted sum of scores scaled by their spread. Not in Rerank."""
 
     @_builtins.property
+    def margin(self) -> Global___Margin:
+        """A weighted sum of how far each score stands above its channel's floor. Not in Rerank."""
+
+    @_builtins.property
     def weights(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """A weight for each channel ("keyword", "dense") or, in Rerank, each ranking's name: from 0 to 1,000,000, and not
         all 0. Default: 1 when a method is set here, else the collection's. An unknown name is INVALID_ARGUMENT.
@@ -74,13 +79,14 @@ class Fusion(_message.Message):
         rrf: Global___Rrf | None = ...,
         min_max: Global___MinMax | None = ...,
         distribution: Global___Distribution | None = ...,
+        margin: Global___Margin | None = ...,
         weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["distribution", b"distribution", "method", b"method", "min_max", b"min_max", "rrf", b"rrf"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["distribution", b"distribution", "margin", b"margin", "method", b"method", "min_max", b"min_max", "rrf", b"rrf"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["distribution", b"distribution", "method", b"method", "min_max", b"min_max", "rrf", b"rrf", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["distribution", b"distribution", "margin", b"margin", "method", b"method", "min_max", b"min_max", "rrf", b"rrf", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_method: _TypeAlias = _typing.Literal["rrf", "min_max", "distribution"]  # noqa: Y015
+    _WhichOneofReturnType_method: _TypeAlias = _typing.Literal["rrf", "min_max", "distribution", "margin"]  # noqa: Y015
     _WhichOneofArgType_method: _TypeAlias = _typing.Literal["method", b"method"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_method) -> _WhichOneofReturnType_method | None: ...
 
@@ -147,6 +153,26 @@ class Distribution(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Distribution: _TypeAlias = Distribution  # noqa: Y015
+
+@_typing.final
+class Margin(_message.Message):
+    """The sum over rankings of weight * (score - floor) / (highest - min(floor, 0)). The floor is the lowest score of a
+    ranking of 50 or more, and otherwise 0, or the lowest score if that is negative. Unlike the other methods, it gives
+    less say to a channel whose scores are all much alike.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Margin: _TypeAlias = Margin  # noqa: Y015
 
 @_typing.final
 class RankingSettings(_message.Message):

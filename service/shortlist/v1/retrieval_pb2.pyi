@@ -101,6 +101,7 @@ class RetrieveRequest(_message.Message):
     DIVERSITY_FIELD_NUMBER: _builtins.int
     EXPLAIN_IDS_FIELD_NUMBER: _builtins.int
     INSTRUCTION_FIELD_NUMBER: _builtins.int
+    BYPASS_CACHE_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
     """Required. NOT_FOUND when there is no such collection."""
     query: _builtins.str
@@ -125,8 +126,8 @@ class RetrieveRequest(_message.Message):
     """Also return every candidate's path through the stages. Default false."""
     prior: _builtins.float
     """How far recall may overrule the reranker: hits are ordered by the model's logit (its score, for a raw scale) plus
-    prior times recall's support, which is the weighted mean of the channels' scores, each scaled to 0..1. From 0 to
-    100. Default: the collection's, then the reranker's, which is 10 for the built-in ones and 0 for others.
+    prior times recall's support, which is the Margin fusion score divided by the sum of the weights. From 0 to
+    100. Default: the collection's, then the reranker's, which is 15 for the built-in ones and 0 for others.
     """
     max_hits_per_source: _builtins.int
     """At most this many hits share a source. Documents without a source are not limited. Default (0): no cap. At
@@ -138,6 +139,8 @@ class RetrieveRequest(_message.Message):
     """
     instruction: _builtins.str
     """What "relevant" means, for rerankers that take an instruction. Default: the reranker's. At most 4,096 characters."""
+    bypass_cache: _builtins.bool
+    """Do not answer from the caches, so that a measurement is of the real work. Default false."""
     @_builtins.property
     def principals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The user and groups asking. Default none, which sees only unrestricted documents. At most 10,000."""
@@ -197,10 +200,11 @@ class RetrieveRequest(_message.Message):
         diversity: _builtins.float = ...,
         explain_ids: _abc.Iterable[_builtins.str] | None = ...,
         instruction: _builtins.str = ...,
+        bypass_cache: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "context", b"context", "filter", b"filter", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "prior", b"prior"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "candidates", b"candidates", "channels", b"channels", "collection", b"collection", "context", b"context", "diversity", b"diversity", "explain", b"explain", "explain_ids", b"explain_ids", "filter", b"filter", "fusion", b"fusion", "instruction", b"instruction", "max_hits_per_source", b"max_hits_per_source", "min_rerank_score", b"min_rerank_score", "principals", b"principals", "prior", b"prior", "query", b"query", "query_variants", b"query_variants", "query_vector", b"query_vector", "reranker", b"reranker", "tenant", b"tenant", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "bypass_cache", b"bypass_cache", "candidates", b"candidates", "channels", b"channels", "collection", b"collection", "context", b"context", "diversity", b"diversity", "explain", b"explain", "explain_ids", b"explain_ids", "filter", b"filter", "fusion", b"fusion", "instruction", b"instruction", "max_hits_per_source", b"max_hits_per_source", "min_rerank_score", b"min_rerank_score", "principals", b"principals", "prior", b"prior", "query", b"query", "query_variants", b"query_variants", "query_vector", b"query_vector", "reranker", b"reranker", "tenant", b"tenant", "top_k", b"top_k"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_rerank_score: _TypeAlias = _typing.Literal["min_rerank_score"]  # noqa: Y015
     _WhichOneofArgType__min_rerank_score: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score"]  # noqa: Y015
@@ -578,6 +582,7 @@ class RerankRequest(_message.Message):
     RANKINGS_FIELD_NUMBER: _builtins.int
     FUSION_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
+    BYPASS_CACHE_FIELD_NUMBER: _builtins.int
     query: _builtins.str
     """Required and not blank; at most 8,192 characters."""
     top_n: _builtins.int
@@ -592,6 +597,8 @@ class RerankRequest(_message.Message):
     """Whose share of the queues and cache to use. Default: the key's first tenant, or the default tenant. At most 256
     characters.
     """
+    bypass_cache: _builtins.bool
+    """As in RetrieveRequest."""
     @_builtins.property
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___RerankDocument]:
         """At most 10,000. Of those that share an id, the first counts. Blank ones come last, unscored. Without rankings,
@@ -620,10 +627,11 @@ class RerankRequest(_message.Message):
         rankings: _abc.Iterable[Global___Ranking] | None = ...,
         fusion: _ranking_pb2.Fusion | None = ...,
         tenant: _builtins.str = ...,
+        bypass_cache: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "documents", b"documents", "fusion", b"fusion", "instruction", b"instruction", "min_rerank_score", b"min_rerank_score", "query", b"query", "rankings", b"rankings", "reranker", b"reranker", "tenant", b"tenant", "top_n", b"top_n"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "bypass_cache", b"bypass_cache", "documents", b"documents", "fusion", b"fusion", "instruction", b"instruction", "min_rerank_score", b"min_rerank_score", "query", b"query", "rankings", b"rankings", "reranker", b"reranker", "tenant", b"tenant", "top_n", b"top_n"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_rerank_score: _TypeAlias = _typing.Literal["min_rerank_score"]  # noqa: Y015
     _WhichOneofArgType__min_rerank_score: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score"]  # noqa: Y015

@@ -14,7 +14,7 @@ EMBEDDED_STORE = "embedded"
 ENGLISH_MODELS = "english"
 MULTILINGUAL_MODELS = "multilingual"
 
-FusionMethod = Literal["rrf", "min_max", "distribution"]
+FusionMethod = Literal["rrf", "min_max", "distribution", "margin"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from shortlist.values.vectors import Vector
 
 DEFAULT_TOP_K = 5
 DEFAULT_CANDIDATES = 20
+LEAST_RECALLED = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,10 @@ class Ranking:
     ids: Sequence[str]
     weight: float = 1
     scores: Sequence[float] = ()
+
+    @classmethod
+    def of(cls, matches: Sequence[tuple[str, float]], weight: float) -> "Ranking":
+        return cls([id_ for id_, _ in matches], weight, [score for _, score in matches])
 
 
 @dataclass(frozen=True, slots=True)

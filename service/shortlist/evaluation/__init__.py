@@ -1,0 +1,1 @@
+"""Measures retrieval quality through the service, as a client of it."""

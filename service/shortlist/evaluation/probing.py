@@ -1,0 +1,109 @@
+"""Asks the service each question in each way, and keeps what it answered."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+import grpc
+
+from shortlist.evaluation.metrics import CUTOFF
+from shortlist.evaluation.plan import Plan
+from shortlist.evaluation.questions import Question
+from shortlist.v1 import index_pb2
+from shortlist.v1 import retrieval_pb2 as pb
+from shortlist.v1.index_pb2_grpc import IndexServiceStub
+from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
+from shortlist.values import limits
+from shortlist.values.collections import CHANNELS, NOOP
+from shortlist.values.documents import Document
+
+# Lower than any score, so that a collection's own threshold cuts nothing from the rankings being measured.
+_NO_THRESHOLD = -1e300
+
+
+@dataclass(slots=True)
+class Trial:
+    """One way of asking. A degraded call is counted, and contributes nothing else."""
+
+    name: str
+    rankings: dict[str, list[str]] = field(default_factory=dict)
+    seconds: list[float] = field(default_factory=list)
+    tokens: int = 0
+    degraded: int = 0
+    reranker: str = NOOP
+
+    def record(self, question: Question, ask: Callable[[], pb.RetrieveResponse | pb.RerankResponse]) -> Any:
+        started = perf_counter()
+        try:
+            response = ask()
+        except grpc.RpcError as error:
+            if error.code() is not grpc.StatusCode.UNAVAILABLE:
+                raise
+            response = None
+        if response is None or response.degradations:
+            self.degraded += 1
+            return None
+        self.seconds.append(perf_counter() - started)
+        results = response.hits if isinstance(response, pb.RetrieveResponse) else response.results
+        self.rankings[question.id] = [each.id for each in results]
+        self.tokens += response.usage.rerank_tokens
+        self.reranker = self.reranker if response.reranker == NOOP else response.reranker
+        return response
+
+
+# For each channel, (id, score), best first.
+ChannelLists = Mapping[str, Sequence[tuple[str, float]]]
+
+
+class Prober:
+    def __init__(self, retrieval: RetrievalServiceStub, index: IndexServiceStub, plan: Plan) -> None:
+        self._retrieval = retrieval
+        self._index = index
+        self._scope: dict[str, Any] = {
+            "collection": plan.collection,
+            "tenant": plan.tenant,
+            "principals": plan.principals,
+        }
+
+    def retrieve(self, question: Question, **fields: Any) -> pb.RetrieveResponse:
+        request = pb.RetrieveRequest(
+            query=question.text,
+            top_k=CUTOFF,
+            bypass_cache=True,
+            min_rerank_score=_NO_THRESHOLD,
+            **self._scope,
+            **fields,
+        )
+        return self._retrieval.Retrieve(request)
+
+    def rerank(
+        self, question: Question, passages: Mapping[str, str], reranker: str, *, cached: bool
+    ) -> pb.RerankResponse:
+        request = pb.RerankRequest(
+            query=question.text,
+            documents=[pb.RerankDocument(id=id_, text=text) for id_, text in passages.items()],
+            reranker=reranker,
+            tenant=self._scope["tenant"],
+            min_rerank_score=_NO_THRESHOLD,
+            bypass_cache=not cached,
+        )
+        return self._retrieval.Rerank(request)
+
+    def channel_lists(self, question: Question) -> ChannelLists | None:
+        """None when the call degraded."""
+        response = self.retrieve(question, reranker=NOOP, explain=True, candidates=CUTOFF)
+        places = sorted(
+            (at.rank, at.channel, each.id, at.score) for each in response.explanations for at in each.recall
+        )
+        lists = {channel: [(id_, score) for _, name, id_, score in places if name == channel] for channel in CHANNELS}
+        return None if response.degradations else lists
+
+    def passages(self, ids: Sequence[str]) -> dict[str, str]:
+        """What a reranker reads of each document that exists and may be read."""
+        passages = {}
+        for start in range(0, len(ids), limits.PAGE):
+            request = index_pb2.GetDocumentsRequest(ids=ids[start : start + limits.PAGE], **self._scope)
+            for each in self._index.GetDocuments(request).documents:
+                passages[each.id] = Document(each.id, each.text, each.title, section=each.section).passage
+        return passages

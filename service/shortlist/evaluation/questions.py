@@ -1,0 +1,146 @@
+"""Reads judged questions: a BEIR folder, or a simple file."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+from shortlist.ingest.columns import plain_name
+from shortlist.ingest.files import format_of, open_text
+from shortlist.ingest.json_rows import read_json, read_json_lines
+from shortlist.ingest.records import name_list
+from shortlist.ingest.table_rows import read_table
+from shortlist.ingest.tally import BadInputError, Tally
+from shortlist.values.errors import InvalidArgumentError
+
+_QUESTION_NAMES = ("question", "query", "text", "问题")
+_EXPECTED_NAMES = ("expected", "expected_ids", "relevant", "relevant_ids", "ids")
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """`relevant` grades each relevant document, and is empty for a question that should be declined."""
+
+    id: str
+    text: str
+    relevant: Mapping[str, int]
+
+
+def load_questions(path: Path, most: int, seed: int, tally: Tally) -> list[Question]:
+    """In random order, so that any part is a fair sample."""
+    questions = _from_beir(path, tally) if path.is_dir() else _from_file(path, tally)
+    if not any(question.relevant for question in questions):
+        raise InvalidArgumentError(f"{path} has no question with an expected document")
+    return random.Random(seed).sample(questions, min(most, len(questions)))
+
+
+def read_lists(path: Path, tally: Tally) -> dict[str, list[str]]:
+    """Each query's candidates, best first, from a TREC run or from rows that begin with the two ids."""
+    lists: defaultdict[str, list[str]] = defaultdict(list)
+    for _, cells in _id_rows(path, tally):
+        lists[cells[0]].append(cells[2] if cells[1] == "Q0" else cells[1])
+    return lists
+
+
+def read_passages(folder: Path, wanted: set[str], tally: Tally) -> dict[str, str]:
+    return {
+        id_: "\n".join(filter(None, (record.get("title"), record.get("text"))))
+        for _, record in _records(folder / "corpus.jsonl", tally)
+        if (id_ := _beir_id(record)) in wanted
+    }
+
+
+def _from_beir(folder: Path, tally: Tally) -> list[Question]:
+    splits = [folder / "qrels" / f"{split}.tsv" for split in ("test", "dev", "train")]
+    qrels = next((each for each in splits if each.exists()), splits[0])
+    grades: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for line, cells in _id_rows(qrels, tally):
+        is_graded = len(cells) > 2 and cells[-1].removeprefix("-").isdecimal()
+        if not is_graded and grades:
+            raise InvalidArgumentError(f"{qrels}:{line}: expected a query id, a document id and a whole number")
+        if is_graded and int(cells[-1]) > 0:
+            grades[cells[0]][cells[-2]] = int(cells[-1])
+    records = [
+        (line, record) for line, record in _records(folder / "queries.jsonl", tally) if _beir_id(record) in grades
+    ]
+    return [
+        Question(_beir_id(each), _question(folder / "queries.jsonl", line, each), grades[_beir_id(each)])
+        for line, each in records
+    ]
+
+
+def _from_file(path: Path, tally: Tally) -> list[Question]:
+    questions = []
+    for number, (line, record) in enumerate(_records(path, tally), 1):
+        with _reporting(path, line):
+            expected = name_list(_field(record, _EXPECTED_NAMES), "expected ids")
+        questions.append(Question(str(number), _question(path, line, record), dict.fromkeys(expected, 1)))
+    return questions
+
+
+def _question(path: Path, line: int, record: Mapping[str, Any]) -> str:
+    with _reporting(path, line):
+        text = _field(record, _QUESTION_NAMES)
+        if not isinstance(text, str) or not text.strip():
+            raise BadInputError("its question is empty")
+        return text
+
+
+def _field(record: Mapping[str, Any], names: tuple[str, ...]) -> Any:
+    by_plain_name = {plain_name(name): value for name, value in record.items()}
+    for name in map(plain_name, names):
+        if name in by_plain_name:
+            return by_plain_name[name]
+    raise BadInputError(f"it has no {names[0]!r} field")
+
+
+def _beir_id(record: Mapping[str, Any]) -> str:
+    return str(record.get("_id", record.get("id")))
+
+
+def _records(path: Path, tally: Tally) -> Iterator[tuple[int, Mapping[str, Any]]]:
+    with _reporting(path), open_text(path, None, tally) as file:
+        if format_of(path) == "table":
+            rows = read_table(file, {"text": _question_column(file)})
+        else:
+            rows = read_json(file, {}) if format_of(path) == "json" else read_json_lines(file)
+        for row in rows:
+            if isinstance(row, BadInputError):
+                raise row
+            if not isinstance(row[1], dict):
+                raise BadInputError("it is not a JSON object", row[0])
+            yield row
+
+
+def _question_column(file: TextIO) -> str:
+    for name in _QUESTION_NAMES:
+        with suppress(BadInputError):
+            try:
+                next(read_table(file, {"text": name}), None)
+            finally:
+                file.seek(0)
+            return name
+    raise BadInputError("no header row has one column named 'question'")
+
+
+def _id_rows(path: Path, tally: Tally) -> Iterator[tuple[int, list[str]]]:
+    with _reporting(path), open_text(path, None, tally) as file:
+        for line, text in enumerate(file, 1):
+            cells = text.strip().split("\t" if "\t" in text else None)
+            if len(cells) > 1:
+                yield line, cells
+            elif text.strip():
+                raise BadInputError("expected columns set apart by tabs", line)
+
+
+@contextmanager
+def _reporting(path: Path, line: int = 0) -> Iterator[None]:
+    """A figure from only some of the questions would mislead, so any bad row stops the run."""
+    try:
+        yield
+    except BadInputError as error:
+        place = f"{path}:{error.line or line}" if error.line or line else path
+        raise InvalidArgumentError(f"{place}: {error}") from None

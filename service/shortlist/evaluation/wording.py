@@ -1,0 +1,49 @@
+"""An evaluation in words and cells, for the terminal and the HTML page alike."""
+
+from shortlist.evaluation.evaluate import Advice, Evaluation, Row
+
+
+def headings(evaluation: Evaluation) -> list[str]:
+    gain = f"gain over {evaluation.baseline} [95%]"
+    return ["system", "recall@5", "MRR@10", "nDCG@10", gain, "p50 ms", "p95 ms", "tokens", "cost/1k", "degraded"]
+
+
+def cells(row: Row) -> list[str]:
+    figures = [
+        (row.recall_at_5, ".3f"),
+        (row.mrr_at_10, ".3f"),
+        (row.ndcg_at_10, ".3f"),
+        (row.gain, ""),
+        (row.p50_ms, ".1f"),
+        (row.p95_ms, ".1f"),
+        (row.tokens_per_query or None, ",.0f"),
+        (row.cost_per_1000_queries, ".3g"),
+        (row.degraded, "d"),
+    ]
+    return [row.system, *(_shown(value, form) for value, form in figures)]
+
+
+def sentences(advice: Advice) -> list[str]:
+    swept, calibration = advice.sweep, advice.calibration
+    by_depth = ", ".join(f"{point.depth}: {_shown(point.held_out, '.3f')}" for point in swept.curve)
+    lines = [
+        f"Held-out nDCG@10 by depth, with the fusion and prior chosen on the other half: {by_depth}.",
+        f"The knee is at depth {swept.knee.depth}. Over the present settings it gains {_shown(swept.held_out_gain, '')}"
+        + ("." if swept.held_out_gain and swept.held_out_gain.low > 0 else ", which is no clear gain in quality."),
+    ]
+    if swept.textbook_ndcg is not None:
+        lines.append(
+            f"The textbook way (RRF k 60, equal weights, plain rerank of 20) scores {swept.textbook_ndcg:.3f}."
+        )
+    if point := calibration.held_out:
+        lines.append(
+            f"For a precision of {calibration.wanted_precision:.0%}, min_rerank_score is {point.threshold:g}. Held out, "
+            f"it answers {point.answered:.0%} of the questions, {_shown(point.precision, '.0%')} of them rightly."
+        )
+    else:
+        lines.append(f"No threshold reaches a precision of {calibration.wanted_precision:.0%} on these questions.")
+    return lines
+
+
+def _shown(value: object, form: str) -> str:
+    return "-" if value is None else format(value, form)
