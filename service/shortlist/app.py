@@ -31,6 +31,9 @@ from shortlist.rpc.index_service import IndexService
 from shortlist.rpc.retrieval_service import RetrievalService
 from shortlist.rpc.server import INDEX_SERVICE, RETRIEVAL_SERVICE, listening, refuse_open_access
 from shortlist.stores.embedded.store import EmbeddedStore
+from shortlist.stores.engines.attached import AttachedStore
+from shortlist.stores.engines.link import Link
+from shortlist.stores.engines.store import EngineStore
 from shortlist.values.collections import EMBEDDED_STORE, NO_EMBEDDER
 from shortlist.values.errors import DependencyError, EmbedderMismatchError
 from shortlist.values.vectors import Vector
@@ -51,7 +54,7 @@ async def running(config: Config, *, private_key: str = "") -> AsyncIterator[str
         embedders, rerankers = _guarded_embedders(config, workers, stack), _guarded_rerankers(config, workers, stack)
         stack.enter_context(data_folder.owning(config.data_dir))
         catalog = Catalog(
-            await _guarded_stores(config, stack), embedders, config.defaults.store, config.defaults.embedder
+            await _guarded_stores(config, embedders, stack), embedders, config.defaults.store, config.defaults.embedder
         )
         chain = RerankChain(rerankers, config.rerank.chain)
         retrieval = RetrievalService(
@@ -113,10 +116,22 @@ def _guarded_rerankers(config: Config, workers: Workers, stack: AsyncExitStack) 
     return guarded
 
 
-async def _guarded_stores(config: Config, stack: AsyncExitStack) -> dict[str, GuardedStore]:
+async def _guarded_stores(
+    config: Config, embedders: dict[str, GuardedEmbedder], stack: AsyncExitStack
+) -> dict[str, GuardedStore]:
     embedded = await asyncio.to_thread(EmbeddedStore, config.data_dir)
     stack.push_async_callback(embedded.close)
-    return {EMBEDDED_STORE: GuardedStore(EMBEDDED_STORE, embedded, BreakerSettings())}
+    stores = {EMBEDDED_STORE: GuardedStore(EMBEDDED_STORE, embedded, BreakerSettings())}
+    links = {name: Link(name, settings) for name, settings in config.stores.items()}
+    for link in links.values():
+        stack.push_async_callback(link.engine.close)
+    for name, attached in config.attached.items():
+        space = embedders[attached.embedder].embedder.vector_space if attached.embedder in embedders else ""
+        store = AttachedStore(name, attached, links, space)
+        stores[store.name] = GuardedStore(store.name, store, config.stores[attached.sources[0].store].breaker)
+    for name, link in links.items():
+        stores[name] = GuardedStore(name, EngineStore(name, link), config.stores[name].breaker)
+    return stores
 
 
 async def _warm_up(config: Config, catalog: Catalog, chain: RerankChain) -> None:

@@ -12,6 +12,7 @@ from shortlist.models.built_in import BUILT_IN_EMBEDDERS, BUILT_IN_RERANKERS
 from shortlist.models.settings import EmbedderSettings, RerankerSettings
 from shortlist.rpc.auth import KeySettings
 from shortlist.rpc.server import ServerSettings
+from shortlist.stores.engines.settings import AttachedSettings, EngineSettings
 from shortlist.telemetry.logs import LogFormat
 from shortlist.values.addresses import split_address
 from shortlist.values.collections import EMBEDDED_STORE, NO_EMBEDDER, NOOP
@@ -63,6 +64,8 @@ class Config(BaseSettings):
     rerank: RerankSettings = RerankSettings()
     rerankers: dict[str, Annotated[RerankerSettings, Field(discriminator="kind")]] = {}
     embedders: dict[str, Annotated[EmbedderSettings, Field(discriminator="kind")]] = {}
+    stores: dict[str, EngineSettings] = {}
+    attached: dict[str, AttachedSettings] = {}
     defaults: DefaultsSettings = DefaultsSettings()
     local: LocalSettings = LocalSettings()
     cache: CacheSettings = CacheSettings()
@@ -93,12 +96,17 @@ class Config(BaseSettings):
     def _names_exist(self) -> Self:
         if NOOP in self.rerankers or NO_EMBEDDER in self.embedders:
             raise ValueError(f"a reranker cannot be named {NOOP!r}, nor an embedder {NO_EMBEDDER!r}")
+        if EMBEDDED_STORE in self.stores:
+            raise ValueError(f"a store cannot be named {EMBEDDED_STORE!r}")
         chain = self.rerank.chain or []
         if NOOP in chain[:-1] or len(set(chain)) < len(chain):
             raise ValueError(f"rerank.chain: a name may come only once, and {NOOP!r} only last")
         references = [("rerank.chain", name, [*self.rerankers, NOOP]) for name in chain]
         references.append(("defaults.embedder", self.defaults.embedder or NO_EMBEDDER, [*self.embedders, NO_EMBEDDER]))
-        references.append(("defaults.store", self.defaults.store, [EMBEDDED_STORE]))
+        references.append(("defaults.store", self.defaults.store, [EMBEDDED_STORE, *self.stores]))
+        for name, attached in self.attached.items():
+            references.append((f"attached.{name}.embedder", attached.embedder, [*self.embedders, NO_EMBEDDER]))
+            references += [(f"attached.{name}: store", each.store, list(self.stores)) for each in attached.sources]
         for key, name, known in references:
             if name not in known:
                 raise ValueError(f"{key}: {name!r} is not configured; choose from {', '.join(known)}")
@@ -142,7 +150,7 @@ def _over_built_in(given: Any, built_in: dict[str, dict[str, Any]]) -> Any:
 def _describe(error: Any) -> str:
     """Never shows the value, which may be a secret in the wrong place."""
     path = [str(part) for part in error["loc"]]
-    if len(path) > 2 and path[0] in ("rerankers", "embedders", "stores"):
+    if len(path) > 2 and path[0] in ("rerankers", "embedders"):
         del path[2]  # pydantic puts the section's kind here.
     messages = {"extra_forbidden": "unknown key", "union_tag_not_found": "`kind` is required"}
     message = messages.get(error["type"], error["msg"].removeprefix("Value error, "))

@@ -13,6 +13,9 @@ from shortlist.models.built_in import BUILT_IN_EMBEDDERS, BUILT_IN_RERANKERS
 from shortlist.models.local.workers import Workers
 from shortlist.models.settings import EmbedderSettings, Remote, RerankerSettings
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
+from shortlist.stores.engines.link import Link
+from shortlist.stores.engines.mapping import mapping_faults
+from shortlist.stores.engines.store import EngineStore
 from shortlist.telemetry.logs import configure_logging
 from shortlist.values.collections import ENGLISH_MODELS, MULTILINGUAL_MODELS
 from shortlist.values.errors import DependencyError, Reason, SetupError
@@ -51,6 +54,10 @@ async def _check_all(config: Config) -> int:
             is_built_in = embedder.model == BUILT_IN_EMBEDDERS.get(name, {}).get("model")
             if not is_built_in or name == (config.defaults.embedder or MULTILINGUAL_MODELS):
                 checks[f"embedder {name}"] = partial(_check_embedder, name, config, workers)
+        for name in config.stores:
+            checks[f"store {name}"] = partial(_check_store, name, config)
+        for name in config.attached:
+            checks[f"attached {name}"] = partial(_check_attached, name, config, workers)
         results = [await _run(title, check) for title, check in checks.items()]
     return 0 if all(results) else 1
 
@@ -112,6 +119,29 @@ async def _check_embedder(name: str, config: Config, workers: Workers, findings:
         findings.facts.append(f"{await embedder.dimensions(_CALLER)} dimensions")
     finally:
         await embedder.close()
+
+
+async def _check_store(name: str, config: Config, findings: _Findings) -> None:
+    link = Link(name, config.stores[name])
+    try:
+        findings.facts.append(await link.read("version", link.engine.version))
+        findings.facts.append(f"{len(await EngineStore(name, link).collections())} collections")
+    finally:
+        await link.engine.close()
+
+
+async def _check_attached(name: str, config: Config, workers: Workers, findings: _Findings) -> None:
+    settings = config.attached[name]
+    async with AsyncExitStack() as stack:
+        links = {store: Link(store, config.stores[store]) for store in {each.store for each in settings.sources}}
+        for link in links.values():
+            stack.push_async_callback(link.engine.close)
+        dimensions = None
+        if settings.embedder in config.embedders:
+            embedder = make_embedder(settings.embedder, config, workers)
+            stack.push_async_callback(embedder.close)
+            dimensions = await embedder.dimensions(_CALLER)
+        findings.faults += await mapping_faults(settings, links, dimensions)
 
 
 async def _probe_languages(

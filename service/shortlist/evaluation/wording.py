@@ -37,8 +37,8 @@ def sentences(advice: Advice) -> list[str]:
         )
     if point := calibration.held_out:
         lines.append(
-            f"For a precision of {calibration.wanted_precision:.0%}, min_rerank_score is {point.threshold:g}. Held out, "
-            f"it answers {point.answered:.0%} of the questions, {_shown(point.precision, '.0%')} of them rightly."
+            f"For {calibration.wanted_precision:.0%} precision, min_rerank_score is {point.threshold:g}. Held out, "
+            f"it answers {point.answered:.0%} of questions, {_shown(point.precision, '.0%')} of them rightly."
         )
     else:
         lines.append(f"No threshold reaches a precision of {calibration.wanted_precision:.0%} on these questions.")

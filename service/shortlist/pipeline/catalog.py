@@ -98,5 +98,4 @@ class Catalog:
 
     def default_fusion(self, collection: Collection) -> Fusion:
         embedder = self._embedders.get(collection.embedder)
-        built_in = self.store_of(collection).default_fusion or (embedder.default_fusion if embedder else Fusion())
-        return collection.ranking.fusion.over(built_in)
+        return collection.ranking.fusion.over(embedder.default_fusion if embedder else Fusion())

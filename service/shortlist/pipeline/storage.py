@@ -7,7 +7,7 @@ from shortlist.resilience.breaker import BreakerSettings
 from shortlist.resilience.guard import Attempt, Guard
 from shortlist.stores.protocol import Search, Store
 from shortlist.telemetry import signals
-from shortlist.values.collections import CHANNELS, Collection, Fusion
+from shortlist.values.collections import CHANNELS, Collection
 from shortlist.values.documents import Document
 from shortlist.values.results import Report
 
@@ -15,11 +15,9 @@ from shortlist.values.results import Report
 class GuardedStore:
     """Each channel has its own breaker, as do reads and writes: one may fail while the others work."""
 
-    def __init__(self, name: str, store: Store, breaker: BreakerSettings, fusion: Fusion | None = None) -> None:
-        """`fusion` is for a store whose keyword ranking calls for its own default."""
+    def __init__(self, name: str, store: Store, breaker: BreakerSettings) -> None:
         self.name = name
         self.store = store
-        self.default_fusion = fusion
         self.channel_guards = {
             channel: Guard("recall", channel, breaker, in_process=store.in_process, owner=name) for channel in CHANNELS
         }

@@ -22,6 +22,7 @@ _STATUSES: dict[type[Exception], tuple[StatusCode, str]] = {
     errors.NotFoundError: (StatusCode.NOT_FOUND, "COLLECTION_NOT_FOUND"),
     errors.AlreadyExistsError: (StatusCode.ALREADY_EXISTS, "COLLECTION_EXISTS"),
     errors.EmbedderMismatchError: (StatusCode.FAILED_PRECONDITION, "EMBEDDER_MISMATCH"),
+    errors.AttachedError: (StatusCode.FAILED_PRECONDITION, "COLLECTION_ATTACHED"),
     errors.UnauthenticatedError: (StatusCode.UNAUTHENTICATED, "KEY_INVALID"),
     errors.PermissionDeniedError: (StatusCode.PERMISSION_DENIED, "KEY_OUT_OF_SCOPE"),
     errors.OverloadedError: (StatusCode.RESOURCE_EXHAUSTED, "OVERLOADED"),

@@ -5,17 +5,14 @@ A term is ASCII letters and digits. Within a field and a kind, terms sort as the
 
 import hashlib
 import struct
-from dataclasses import dataclass
 from functools import lru_cache
 
 from shortlist.values import limits
 from shortlist.values.documents import Document, Scope
 from shortlist.values.filters import (
-    AllOf,
-    AnyOf,
+    Bound,
     Exists,
     Filter,
-    NoneOf,
     OneOf,
     Range,
     Scalar,
@@ -23,29 +20,10 @@ from shortlist.values.filters import (
     values_of,
 )
 
+FACETS = "facets"
 PUBLIC = "public"
-
-
-@dataclass(frozen=True, slots=True)
-class AnyTerm:
-    terms: tuple[str, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class TermRange:
-    """From `start` up to, but not including, `stop`."""
-
-    start: str
-    stop: str
-
-
-@dataclass(frozen=True, slots=True)
-class Combination:
-    operator: type[AllOf | AnyOf | NoneOf]
-    parts: tuple["Condition", ...]
-
-
-Condition = AnyTerm | TermRange | Combination
+# A value's term begins with this many characters for its field, then one for its kind.
+FIELD_TERM_LENGTH = 33
 
 
 def facet_terms(document: Document) -> list[str]:
@@ -57,13 +35,13 @@ def facet_terms(document: Document) -> list[str]:
     return terms
 
 
-def scope_conditions(scope: Scope) -> list[Condition]:
-    """What a document of the scope's tenant must all meet."""
-    conditions: list[Condition] = []
+def scope_conditions(scope: Scope) -> list[Filter]:
+    """What a document of the scope's tenant must all meet, as filters on its terms."""
+    conditions: list[Filter] = []
     if scope.principals is not None:
-        conditions.append(AnyTerm((PUBLIC, *map(_principal, scope.principals))))
+        conditions.append(OneOf(FACETS, (PUBLIC, *map(_principal, scope.principals))))
     if scope.origin is not None:
-        conditions.append(AnyTerm((_origin(scope.origin),)))
+        conditions.append(OneOf(FACETS, (_origin(scope.origin),)))
     if scope.filter is not None:
         conditions.append(_condition(scope.filter))
     return conditions
@@ -73,20 +51,20 @@ def digest(name: str) -> str:
     return hashlib.blake2b(name.encode(), digest_size=16).hexdigest()
 
 
-def _condition(condition: Filter) -> Condition:
+def _condition(condition: Filter) -> Filter:
     match condition:
         case OneOf(field, values):
-            return AnyTerm(tuple(_value(field, value) for value in values))
+            return OneOf(FACETS, tuple(_value(field, value) for value in values))
         case Exists(field):
-            return AnyTerm((_field(field),))
+            return OneOf(FACETS, (_field(field),))
         case Range(field, lower, upper):
             # No term lies between a term and the same with "0" added, and "z" sorts after every hexadecimal digit.
             prefix = _field(field) + condition.kind[0]
             start = _value(field, lower.value) + ("" if lower.inclusive else "0") if lower else prefix
             stop = _value(field, upper.value) + ("0" if upper.inclusive else "") if upper else prefix + "z"
-            return TermRange(start, stop) if start < stop else AnyTerm(())
+            return Range(FACETS, Bound(start, True), Bound(stop, False)) if start < stop else OneOf(FACETS, ())
         case _:
-            return Combination(type(condition), tuple(map(_condition, condition.filters)))
+            return type(condition)(tuple(map(_condition, condition.filters)))
 
 
 def _principal(principal: str) -> str:

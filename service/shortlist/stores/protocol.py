@@ -79,8 +79,6 @@ class Store(Protocol):
     async def search_dense(self, search: Search, vector: Vector) -> Matches:
         """Scores are cosines."""
 
-    async def close(self) -> None: ...
-
 
 def best_matches(matches: Matches, limit: int) -> Matches:
     """Rounds away the noise of summing in a different order, so that equal documents tie and go by id."""

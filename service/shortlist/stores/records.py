@@ -1,11 +1,37 @@
-"""How a collection's settings are saved, the same in every store. Part of the stored format."""
+"""How collections and documents are saved, the same in every store. Part of the stored format."""
 
 import dataclasses
 
+import numpy as np
 import orjson
 
 from shortlist.values.collections import Collection, Fusion, RankingSettings
+from shortlist.values.documents import Document
 from shortlist.values.errors import InvalidArgumentError, NotFoundError, quoted
+from shortlist.values.vectors import Vector
+
+_DOCUMENT_FIELDS = ("text", "title", "source", "section", "origin", "metadata", "allowed_principals")
+_STORED_FLOAT = "<f4"
+
+
+def document_to_json(document: Document) -> str:
+    """All but its id and vector."""
+    fields = {name: value for name in _DOCUMENT_FIELDS if (value := getattr(document, name))}
+    return orjson.dumps(fields, option=orjson.OPT_SORT_KEYS).decode()
+
+
+def document_from_json(id_: str, saved: str, vector: Vector | None) -> Document:
+    fields = {"text": ""} | orjson.loads(saved)
+    fields["allowed_principals"] = tuple(fields.get("allowed_principals", ()))
+    return Document(id_, **fields, vector=vector)
+
+
+def pack_vector(vector: Vector) -> bytes:
+    return vector.astype(_STORED_FLOAT, copy=False).tobytes()
+
+
+def unpack_vector(packed: bytes) -> Vector:
+    return np.frombuffer(packed, _STORED_FLOAT)
 
 
 def collection_to_json(collection: Collection) -> str:

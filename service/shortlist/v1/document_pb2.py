@@ -24,14 +24,14 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bshortlist/v1/document.proto\x12\x0cshortlist.v1\"\x8e\x02\n\x08\x44ocument\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05title\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x36\n\x08metadata\x18\x05 \x03(\x0b\x32$.shortlist.v1.Document.MetadataEntry\x12\x1a\n\x12\x61llowed_principals\x18\x06 \x03(\t\x12\x0e\n\x06vector\x18\x07 \x03(\x02\x12\x0f\n\x07section\x18\x08 \x01(\t\x12\x0e\n\x06origin\x18\t \x01(\t\x1a\x44\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.shortlist.v1.Value:\x02\x38\x01\"\x99\x01\n\x05Value\x12\x16\n\x0cstring_value\x18\x01 \x01(\tH\x00\x12\x13\n\tint_value\x18\x02 \x01(\x03H\x00\x12\x16\n\x0c\x64ouble_value\x18\x03 \x01(\x01H\x00\x12\x14\n\nbool_value\x18\x04 \x01(\x08H\x00\x12-\n\nlist_value\x18\x05 \x01(\x0b\x32\x17.shortlist.v1.ListValueH\x00\x42\x06\n\x04kind\"0\n\tListValue\x12#\n\x06values\x18\x01 \x03(\x0b\x32\x13.shortlist.v1.ValueBN\n\x10\x64\x65v.shortlist.v1B\rDocumentProtoP\x01Z)shortlist.dev/go/shortlist/v1;shortlistv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bshortlist/v1/document.proto\x12\x0cshortlist.v1\"\x8e\x02\n\x08\x44ocument\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05title\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x36\n\x08metadata\x18\x05 \x03(\x0b\x32$.shortlist.v1.Document.MetadataEntry\x12\x1a\n\x12\x61llowed_principals\x18\x06 \x03(\t\x12\x0e\n\x06vector\x18\x07 \x03(\x02\x12\x0f\n\x07section\x18\x08 \x01(\t\x12\x0e\n\x06origin\x18\t \x01(\t\x1a\x44\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.shortlist.v1.Value:\x02\x38\x01\"\x99\x01\n\x05Value\x12\x16\n\x0cstring_value\x18\x01 \x01(\tH\x00\x12\x13\n\tint_value\x18\x02 \x01(\x03H\x00\x12\x16\n\x0c\x64ouble_value\x18\x03 \x01(\x01H\x00\x12\x14\n\nbool_value\x18\x04 \x01(\x08H\x00\x12-\n\nlist_value\x18\x05 \x01(\x0b\x32\x17.shortlist.v1.ListValueH\x00\x42\x06\n\x04kind\"0\n\tListValue\x12#\n\x06values\x18\x01 \x03(\x0b\x32\x13.shortlist.v1.ValueBI\n\x0cshortlist.v1B\rDocumentProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shortlist.v1.document_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
-  _globals['DESCRIPTOR']._serialized_options = b'\n\020dev.shortlist.v1B\rDocumentProtoP\001Z)shortlist.dev/go/shortlist/v1;shortlistv1'
+  _globals['DESCRIPTOR']._serialized_options = b'\n\014shortlist.v1B\rDocumentProtoP\001Z(shortlist/client/shortlistv1;shortlistv1'
   _globals['_DOCUMENT_METADATAENTRY']._loaded_options = None
   _globals['_DOCUMENT_METADATAENTRY']._serialized_options = b'8\001'
   _globals['_DOCUMENT']._serialized_start=46

@@ -27,7 +27,8 @@ if _version_not_supported:
 
 class IndexServiceStub:
     """Manages collections and their documents. Errors are as in RetrievalService. A broken limit is INVALID_ARGUMENT
-    naming the field, and a collection that does not exist is NOT_FOUND.
+    naming the field, and a collection that does not exist is NOT_FOUND. An attached collection cannot be changed,
+    listed or exported: FAILED_PRECONDITION.
     """
 
     def __init__(self, channel):
@@ -100,7 +101,8 @@ class IndexServiceStub:
 
 class IndexServiceServicer:
     """Manages collections and their documents. Errors are as in RetrievalService. A broken limit is INVALID_ARGUMENT
-    naming the field, and a collection that does not exist is NOT_FOUND.
+    naming the field, and a collection that does not exist is NOT_FOUND. An attached collection cannot be changed,
+    listed or exported: FAILED_PRECONDITION.
     """
 
     def CreateCollection(self, request, context):
@@ -140,7 +142,8 @@ class IndexServiceServicer:
 
     def UpsertDocuments(self, request, context):
         """Adds documents, replacing whole any that have the same id. Once it returns they are durable and searchable; a
-        rejected batch changes nothing. It never degrades: UNAVAILABLE when it cannot embed, FAILED_PRECONDITION when the
+        rejected batch changes nothing, though an outside engine that fails midway may keep a part, and the error says so.
+        It never degrades: UNAVAILABLE when it cannot embed, FAILED_PRECONDITION when the
         embedder is not the one that made the collection, RESOURCE_EXHAUSTED when the disk is full. Needs write access.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -263,7 +266,8 @@ def add_IndexServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class IndexService:
     """Manages collections and their documents. Errors are as in RetrievalService. A broken limit is INVALID_ARGUMENT
-    naming the field, and a collection that does not exist is NOT_FOUND.
+    naming the field, and a collection that does not exist is NOT_FOUND. An attached collection cannot be changed,
+    listed or exported: FAILED_PRECONDITION.
     """
 
     @staticmethod

@@ -28,7 +28,8 @@ GRPC_VERSION: str
 
 class IndexServiceStub:
     """Manages collections and their documents. Errors are as in RetrievalService. A broken limit is INVALID_ARGUMENT
-    naming the field, and a collection that does not exist is NOT_FOUND.
+    naming the field, and a collection that does not exist is NOT_FOUND. An attached collection cannot be changed,
+    listed or exported: FAILED_PRECONDITION.
     """
 
     @_typing.overload
@@ -47,7 +48,8 @@ class IndexServiceStub:
     """Deletes a collection with every tenant's documents. Needs admin access."""
     UpsertDocuments: _grpc.UnaryUnaryMultiCallable[_index_pb2.UpsertDocumentsRequest, _index_pb2.UpsertDocumentsResponse]
     """Adds documents, replacing whole any that have the same id. Once it returns they are durable and searchable; a
-    rejected batch changes nothing. It never degrades: UNAVAILABLE when it cannot embed, FAILED_PRECONDITION when the
+    rejected batch changes nothing, though an outside engine that fails midway may keep a part, and the error says so.
+    It never degrades: UNAVAILABLE when it cannot embed, FAILED_PRECONDITION when the
     embedder is not the one that made the collection, RESOURCE_EXHAUSTED when the disk is full. Needs write access.
     """
     GetDocuments: _grpc.UnaryUnaryMultiCallable[_index_pb2.GetDocumentsRequest, _index_pb2.GetDocumentsResponse]
@@ -68,7 +70,8 @@ class IndexServiceStub:
 @_typing.type_check_only
 class IndexServiceAsyncStub(IndexServiceStub):
     """Manages collections and their documents. Errors are as in RetrievalService. A broken limit is INVALID_ARGUMENT
-    naming the field, and a collection that does not exist is NOT_FOUND.
+    naming the field, and a collection that does not exist is NOT_FOUND. An attached collection cannot be changed,
+    listed or exported: FAILED_PRECONDITION.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -84,7 +87,8 @@ class IndexServiceAsyncStub(IndexServiceStub):
     """Deletes a collection with every tenant's documents. Needs admin access."""
     UpsertDocuments: _aio.UnaryUnaryMultiCallable[_index_pb2.UpsertDocumentsRequest, _index_pb2.UpsertDocumentsResponse]  # type: ignore[assignment]
     """Adds documents, replacing whole any that have the same id. Once it returns they are durable and searchable; a
-    rejected batch changes nothing. It never degrades: UNAVAILABLE when it cannot embed, FAILED_PRECONDITION when the
+    rejected batch changes nothing, though an outside engine that fails midway may keep a part, and the error says so.
+    It never degrades: UNAVAILABLE when it cannot embed, FAILED_PRECONDITION when the
     embedder is not the one that made the collection, RESOURCE_EXHAUSTED when the disk is full. Needs write access.
     """
     GetDocuments: _aio.UnaryUnaryMultiCallable[_index_pb2.GetDocumentsRequest, _index_pb2.GetDocumentsResponse]  # type: ignore[assignment]
@@ -104,7 +108,8 @@ class IndexServiceAsyncStub(IndexServiceStub):
 
 class IndexServiceServicer(metaclass=_abc_1.ABCMeta):
     """Manages collections and their documents. Errors are as in RetrievalService. A broken limit is INVALID_ARGUMENT
-    naming the field, and a collection that does not exist is NOT_FOUND.
+    naming the field, and a collection that does not exist is NOT_FOUND. An attached collection cannot be changed,
+    listed or exported: FAILED_PRECONDITION.
     """
 
     @_abc_1.abstractmethod
@@ -154,7 +159,8 @@ class IndexServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_index_pb2.UpsertDocumentsResponse, _abc.Awaitable[_index_pb2.UpsertDocumentsResponse]]:
         """Adds documents, replacing whole any that have the same id. Once it returns they are durable and searchable; a
-        rejected batch changes nothing. It never degrades: UNAVAILABLE when it cannot embed, FAILED_PRECONDITION when the
+        rejected batch changes nothing, though an outside engine that fails midway may keep a part, and the error says so.
+        It never degrades: UNAVAILABLE when it cannot embed, FAILED_PRECONDITION when the
         embedder is not the one that made the collection, RESOURCE_EXHAUSTED when the disk is full. Needs write access.
         """
 

@@ -28,6 +28,10 @@ class EmbedderMismatchError(ShortlistError):
     """The configured embedder is not the one that made a collection's vectors."""
 
 
+class AttachedError(ShortlistError):
+    """An attached collection can only be searched and read."""
+
+
 class UnauthenticatedError(ShortlistError):
     pass
 

@@ -12,7 +12,14 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from shortlist.stores.records import collection_from_json, collection_to_json
+from shortlist.stores.records import (
+    collection_from_json,
+    collection_to_json,
+    document_from_json,
+    document_to_json,
+    pack_vector,
+    unpack_vector,
+)
 from shortlist.values.collections import EMBEDDED_STORE, Collection
 from shortlist.values.documents import Document
 from shortlist.values.errors import SetupError
@@ -47,8 +54,6 @@ INSERT INTO clock VALUES (0);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
-_FIELDS = ("text", "title", "source", "section", "origin", "metadata", "allowed_principals")
-_STORED_FLOAT = "<f4"
 _WAL_BYTES_KEPT = 64 * 1024 * 1024
 # Below the 32,766 parameters that SQLite allows a statement.
 _CHUNK = 10_000
@@ -164,7 +169,7 @@ class Database:
         """Key, version and vector of those that have one, in the order of `versions` if that is ascending."""
         for key, version, vector in self._select("key, version, vector", shelf, "version", versions):
             if vector is not None:
-                yield key, version, np.frombuffer(vector, _STORED_FLOAT)
+                yield key, version, unpack_vector(vector)
 
     def snapshot(self, uid: str) -> Iterator[tuple[str, Document]]:
         """One statement on a connection of its own, so it sees one moment however long it is read for."""
@@ -218,12 +223,8 @@ class Database:
 
 
 def _content(document: Document) -> tuple[bytes | None, str]:
-    fields = {name: value for name in _FIELDS if (value := getattr(document, name))}
-    vector = None if document.vector is None else document.vector.astype(_STORED_FLOAT, copy=False).tobytes()
-    return vector, orjson.dumps(fields, option=orjson.OPT_SORT_KEYS).decode()
+    return None if document.vector is None else pack_vector(document.vector), document_to_json(document)
 
 
 def _document(id_: str, vector: bytes | None, saved: str) -> Document:
-    fields = {"text": ""} | orjson.loads(saved)
-    fields["allowed_principals"] = tuple(fields.get("allowed_principals", ()))
-    return Document(id_, **fields, vector=None if vector is None else np.frombuffer(vector, _STORED_FLOAT))
+    return document_from_json(id_, saved, None if vector is None else unpack_vector(vector))

@@ -16,10 +16,10 @@ import tantivy
 from tantivy import Occur, Query
 
 from shortlist.stores.embedded.database import Numbers, Row
-from shortlist.stores.facets import PUBLIC, AnyTerm, Condition, TermRange, facet_terms, scope_conditions
-from shortlist.text.terms import document_terms
+from shortlist.stores.facets import PUBLIC, facet_terms, scope_conditions
+from shortlist.text.terms import MOST_QUERY_TERMS, document_terms
 from shortlist.values.documents import Scope
-from shortlist.values.filters import AllOf, AnyOf
+from shortlist.values.filters import AllOf, AnyOf, Bound, Filter, NoneOf, OneOf, Range
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 KEYWORD_LAYOUT = 1
 
 _WRITER_BYTES = 64_000_000
-_MOST_QUERY_TERMS = 256
 _REMEMBERED_FREQUENCIES = 50_000
 _EVERY_DOCUMENT = "all"
 _TIE = 1e-5
@@ -178,7 +177,7 @@ class KeywordSearcher:
             if live:
                 weight = repeats * _idf(live, statistics.documents)
                 weighted.append((weight, term, weight / _single_precision_idf(indexed, self._indexed_documents)))
-        return [(term, boost) for _, term, boost in sorted(weighted, reverse=True)[:_MOST_QUERY_TERMS]]
+        return [(term, boost) for _, term, boost in sorted(weighted, reverse=True)[:MOST_QUERY_TERMS]]
 
     def _live_frequency(self, statistics: ShelfStatistics, term: str) -> int:
         frequency = statistics.frequencies.get(term)
@@ -188,21 +187,23 @@ class KeywordSearcher:
             frequency = statistics.frequencies[term] = self.count(_word(term))
         return frequency
 
-    def _query(self, shelf: int, condition: Condition) -> Query:
-        if isinstance(condition, AnyTerm):
-            terms = [f"{shelf}x{term}" for term in condition.terms]
-            if len(terms) == 1:
-                return Query.term_query(_SCHEMA, "facets", terms[0], "basic")
-            return Query.term_set_query(_SCHEMA, "facets", terms)
-        if isinstance(condition, TermRange):
-            # Only the parser makes a range over text. Facet terms are letters and digits, so none is syntax.
-            return self._index.parse_query(f"facets:[{shelf}x{condition.start} TO {shelf}x{condition.stop}}}")
-        parts = [self._query(shelf, part) for part in condition.parts]
-        if condition.operator is AllOf:
-            return _all_of(parts or [_whole(shelf)])
-        if condition.operator is AnyOf:
-            return Query.boolean_query([(Occur.Should, part) for part in parts])
-        return Query.boolean_query([(Occur.Must, _whole(shelf)), *((Occur.MustNot, part) for part in parts)])
+    def _query(self, shelf: int, condition: Filter) -> Query:
+        match condition:
+            case OneOf(_, (term,)):
+                return Query.term_query(_SCHEMA, "facets", f"{shelf}x{term}", "basic")
+            case OneOf(_, terms):
+                return Query.term_set_query(_SCHEMA, "facets", [f"{shelf}x{term}" for term in terms])
+            case Range(_, Bound(start), Bound(stop)):
+                # Only the parser makes a range over text. Facet terms are letters and digits, so none is syntax.
+                return self._index.parse_query(f"facets:[{shelf}x{start} TO {shelf}x{stop}}}")
+            case AllOf(parts):
+                return _all_of([self._query(shelf, part) for part in parts] or [_whole(shelf)])
+            case AnyOf(parts):
+                return Query.boolean_query([(Occur.Should, self._query(shelf, part)) for part in parts])
+            case NoneOf(parts):
+                excluded = [(Occur.MustNot, self._query(shelf, part)) for part in parts]
+                return Query.boolean_query([(Occur.Must, _whole(shelf)), *excluded])
+        raise AssertionError("facets need no other kind of condition")
 
 
 def _indexed(shelf: int, row: Row) -> tantivy.Document:

@@ -1,0 +1,86 @@
+"""The collections that an engine holds. Their settings live in the engine, so replicas share nothing else."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+import orjson
+
+from shortlist.stores.engines.link import Link
+from shortlist.stores.records import collection_from_json, collection_to_json, still_current
+from shortlist.values.collections import Collection
+from shortlist.values.errors import DependencyError, Reason
+
+FORMAT_VERSION = 1
+
+# Another replica's change of settings is seen within this time.
+_FRESH_S = 1.0
+# A query waits only this long for fresher settings than it has.
+_BRIEF_WAIT_S = 0.02
+
+
+class Directory:
+    def __init__(self, store: str, link: Link) -> None:
+        self._store = store
+        self._link = link
+        self._known: dict[str, Collection] = {}
+        self._asked_at = -_FRESH_S
+        self._reads_started = 0
+        self._newest_read = 0
+        self._refreshing: asyncio.Task[None] | None = None
+
+    async def all(self) -> dict[str, Collection]:
+        await self._read()
+        return self._known
+
+    async def find(self, name: str) -> Collection | None:
+        if name not in self._known:
+            await self._read()
+        elif monotonic() - self._asked_at > _FRESH_S and (self._refreshing is None or self._refreshing.done()):
+            self._refreshing = asyncio.create_task(self._refresh())
+            await asyncio.wait([self._refreshing], timeout=_BRIEF_WAIT_S)
+        return self._known.get(name)
+
+    async def add(self, collection: Collection) -> bool:
+        """False when the name is taken."""
+        return await self._swap(collection.name, None, collection)
+
+    async def change(self, collection: Collection, change: Callable[[Collection], Collection | None]) -> None:
+        """Applies `change` to the settings as they now are, again if another replica got there first. None removes."""
+        while True:
+            saved = (await self._read()).get(collection.name)
+            current = still_current(self._parse(saved) if saved else None, collection)
+            changed = change(current)
+            if changed == current or await self._swap(collection.name, saved, changed):
+                return
+
+    async def _swap(self, name: str, old: str | None, new: Collection | None) -> bool:
+        saved = (
+            orjson.dumps({"format": FORMAT_VERSION, "collection": collection_to_json(new)}).decode() if new else None
+        )
+        swapped = await self._link.write(lambda: self._link.engine.swap_collection(name, old, saved))
+        await self._read()
+        return swapped
+
+    async def _refresh(self) -> None:
+        with suppress(DependencyError):
+            await self._read()
+
+    async def _read(self) -> dict[str, str]:
+        self._asked_at = monotonic()
+        self._reads_started += 1
+        number = self._reads_started
+        saved = await self._link.read("collections", self._link.engine.saved_collections)
+        # A slow read must not undo a later one.
+        if number > self._newest_read:
+            self._known, self._newest_read = {name: self._parse(each) for name, each in saved.items()}, number
+        return saved
+
+    def _parse(self, saved: str) -> Collection:
+        record = orjson.loads(saved)
+        if record["format"] > FORMAT_VERSION:
+            raise DependencyError(
+                Reason.REJECTED, f"it holds format version {record['format']}, from a newer Shortlist"
+            )
+        return collection_from_json(record["collection"], self._store)

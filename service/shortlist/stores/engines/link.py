@@ -1,0 +1,70 @@
+"""One engine, with the timeouts and the queue that every call to it goes through."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from shortlist.resilience.deadline import NO_DEADLINE, Caller
+from shortlist.resilience.patience import Patience
+from shortlist.resilience.slots import FairSlots
+from shortlist.stores.engines.engine import Engine
+from shortlist.stores.engines.settings import EngineSettings
+from shortlist.values.errors import DependencyError, SetupError
+
+T = TypeVar("T")
+
+WRITERS = 4
+_LONGEST_WAIT_S = 2.0
+_NOBODY = Caller("", NO_DEADLINE)
+
+
+class Link:
+    def __init__(self, name: str, settings: EngineSettings) -> None:
+        self.engine = _driver(name, settings)
+        self.prefix = settings.prefix
+        self._patience = defaultdict[str, Patience](lambda: Patience(settings.timeout_ms / 1000))
+        self._write_patience = Patience(settings.write_timeout_ms / 1000)
+        self._readers = FairSlots(f"store/{name}", settings.max_concurrency, _LONGEST_WAIT_S)
+        self._writers = FairSlots(f"store/{name}/write", WRITERS, settings.write_timeout_ms / 1000)
+
+    async def read(self, operation: str, call: Callable[[], Awaitable[T]], caller: Caller = _NOBODY) -> T:
+        """Each `operation` has its own usual latency."""
+        async with self._readers.hold(caller), self._patience[operation].limit(caller.deadline):
+            return await self._translating(call)
+
+    async def write(self, call: Callable[[], Awaitable[T]], tenant: str = "") -> T:
+        async with self._writers.hold(Caller(tenant, NO_DEADLINE)), self._write_patience.limit(NO_DEADLINE):
+            return await self._translating(call)
+
+    async def _translating(self, call: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await call()
+        except DependencyError:
+            raise
+        except Exception as error:
+            if failure := self.engine.failure(error):
+                raise failure from None
+            raise
+
+
+def _driver(name: str, settings: EngineSettings) -> Engine:
+    try:
+        if settings.kind == "opensearch":
+            from shortlist.stores.engines.opensearch import OpenSearch
+
+            return OpenSearch(settings)
+        if settings.kind == "elasticsearch":
+            from shortlist.stores.engines.elasticsearch import Elasticsearch
+
+            return Elasticsearch(settings)
+        if settings.kind == "qdrant":
+            from shortlist.stores.engines.qdrant import Qdrant
+
+            return Qdrant(settings)
+        from shortlist.stores.engines.postgres import Postgres
+
+        return Postgres(settings, settings.max_concurrency + WRITERS)
+    except ImportError:
+        raise SetupError(f"stores.{name} needs Shortlist to be installed with its [{settings.kind}] extra") from None
+    except (ValueError, OSError) as error:
+        raise SetupError(f"stores.{name}: {error}") from None
