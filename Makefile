@@ -1,14 +1,17 @@
-# Needs only Python 3.11+ and make. Everything is installed into .venv and .tools.
+# `demo`, `test` and `lint` need only Python 3.11+ and make. docs/development.md says what the others need.
 PYTHON ?= python3
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PROTOS := $(wildcard proto/shortlist/v1/*.proto)
+SERVICE_PROTOS := proto/shortlist/v1/index.proto proto/shortlist/v1/retrieval.proto
+PROTOC := PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc -Iproto
+PYTHON_CLIENT := clients/python/shortlist_client
 
-.PHONY: demo setup test lint format proto lock
+.PHONY: demo setup test lint format proto clients lock test-clients test-engines test-package test-tools drill load bench
 
 demo: $(INSTALLED)
-	$(BIN)/shortlist demo
+	@$(BIN)/shortlist demo
 
 setup: $(INSTALLED)
 
@@ -19,19 +22,54 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/buf lint proto
 
 format: $(INSTALLED)
+	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
-	$(BIN)/ruff check --fix
 
 proto: $(INSTALLED)
-	rm -rf service/shortlist/v1
-	PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc -Iproto --python_out=service --mypy_out=quiet:service $(PROTOS)
-	PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc -Iproto --grpc_python_out=service --mypy_grpc_out=quiet:service \
-		proto/shortlist/v1/index.proto proto/shortlist/v1/retrieval.proto
+	rm -rf service/shortlist/v1 $(PYTHON_CLIENT)/v1
+	$(PROTOC) --python_out=service --mypy_out=quiet:service $(PROTOS)
+	$(PROTOC) --grpc_python_out=service --mypy_grpc_out=quiet:service $(SERVICE_PROTOS)
 	echo '"""Generated from proto/ by `make proto`."""' > service/shortlist/v1/__init__.py
+	mkdir $(PYTHON_CLIENT)/v1
+	cp clients/service_config.json $(PYTHON_CLIENT)/v1
+	for stub in service/shortlist/v1/*.py*; do \
+		sed 's/^from shortlist\.v1 /from shortlist_client.v1 /' $$stub > $(PYTHON_CLIENT)/v1/$${stub##*/}; \
+	done
+
+clients: proto
+	cd clients/go && GOBIN="$(CURDIR)/.tools/bin" go install tool
+	PATH="$(CURDIR)/.tools/bin:$$PATH"; $(PROTOC) --go_out=module=shortlist/client:clients/go \
+		--go-grpc_out=module=shortlist/client:clients/go $(PROTOS)
+	cp clients/service_config.json clients/go/shortlistv1
+	cd clients/go && go vet ./... && go build -o "$(CURDIR)/.tools/bin/go-example" ./example
+	cd clients/java && mvn --batch-mode --quiet package
+	cd clients/typescript && npm install --silent --no-audit --no-fund && npm run --silent build
+
+test-clients: clients
+	$(BIN)/pytest tests/clients
+
+test-engines: $(INSTALLED)
+	$(BIN)/pytest tests/contract tests/engines --engines
+
+test-package: $(INSTALLED)
+	$(BIN)/pytest tests/package
+
+test-tools: $(INSTALLED)
+	$(BIN)/pytest tests/tools
+
+drill: $(INSTALLED)
+	$(BIN)/python -m tests.load.drill
+
+load: $(INSTALLED)
+	$(BIN)/python -m tests.load.run_ghz
+
+# make bench DATA=FOLDER [ROWS="rerank recall"]
+bench: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.run $(DATA) $(ROWS)
 
 # Pins every dependency. Pass LOCK_FLAGS=--upgrade to move to the newest releases.
 lock: $(UV)

@@ -1,0 +1,225 @@
+"""Each call's request, and how to read its reply. The sync and the async client both send these."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from google.protobuf.message import Message
+
+from shortlist_client.filters import Filter, to_filter
+from shortlist_client.v1 import document_pb2, index_pb2, ranking_pb2, report_pb2, retrieval_pb2
+from shortlist_client.values import Degradation, Document, Hit, Reranked, RerankResult, Retrieved, from_values, to_value
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Generic[T]):
+    request: Message
+    read: Callable[[Any], T]
+    timeout: float | None
+    traceparent: str | None = None
+
+
+def retrieve(
+    collection: str,
+    query: str,
+    *,
+    tenant: str = "",
+    principals: Sequence[str] = (),
+    where: Filter | None = None,
+    top_k: int = 0,
+    candidates: int = 0,
+    reranker: str = "",
+    min_rerank_score: float | None = None,
+    instruction: str = "",
+    prior: float | None = None,
+    query_vector: Iterable[float] | None = None,
+    query_variants: Sequence[str] = (),
+    channels: Sequence[str] = (),
+    fusion: ranking_pb2.Fusion | None = None,
+    max_hits_per_source: int = 0,
+    diversity: float = 0,
+    context_tokens: int | None = None,
+    explain: bool = False,
+    explain_ids: Sequence[str] = (),
+    timeout: float | None = None,
+    traceparent: str | None = None,
+) -> Call[Retrieved]:
+    """The best passages that can be found within `timeout` seconds."""
+    request = retrieval_pb2.RetrieveRequest(
+        collection=collection,
+        query=query,
+        tenant=tenant,
+        principals=_several(principals),
+        filter=None if where is None else to_filter(where),
+        top_k=top_k,
+        candidates=candidates,
+        reranker=reranker,
+        min_rerank_score=min_rerank_score,
+        instruction=instruction,
+        prior=prior,
+        query_vector=query_vector,
+        query_variants=_several(query_variants),
+        channels=_several(channels),
+        fusion=fusion,
+        max_hits_per_source=max_hits_per_source,
+        diversity=diversity,
+        context=retrieval_pb2.ContextOptions(max_tokens=context_tokens) if context_tokens else None,
+        explain=explain,
+        explain_ids=_several(explain_ids),
+    )
+    return Call(request, _retrieved, timeout, traceparent)
+
+
+def rerank(
+    query: str,
+    documents: Sequence[str] | Mapping[str, str],
+    *,
+    top_n: int = 0,
+    reranker: str = "",
+    min_rerank_score: float | None = None,
+    instruction: str = "",
+    rankings: Mapping[str, Sequence[str]] | None = None,
+    fusion: ranking_pb2.Fusion | None = None,
+    tenant: str = "",
+    timeout: float | None = None,
+    traceparent: str | None = None,
+) -> Call[Reranked]:
+    """Orders texts, given as a list or by id. `rankings` maps a name to ids, best first."""
+    texts = documents.items() if isinstance(documents, Mapping) else (("", text) for text in _several(documents))
+    request = retrieval_pb2.RerankRequest(
+        query=query,
+        documents=(retrieval_pb2.RerankDocument(id=id_, text=text) for id_, text in texts),
+        top_n=top_n,
+        reranker=reranker,
+        min_rerank_score=min_rerank_score,
+        instruction=instruction,
+        rankings=(retrieval_pb2.Ranking(name=name, ids=_several(ids)) for name, ids in (rankings or {}).items()),
+        fusion=fusion,
+        tenant=tenant,
+    )
+    return Call(request, _reranked, timeout, traceparent)
+
+
+def create_collection(
+    name: str, *, language: str = "", embedder: str = "", store: str = "", timeout: float | None = None
+) -> Call[index_pb2.Collection]:
+    request = index_pb2.CreateCollectionRequest(name=name, language=language, embedder=embedder, store=store)
+    return Call(request, lambda reply: reply.collection, timeout)
+
+
+def list_collections(*, timeout: float | None = None) -> Call[list[index_pb2.Collection]]:
+    return Call(index_pb2.ListCollectionsRequest(), lambda reply: list(reply.collections), timeout)
+
+
+def delete_collection(name: str, *, timeout: float | None = None) -> Call[None]:
+    return Call(index_pb2.DeleteCollectionRequest(name=name), lambda _: None, timeout)
+
+
+def upsert(
+    collection: str, documents: Iterable[Document], *, tenant: str = "", timeout: float | None = None
+) -> Call[int]:
+    """Returns how many were written."""
+    messages = (
+        document_pb2.Document(
+            id=each.id,
+            text=each.text,
+            title=each.title,
+            source=each.source,
+            section=each.section,
+            metadata={key: to_value(value) for key, value in each.metadata.items()},
+            allowed_principals=_several(each.allowed_principals),
+            vector=each.vector,
+        )
+        for each in documents
+    )
+    request = index_pb2.UpsertDocumentsRequest(collection=collection, tenant=tenant, documents=messages)
+    return Call(request, lambda reply: reply.upserted, timeout)
+
+
+def get_documents(
+    collection: str,
+    ids: Sequence[str],
+    *,
+    tenant: str = "",
+    principals: Sequence[str] = (),
+    timeout: float | None = None,
+) -> Call[list[Document]]:
+    request = index_pb2.GetDocumentsRequest(
+        collection=collection, tenant=tenant, principals=_several(principals), ids=_several(ids)
+    )
+    return Call(request, lambda reply: list(map(_document, reply.documents)), timeout)
+
+
+def delete_documents(
+    collection: str,
+    ids: Sequence[str] = (),
+    *,
+    where: Filter | None = None,
+    tenant: str = "",
+    timeout: float | None = None,
+) -> Call[int]:
+    """By ids or by a filter. Returns how many were deleted."""
+    condition = None if where is None else to_filter(where)
+    request = index_pb2.DeleteDocumentsRequest(
+        collection=collection, tenant=tenant, ids=_several(ids), filter=condition
+    )
+    return Call(request, lambda reply: reply.deleted, timeout)
+
+
+def _several(names: Sequence[str]) -> Sequence[str]:
+    """A lone string would otherwise be taken for a list of its letters."""
+    return [names] if isinstance(names, str) else names
+
+
+def _optional(message: Message, field: str) -> float | None:
+    return getattr(message, field) if message.HasField(field) else None
+
+
+def _account(reply: retrieval_pb2.RetrieveResponse | retrieval_pb2.RerankResponse) -> dict[str, Any]:
+    # A newer server may give a reason that this client has no name for.
+    reasons = {
+        number: name.removeprefix("DEGRADATION_REASON_").lower()
+        for name, number in report_pb2.DegradationReason.items()
+    }
+    return {
+        "reranker": reply.reranker,
+        "degradations": [
+            Degradation(each.stage, each.dependency, reasons.get(each.reason, "unspecified"), each.detail)
+            for each in reply.degradations
+        ],
+        "evidence": report_pb2.Evidence.Name(reply.evidence).removeprefix("EVIDENCE_").lower(),
+        "trace_id": reply.trace_id,
+        "raw": reply,
+    }
+
+
+def _retrieved(reply: retrieval_pb2.RetrieveResponse) -> Retrieved:
+    hits = [
+        Hit(
+            hit.id,
+            hit.text,
+            hit.title,
+            hit.source,
+            hit.section,
+            from_values(hit.metadata),
+            hit.fusion_score,
+            _optional(hit, "rerank_score"),
+        )
+        for hit in reply.hits
+    ]
+    return Retrieved(hits=hits, context=reply.context.text, **_account(reply))
+
+
+def _reranked(reply: retrieval_pb2.RerankResponse) -> Reranked:
+    results = [
+        RerankResult(each.index, each.id, _optional(each, "rerank_score"), _optional(each, "fusion_score"))
+        for each in reply.results
+    ]
+    return Reranked(results=results, **_account(reply))
+
+
+def _document(each: document_pb2.Document) -> Document:
+    metadata, principals = from_values(each.metadata), tuple(each.allowed_principals)
+    return Document(each.id, each.text, each.title, each.source, each.section, metadata, principals)

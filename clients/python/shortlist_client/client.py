@@ -1,0 +1,151 @@
+"""The sync and the async client."""
+
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from importlib.resources import files
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+from google.rpc import error_details_pb2, status_pb2
+
+from shortlist_client import calls
+from shortlist_client.v1.index_pb2_grpc import IndexServiceStub
+from shortlist_client.v1.retrieval_pb2_grpc import RetrievalServiceStub
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_OPTIONS = [
+    ("grpc.max_receive_message_length", 64 * 1024 * 1024),
+    ("grpc.service_config", (files("shortlist_client") / "v1" / "service_config.json").read_text()),
+]
+
+
+class ShortlistError(Exception):
+    """`reason` is the server's stable name for the error, and `field` the request field at fault, if any."""
+
+    def __init__(self, error: grpc.RpcError) -> None:
+        super().__init__(f"{error.code().name}: {error.details()}")
+        self.code = error.code()
+        info, bad_request = error_details_pb2.ErrorInfo(), error_details_pb2.BadRequest()
+        trailers: Any = error.trailing_metadata() or ()
+        for status in (
+            status_pb2.Status.FromString(value) for key, value in trailers if key == "grpc-status-details-bin"
+        ):
+            for detail in status.details:
+                _ = detail.Unpack(info) or detail.Unpack(bad_request)
+        self.reason: str = info.reason
+        self.field: str = next((each.field for each in bad_request.field_violations), "")
+
+
+class _Connection:
+    def __init__(self, transport: Any, address: str, api_key: str | None, tls: grpc.ChannelCredentials | bool) -> None:
+        credentials = grpc.ssl_channel_credentials() if tls is True else tls
+        self._channel = (
+            transport.secure_channel(address, credentials, _OPTIONS)
+            if credentials
+            else transport.insecure_channel(address, _OPTIONS)
+        )
+        self._stubs = (RetrievalServiceStub(self._channel), IndexServiceStub(self._channel))
+        self._authorization = api_key and f"Bearer {api_key}"
+
+    def _start(self, request: Message, timeout: float | None, traceparent: str | None) -> Any:
+        method = request.DESCRIPTOR.name.removesuffix("Request")
+        stub = next(each for each in self._stubs if hasattr(each, method))
+        metadata = [pair for pair in (("authorization", self._authorization), ("traceparent", traceparent)) if pair[1]]
+        return getattr(stub, method)(request, timeout=timeout, metadata=metadata)
+
+
+def _blocking(build: Callable[P, calls.Call[T]]) -> Callable[Concatenate["Client", P], T]:
+    @wraps(build)
+    def method(client: "Client", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        call = build(*arguments, **keywords)
+        return call.read(client.send(call.request, timeout=call.timeout, traceparent=call.traceparent))
+
+    return method
+
+
+def _awaiting(build: Callable[P, calls.Call[T]]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @wraps(build)
+    async def method(client: "AsyncClient", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        call = build(*arguments, **keywords)
+        return call.read(await client.send(call.request, timeout=call.timeout, traceparent=call.traceparent))
+
+    return method
+
+
+class Client(_Connection):
+    """Safe to share between threads. `tls` is True for the system's certificates, or your own credentials."""
+
+    def __init__(
+        self,
+        address: str = "127.0.0.1:50051",
+        *,
+        api_key: str | None = None,
+        tls: grpc.ChannelCredentials | bool = False,
+    ) -> None:
+        super().__init__(grpc, address, api_key, tls)
+
+    retrieve = _blocking(calls.retrieve)
+    rerank = _blocking(calls.rerank)
+    create_collection = _blocking(calls.create_collection)
+    list_collections = _blocking(calls.list_collections)
+    delete_collection = _blocking(calls.delete_collection)
+    upsert = _blocking(calls.upsert)
+    get_documents = _blocking(calls.get_documents)
+    delete_documents = _blocking(calls.delete_documents)
+
+    def send(self, request: Message, *, timeout: float | None = None, traceparent: str | None = None) -> Any:
+        """Sends any request message of `shortlist_client.v1`, and returns the reply as it is."""
+        try:
+            return self._start(request, timeout, traceparent)
+        except grpc.RpcError as error:
+            raise ShortlistError(error) from None
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Connection):
+    """As `Client`, for asyncio. Make it inside the event loop that will use it."""
+
+    def __init__(
+        self,
+        address: str = "127.0.0.1:50051",
+        *,
+        api_key: str | None = None,
+        tls: grpc.ChannelCredentials | bool = False,
+    ) -> None:
+        super().__init__(grpc.aio, address, api_key, tls)
+
+    retrieve = _awaiting(calls.retrieve)
+    rerank = _awaiting(calls.rerank)
+    create_collection = _awaiting(calls.create_collection)
+    list_collections = _awaiting(calls.list_collections)
+    delete_collection = _awaiting(calls.delete_collection)
+    upsert = _awaiting(calls.upsert)
+    get_documents = _awaiting(calls.get_documents)
+    delete_documents = _awaiting(calls.delete_documents)
+
+    async def send(self, request: Message, *, timeout: float | None = None, traceparent: str | None = None) -> Any:
+        """Sends any request message of `shortlist_client.v1` that has one reply, and returns that as it is."""
+        try:
+            return await self._start(request, timeout, traceparent)
+        except grpc.RpcError as error:
+            raise ShortlistError(error) from None
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,55 @@
+"""Builds filters. Wherever one is taken, a dict will do: {"year": 2024, "team": ["hr", "legal"]} means both."""
+
+from collections.abc import Iterable, Mapping
+
+from shortlist_client.v1 import filter_pb2 as pb
+from shortlist_client.values import MetadataValue, Scalar, to_value
+
+Filter = pb.Filter | Mapping[str, MetadataValue]
+Ordered = str | int | float
+
+
+def equals(field: str, value: Scalar) -> pb.Filter:
+    return pb.Filter(equals=pb.Equals(field=field, value=to_value(value)))
+
+
+def one_of(field: str, values: Iterable[Scalar]) -> pb.Filter:
+    return pb.Filter(one_of=pb.OneOf(field=field, values=map(to_value, values)))
+
+
+def in_range(
+    field: str,
+    *,
+    gt: Ordered | None = None,
+    gte: Ordered | None = None,
+    lt: Ordered | None = None,
+    lte: Ordered | None = None,
+) -> pb.Filter:
+    bounds = {"gt": gt, "gte": gte, "lt": lt, "lte": lte}
+    return pb.Filter(
+        range=pb.Range(field=field, **{side: to_value(at) for side, at in bounds.items() if at is not None})
+    )
+
+
+def exists(field: str) -> pb.Filter:
+    return pb.Filter(exists=pb.Exists(field=field))
+
+
+def all_of(*filters: Filter) -> pb.Filter:
+    return pb.Filter(all_of=pb.FilterList(filters=map(to_filter, filters)))
+
+
+def any_of(*filters: Filter) -> pb.Filter:
+    return pb.Filter(any_of=pb.FilterList(filters=map(to_filter, filters)))
+
+
+def none_of(*filters: Filter) -> pb.Filter:
+    return pb.Filter(none_of=pb.FilterList(filters=map(to_filter, filters)))
+
+
+def to_filter(given: Filter) -> pb.Filter:
+    if isinstance(given, pb.Filter):
+        return given
+    return all_of(
+        *(equals(key, each) if isinstance(each, Scalar) else one_of(key, each) for key, each in given.items())
+    )
