@@ -1,9 +1,12 @@
 import socket
+from contextlib import ExitStack
+from functools import cache
 from itertools import count
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.engines import ENGINES
 from tests.support.provider import HEALTHY, Provider
 from tests.support.server import Server
 
@@ -13,6 +16,25 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _SPARE_NAMES = 90
+
+
+def pytest_addoption(parser):
+    parser.addoption("--engines", action="store_true", help="run the store contract on real engines")
+
+
+def pytest_generate_tests(metafunc):
+    if "store" in metafunc.fixturenames:
+        kinds = list(ENGINES) if metafunc.config.getoption("engines") else ["embedded"]
+        metafunc.parametrize("store", kinds, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
+def engine():
+    """Gives the settings of a running engine of the named kind, starting it on first use."""
+    with ExitStack() as stack:
+        shared = cache(lambda kind: stack.enter_context(ENGINES[kind]()))
+        # Qdrant's local mode lets only one process into a folder.
+        yield lambda kind: (shared.__wrapped__ if kind == "qdrant" else shared)(kind)
 
 
 @pytest.fixture(scope="session")

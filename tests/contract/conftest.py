@@ -1,17 +1,12 @@
-"""Every store, behind a real server. Engines join in when `make test-engines` names them in TEST_ENGINES."""
-
-import json
-import os
+"""Every store, behind a real server. The embedded one by default, and the engines with --engines."""
 
 import pytest
 
 from tests.support.server import Server
 
-ENGINES = json.loads(os.environ.get("TEST_ENGINES", "{}"))
 
-
-@pytest.fixture(scope="session", params=list(ENGINES) or ["embedded"])
-def store(request, provider, tmp_path_factory):
+@pytest.fixture(scope="session")
+def store(request, provider, engine, tmp_path_factory):
     """A server whose collections go to one store, and by default bring their own vectors."""
     config = {
         "rerank": {"chain": []},
@@ -19,8 +14,8 @@ def store(request, provider, tmp_path_factory):
         "rerankers": {"witness": provider.settings(f"witness-{request.param}")},
         "embedders": {"mock": provider.settings("mock", "openai")},
     }
-    if ENGINES:
-        config["stores"] = {request.param: ENGINES[request.param]}
+    if request.param != "embedded":
+        config["stores"] = {request.param: engine(request.param)}
     with Server(tmp_path_factory.mktemp(request.param), config) as running:
         running.kind = request.param
         yield running

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import grpc
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from shortlist import data_folder
 from shortlist.cli.options import Target
@@ -32,13 +33,16 @@ _OPTIONS = [("grpc.max_receive_message_length", -1)]
 class Client:
     retrieval: RetrievalServiceStub
     index: IndexServiceStub
+    health: HealthStub
 
 
 @contextmanager
-def connect(target: Target, *, may_create: bool = False) -> Iterator[Client]:
-    """`may_create` lets a private server make a data folder."""
+def connect(target: Target, *, may_start: bool = True, may_create: bool = False) -> Iterator[Client]:
+    """`may_start` allows a private server, and `may_create` lets it make the data folder."""
     with ExitStack() as stack:
-        notice = data_folder.Notice(target.server) if target.server else _local_server(target, may_create, stack)
+        notice = (
+            data_folder.Notice(target.server) if target.server else _local_server(target, may_start, may_create, stack)
+        )
         yield stack.enter_context(open_client(notice, target.tls))
 
 
@@ -54,7 +58,7 @@ def open_client(notice: data_folder.Notice, tls: bool = False) -> Iterator[Clien
     with channel:
         key = notice.key or os.environ.get("SHORTLIST_API_KEY", "").strip()
         keyed = grpc.intercept_channel(channel, _Bearer(key)) if key else channel
-        yield Client(RetrievalServiceStub(keyed), IndexServiceStub(keyed))
+        yield Client(RetrievalServiceStub(keyed), IndexServiceStub(keyed), HealthStub(channel))
 
 
 @contextmanager
@@ -85,11 +89,13 @@ def private_server(config: "Config") -> Iterator[data_folder.Notice]:
         thread.join()
 
 
-def _local_server(target: Target, may_create: bool, stack: ExitStack) -> data_folder.Notice:
+def _local_server(target: Target, may_start: bool, may_create: bool, stack: ExitStack) -> data_folder.Notice:
     from shortlist.config import load_config
     from shortlist.telemetry.logs import configure_logging
 
     config = load_config(target.config, target.data_dir)
+    if not may_start and not (data_folder.is_in_use(config.data_dir) and data_folder.read_notice(config.data_dir)):
+        raise SetupError(f"no server is serving {config.data_dir}")
     if not may_create and not config.data_dir.is_dir() and not target.config:
         raise SetupError(
             f"there is no data folder at {config.data_dir}; run `shortlist ingest`, or pass --data-dir or --server"

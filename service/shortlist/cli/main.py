@@ -20,6 +20,7 @@ from shortlist.cli.options import (
     Tenant,
     Tls,
 )
+from shortlist.values.collections import built_in_models
 from shortlist.values.errors import ShortlistError
 
 
@@ -225,7 +226,8 @@ def evaluate(
     plan = Plan(
         path=path,
         collection=collection,
-        rerankers=tuple(reranker or [""]),
+        # Ready-made lists belong to no collection whose language could pick the reranker.
+        rerankers=tuple(reranker or [built_in_models(language) if lists and language else ""]),
         language=language,
         embedder=embedder,
         store=store,
@@ -247,6 +249,14 @@ def check(config: ConfigFile = None) -> None:
     from shortlist.config import load_config
 
     raise typer.Exit(run_check(load_config(config)))
+
+
+@app.command()
+def health(server: Server = None, data_dir: DataDir = None, config: ConfigFile = None, tls: Tls = False) -> None:
+    """Exit with 0 if the server is running and serving."""
+    from shortlist.cli.manage import check_health
+
+    check_health(Target(server, data_dir, config, tls))
 
 
 @app.command()

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -20,6 +21,17 @@ from shortlist.ingest.remote import RemoteCollection
 from shortlist.v1 import index_pb2 as pb
 from shortlist.v1.ranking_pb2 import RankingSettings
 from shortlist.values import limits
+from shortlist.values.errors import UnavailableError
+
+_HEALTH_TIMEOUT_S = 5
+
+
+def check_health(target: Target) -> None:
+    with connect(target, may_start=False) as client:
+        status = client.health.Check(HealthCheckRequest(), timeout=_HEALTH_TIMEOUT_S).status
+    if status != HealthCheckResponse.SERVING:
+        raise UnavailableError("the server is shutting down")
+    print("SERVING")
 
 
 def list_collections(target: Target, tenant: str, as_json: bool) -> None:

@@ -66,5 +66,5 @@ def _driver(name: str, settings: EngineSettings) -> Engine:
         return Postgres(settings, settings.max_concurrency + WRITERS)
     except ImportError:
         raise SetupError(f"stores.{name} needs Shortlist to be installed with its [{settings.kind}] extra") from None
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, RuntimeError) as error:
         raise SetupError(f"stores.{name}: {error}") from None

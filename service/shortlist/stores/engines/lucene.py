@@ -78,7 +78,8 @@ class Lucene(ABC):
         """The part of a search's body that finds the nearest within `where`."""
 
     async def version(self) -> str:
-        return f"version {(await self.request('GET', '/'))['version']['number']}"
+        nodes = await self.request("GET", "/_cat/nodes", h="version", format="json")
+        return f"version {nodes[0]['version']}"
 
     async def shape(self, index: Index) -> Shape:
         reply = await self.request("GET", _path(index, "_mapping"))

@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
 import asyncpg
@@ -25,6 +26,8 @@ _SESSION = {
     # The best plan depends on how selective the tenant and the filter are.
     "plan_cache_mode": "force_custom_plan",
     "jit": "off",
+    # Stops a query whose caller has gone.
+    "client_connection_check_interval": "1s",
 }
 _OWN_TYPES = {"key": "text", "name": "text", "tenant": "text", "facets": "_text"}
 _MOST_INDEXED_DIMENSIONS = 4_000
@@ -203,12 +206,14 @@ class Postgres:
     async def write(self, index: Index, records: Sequence[Record]) -> None:
         # In order of key, so that two batches cannot deadlock.
         rows = await asyncio.to_thread(lambda: [_row(each) for each in sorted(records, key=lambda each: each.key)])
-        await (await self._open()).executemany(_WRITE.format(table=identifier(index.name)), rows)
+        async with self._connection() as connection:
+            await connection.executemany(_WRITE.format(table=identifier(index.name)), rows)
 
     async def delete(self, index: Index, where: Filter) -> int:
         sql = await self._statement(index)
         query = f"DELETE FROM {identifier(index.name)} WHERE {sql.where(where)}"
-        return int((await (await self._open()).execute(query, *sql.parameters)).split()[-1])
+        async with self._connection() as connection:
+            return int((await connection.execute(query, *sql.parameters)).split()[-1])
 
     async def page(self, index: Index, where: Filter, after: str, limit: int) -> list[Row]:
         sql = await self._statement(index)
@@ -223,25 +228,33 @@ class Postgres:
 
     async def snapshot(self, index: Index) -> AsyncIterator[list[Row]]:
         query = f"SELECT name, tenant, body, {_own_column(VECTOR)} FROM {identifier(index.name)} ORDER BY tenant, key"
-        async with (await self._open()).acquire() as connection, connection.transaction(readonly=True):
+        async with self._connection() as connection, connection.transaction(readonly=True):
             cursor = await connection.cursor(query)
             while rows := await cursor.fetch(100):
                 yield rows
 
-    async def _open(self) -> Any:
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator[Any]:
         async with self._opening:
             if not self._is_open:
                 await self._pool
                 self._is_open = True
-        return self._pool
+        async with self._pool.acquire() as connection:
+            try:
+                yield connection
+            except (asyncio.CancelledError, GeneratorExit):
+                # Otherwise the pool waits for the server to confirm the cancellation, which a hung one never does.
+                connection.terminate()
+                raise
 
     async def _fetch(self, query: str, *parameters: Any) -> list[Any]:
-        rows: list[Any] = await (await self._open()).fetch(query, *parameters)
-        return rows
+        async with self._connection() as connection:
+            return list(await connection.fetch(query, *parameters))
 
     async def _define(self, statements: str) -> None:
-        # IF NOT EXISTS does not guard against another replica doing the same at the same moment.
-        await (await self._open()).execute(f"SELECT pg_advisory_xact_lock(hashtext('shortlist')); {statements}")
+        async with self._connection() as connection:
+            # IF NOT EXISTS does not guard against another replica doing the same at the same moment.
+            await connection.execute(f"SELECT pg_advisory_xact_lock(hashtext('shortlist')); {statements}")
 
     async def _matches(self, query: str, sql: Statement) -> Matches:
         return [(id_, score) for id_, score in await self._fetch(query, *sql.parameters)]

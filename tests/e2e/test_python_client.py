@@ -1,0 +1,44 @@
+import grpc
+import pytest
+
+from shortlist_client import AsyncClient, Client, Document, ShortlistError, any_of, exists, in_range, none_of
+
+METADATA = {"year": 2**63 - 1, "share": 0.0, "open": False, "tags": ["报销", 1], "none": [], "empty": ""}
+
+
+def test_documents_and_metadata_are_plain_python(server):
+    secret = Document("a", "apple", metadata=METADATA, allowed_principals=("hr",))
+    with Client(server.address) as client:
+        client.create_collection("python-client")
+        assert client.upsert("python-client", [secret, Document("b", "apple pie", metadata={"year": 2020})]) == 2
+        assert client.get_documents("python-client", ["a"], principals="hr") == [secret]
+        for where, expected in (
+            ({"open": False, "tags": ["x", "报销"]}, ["a"]),
+            (in_range("year", gte=0, lt=2021), ["b"]),
+            (any_of(none_of(exists("open")), {"year": 1}), ["b"]),
+        ):
+            assert [
+                hit.id for hit in client.retrieve("python-client", "apple", principals=["hr"], where=where).hits
+            ] == expected
+        answer = client.retrieve("python-client", "pie", context_tokens=50, min_rerank_score=0.5)
+        assert (answer.context, answer.evidence, answer.hits[0].metadata) == (
+            "[1]\n> apple pie",
+            "sufficient",
+            {"year": 2020},
+        )
+        with pytest.raises(ShortlistError) as caught:
+            client.delete_documents("python-client", where={})
+        assert (caught.value.code, caught.value.field) == (grpc.StatusCode.INVALID_ARGUMENT, "filter")
+        assert client.delete_documents("python-client", where={"year": 2020}) == 1
+        client.delete_collection("python-client")
+
+
+async def test_the_async_client_makes_the_same_calls(server):
+    async with AsyncClient(server.address) as client:
+        reranked = await client.rerank("tea", ["milk", "tea", " "], timeout=5)
+        assert [(each.index, each.rerank_score) for each in reranked.results] == [(1, 1), (0, 0), (2, None)]
+        fused = await client.rerank("q", {"a": "x", "b": "y"}, rankings={"mine": ["b", "a"]}, reranker="noop")
+        assert [(each.id, each.fusion_score) for each in fused.results] == [("b", 1 / 61), ("a", 1 / 62)]
+        with pytest.raises(ShortlistError) as caught:
+            await client.retrieve("missing", "q")
+        assert (caught.value.reason, caught.value.field) == ("COLLECTION_NOT_FOUND", "collection")
