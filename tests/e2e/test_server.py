@@ -1,19 +1,16 @@
 """Health, reflection, shutdown, traces and metrics."""
 
-import queue
 import re
 import signal
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
-from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 from shortlist.v1 import retrieval_pb2
 from tests.support import provider as mock
+from tests.support.otlp import otlp_receiver
 from tests.support.server import document, refusal, wait_until
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -23,22 +20,8 @@ ERROR = 2
 
 @pytest.fixture
 def collector():
-    """An OTLP receiver. Yields its address and a queue of the spans that it is sent."""
-    spans = queue.SimpleQueue()
-
-    class Receiver(trace_service_pb2_grpc.TraceServiceServicer):
-        def Export(self, request, context):  # noqa: N802
-            for resource in request.resource_spans:
-                for span in (span for scope in resource.scope_spans for span in scope.spans):
-                    spans.put(span)
-            return trace_service_pb2.ExportTraceServiceResponse()
-
-    receiver = grpc.server(ThreadPoolExecutor(1))
-    trace_service_pb2_grpc.add_TraceServiceServicer_to_server(Receiver(), receiver)
-    port = receiver.add_insecure_port("127.0.0.1:0")
-    receiver.start()
-    yield f"http://127.0.0.1:{port}", spans
-    receiver.stop(None)
+    with otlp_receiver() as running:
+        yield running
 
 
 @pytest.fixture

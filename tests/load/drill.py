@@ -69,7 +69,7 @@ def summary(phase, calls, server):
     }
 
 
-async def provider_drill(server, provider, stub):
+async def provider_drill(server, stub, provider):
     def load(seconds, requests=RERANKS):
         return at_fixed_rate(stub.Rerank, requests, RATE, round(RATE * seconds))
 
@@ -121,16 +121,19 @@ async def overload_drill(server, stub):
     return verdicts
 
 
-async def drill(folder):
+async def against(server, drill, *arguments):
+    async with grpc.aio.insecure_channel(server.address) as channel:
+        return await drill(server, RetrievalServiceStub(channel), *arguments)
+
+
+def main(folder):
     with mock.Provider(record=False) as provider:
         hosted = provider.settings("drill", breaker={"reset_after_s": RESET_S})
         with Server(f"{folder}/hosted", {"rerank": {"chain": ["hosted"]}, "rerankers": {"hosted": hosted}}) as server:
-            async with grpc.aio.insecure_channel(server.address) as channel:
-                verdicts = await provider_drill(server, provider, RetrievalServiceStub(channel))
+            verdicts = asyncio.run(against(server, provider_drill, provider))
     with Server(f"{folder}/local") as server:
         server.collection([document(str(at), text) for at, text in enumerate(passages(500))], name=COLLECTION)
-        async with grpc.aio.insecure_channel(server.address) as channel:
-            verdicts |= await overload_drill(server, RetrievalServiceStub(channel))
+        verdicts |= asyncio.run(against(server, overload_drill))
     for verdict, is_met in verdicts.items():
         print("met   " if is_met else "MISSED", verdict)
     return all(verdicts.values())
@@ -138,4 +141,4 @@ async def drill(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(0 if asyncio.run(drill(scratch)) else 1)
+        sys.exit(0 if main(scratch) else 1)

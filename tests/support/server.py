@@ -10,6 +10,7 @@ import uuid
 from pathlib import Path
 
 import grpc
+import psutil
 import pytest
 import tomli_w
 from google.rpc import error_details_pb2
@@ -149,6 +150,10 @@ class Server(Api):
     def restart(self, how=signal.SIGTERM):
         self.stop(how)
         return self.start()
+
+    def is_idle(self):
+        """Whether it has finished its background work, such as building graphs."""
+        return psutil.Process(self.process.pid).cpu_percent(0.5) < 30
 
     def cli(self, *arguments, **options):
         return run_cli(*arguments, "--server", self.address, **options)

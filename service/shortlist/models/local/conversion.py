@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 GRAPH = "graph.onnx"
 ARCHITECTURE = "architecture.json"
 # Raise this when the graph or the folder's contents change, so that old conversions are not used.
-_LAYOUT = 1
+_LAYOUT = 2
 
 
 def converted_folder(model: str, task: Task, precision: Precision, cache: Path) -> Path:

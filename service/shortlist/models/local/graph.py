@@ -48,9 +48,7 @@ class _Encoder:
             attended = self._attention(states, f"{name}.attention.self")
         attended = self._linear(attended, *self._dense(f"{name}.attention.output.dense"), quantize)
         states = self.layer_norm(self._node("Add", attended, states), f"{name}.attention.output.LayerNorm")
-        matrix, bias = self._dense(f"{name}.intermediate.dense")
-        widened = self._linear(states, matrix, None, quantize)
-        activated = self._node("BiasGelu", widened, self._constant(bias), domain=_RUNTIME_OPERATORS)
+        activated = self._node("Gelu", self._linear(states, *self._dense(f"{name}.intermediate.dense"), quantize))
         narrowed = self._linear(activated, *self._dense(f"{name}.output.dense"), quantize)
         return self.layer_norm(self._node("Add", narrowed, states), f"{name}.output.LayerNorm")
 
@@ -79,8 +77,8 @@ class _Encoder:
             [helper.make_tensor_value_info("result", onnx.TensorProto.FLOAT, None)],
             self._constants,
         )
-        opsets = [helper.make_opsetid("", 18), helper.make_opsetid(_RUNTIME_OPERATORS, 1)]
-        serialized: bytes = helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
+        opsets = [helper.make_opsetid("", 23), helper.make_opsetid(_RUNTIME_OPERATORS, 1)]
+        serialized: bytes = helper.make_model(graph, opset_imports=opsets, ir_version=11).SerializeToString()
         return serialized
 
     def _attention(self, states: str, name: str) -> str:
@@ -88,7 +86,8 @@ class _Encoder:
         fused = self._linear(states, np.hstack(matrices), np.hstack(biases), self._int8)
         parts = [f"{fused}.{part}" for part in "qkv"]
         self._nodes.append(helper.make_node("Split", [fused], parts, axis=-1, num_outputs=3))
-        return self._node("MultiHeadAttention", *parts, domain=_RUNTIME_OPERATORS, num_heads=self._architecture.heads)
+        heads = self._architecture.heads
+        return self._node("Attention", *parts, q_num_heads=heads, kv_num_heads=heads)
 
     def _attention_of_first(self, first: str, states: str, name: str) -> str:
         """Exact attention for one token that never projects the others: keys fold onto the query, values come last."""
@@ -106,15 +105,14 @@ class _Encoder:
         attended = self._reshape(self._node("MatMul", mixed, self._constant(values_by_head)), 1, 1, self._hidden)
         return self._node("Add", attended, self._constant(value_bias))
 
-    def _linear(self, states: str, matrix: Matrix, bias: Matrix | None, quantize: bool) -> str:
-        biases = [] if bias is None else [self._constant(bias)]
+    def _linear(self, states: str, matrix: Matrix, bias: Matrix, quantize: bool) -> str:
+        offsets = self._constant(bias)
         if not quantize:
-            product = self._node("MatMul", states, self._constant(matrix))
-            return self._node("Add", product, *biases) if biases else product
+            return self._node("Add", self._node("MatMul", states, self._constant(matrix)), offsets)
         scales = np.maximum(np.abs(matrix).max(axis=0), np.float32(1e-12)) / np.float32(_LARGEST_WEIGHT)
         quantized = self._constant(np.rint(matrix / scales).astype(np.int8))
         return self._node(
-            "DynamicQuantizeMatMul", states, quantized, self._constant(scales), "", *biases, domain=_RUNTIME_OPERATORS
+            "DynamicQuantizeMatMul", states, quantized, self._constant(scales), "", offsets, domain=_RUNTIME_OPERATORS
         )
 
     def _dense(self, name: str) -> tuple[Matrix, Matrix]:

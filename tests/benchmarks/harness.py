@@ -1,0 +1,91 @@
+"""What the benchmarks share: data, a server with its caches off, the peers' process, and clocks."""
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from shortlist.evaluation.metrics import Grader, mean
+from shortlist.evaluation.questions import load_questions
+from shortlist.ingest.tally import Tally
+from tests.support.programs import HOME, UV, conda_install, installed, run
+from tests.support.server import Server
+
+_PEERS = ["sentence-transformers", "sentence-transformers-haystack", "haystack-ai", "lancedb", "onnx", "onnxruntime"]
+# Lets the threads that a library leaves spinning go to sleep before the other side is timed.
+_SETTLE_S = 0.25
+
+
+def passages(folder):
+    rows = map(json.loads, (folder / "corpus.jsonl").read_bytes().splitlines())
+    return {row["_id"]: "\n".join(filter(None, (row.get("title"), row["text"]))) for row in rows}
+
+
+def queries(folder):
+    return [json.loads(line)["text"] for line in (folder / "queries.jsonl").read_bytes().splitlines()]
+
+
+def questions(folder, count):
+    return load_questions(folder, count, 0, Tally(say=print))
+
+
+def ndcg(asked, rankings):
+    return mean(Grader(asked).grade({each.id: ranking for each, ranking in zip(asked, rankings, strict=True)}))
+
+
+def timed(call, *arguments, **keywords):
+    started = time.perf_counter()
+    result = call(*arguments, **keywords)
+    return time.perf_counter() - started, result
+
+
+def percentile_ms(seconds, share):
+    return float(np.percentile(seconds, share) * 1000)
+
+
+def share_reranked(responses):
+    reports = [each.rerank_report for each in responses]
+    return f"{sum(each.scored for each in reports) / max(sum(each.candidates for each in reports), 1):.0%}"
+
+
+@contextmanager
+def cold_server(config=None, env=None):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(folder, {"cache": {"enabled": False}} | (config or {}), env) as running,
+    ):
+        yield running
+
+
+@contextmanager
+def peers():
+    """Yields a function that runs one of `peers.py`'s, and returns its own timing and its result."""
+
+    def install(folder):
+        conda_install(folder, "python=3.11", "pytorch-cpu")
+        run(UV, "pip", "install", "--python", folder / "bin/python", *_PEERS)
+
+    command = [installed("peers", install) / "bin/python", Path(__file__).with_name("peers.py")]
+    # Each peer gets the best kernels that it can find for itself, and sends no usage reports.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    env["HAYSTACK_TELEMETRY_ENABLED"] = "False"
+    with (
+        (HOME / "peers.log").open("w") as log,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True, env=env
+        ) as process,
+    ):
+
+        def call(name, *arguments):
+            print(json.dumps([name, arguments]), file=process.stdin, flush=True)
+            reply = process.stdout.readline()
+            assert reply, (HOME / "peers.log").read_text()[-3000:]
+            time.sleep(_SETTLE_S)
+            return json.loads(reply)
+
+        yield call
