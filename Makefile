@@ -82,5 +82,6 @@ $(UV):
 
 $(INSTALLED): pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
-	$(UV) pip install --quiet --python .venv --constraints constraints.txt --all-extras -r pyproject.toml --group dev --editable .
+	$(UV) pip install --quiet --python .venv --constraints constraints.txt --all-extras -r pyproject.toml --group dev \
+		--editable . --editable clients/python
 	touch $@

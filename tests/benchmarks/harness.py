@@ -73,7 +73,7 @@ def peers():
     command = [installed("peers", install) / "bin/python", Path(__file__).with_name("peers.py")]
     # Each peer gets the best kernels that it can find for itself, and sends no usage reports.
     env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    env["HAYSTACK_TELEMETRY_ENABLED"] = "False"
+    env |= {"HAYSTACK_TELEMETRY_ENABLED": "False", "LANCE_LOG": "error", "LANCEDB_LOG": "error"}
     with (
         (HOME / "peers.log").open("w") as log,
         subprocess.Popen(

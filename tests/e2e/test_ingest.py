@@ -98,6 +98,21 @@ def test_a_row_that_moves_to_another_tenant_leaves_the_first(ingest):
     assert (ingest.stored(tenant="a"), ingest.stored(tenant="b")) == ([], ["x"])
 
 
+def test_a_tenant_s_last_rows_go_with_their_file(ingest, tmp_path):
+    ingest({f"d/{tenant}.jsonl": [{"id": "1", "text": "x", "tenant": tenant}] for tenant in "abc"}, "d")
+    (tmp_path / "d/a.jsonl").unlink()
+    ingest({"d/b.jsonl": []}, "d", "--prune")
+    assert [ingest.stored(tenant=tenant) for tenant in "abc"] == [[], [], ["x"]]
+
+
+@pytest.mark.parametrize(("old", "new"), ["ab", "ba"])
+def test_a_row_may_move_between_files_and_keeps_its_permissions(ingest, old, new):
+    row = {"id": "moves", "text": "secret"}
+    ingest({f"d/{old}.jsonl": [row | {"principals": ["hr"]}], f"d/{new}.jsonl": [{"id": "stays", "text": "open"}]}, "d")
+    ingest({f"d/{old}.jsonl": [], f"d/{new}.jsonl": [{"id": "stays", "text": "open"}, row]}, "d")
+    assert (ingest.stored(), ingest.stored(principals=["hr"])) == (["open"], ["open", "secret"])
+
+
 def test_one_file_can_serve_two_tenants(ingest):
     for tenant in ("a", "b"):
         ingest({"a.txt": "x"}, "a.txt", "--tenant", tenant)
@@ -125,6 +140,44 @@ class TestPermissions:
         assert ingest.stored() == ["open"]
         ingest({"t.csv": table + "3,new secret,hr\n4,new open,\n"}, "t.csv", "--principals-column", "acl")
         assert ingest.stored() == ["new open", "open"]
+
+    @pytest.mark.parametrize("path", ["hr", "hr/b.txt"])
+    def test_a_renamed_file_is_not_published(self, ingest, tmp_path, path):
+        ingest({"hr/a.txt": "secret"}, "hr", "--principal", "hr")
+        (tmp_path / "hr/a.txt").rename(tmp_path / "hr/b.txt")
+        assert "under a new name" in ingest({}, path, "--prune", check=False)
+        assert (ingest.stored(), ingest.stored(principals=["hr"])) == ([], ["secret"])
+
+    def test_a_public_file_may_lie_beside_a_restricted_one(self, ingest):
+        ingest({"a.txt": "secret"}, "a.txt", "--principal", "hr")
+        ingest({"b.txt": "open"}, "b.txt")
+        ingest({"c.txt": "open too"}, ".")
+        assert ingest.stored() == ["open", "open too"]
+
+    def test_restrictions_follow_rows_across_tenants(self, ingest):
+        ingest({"d/a.jsonl": [{"id": "1", "text": "secret", "tenant": "a"}]}, "d", "--principal", "hr")
+        files = {
+            name: [{"id": id_, "text": "secret", "tenant": "b"}] for name, id_ in (("d/a.jsonl", 1), ("d/new.jsonl", 2))
+        }
+        assert "d/new.jsonl: it is new" in ingest(files, "d", check=False)
+        assert (ingest.stored(tenant="b"), ingest.stored(tenant="b", principals=["hr"])) == ([], ["secret"])
+
+    def test_a_forgotten_tenant_copies_nothing_to_the_default_one(self, ingest):
+        ingest({"d/t.csv": "id,text,org\n1,theirs,acme\n"}, "d", "--tenant-column", "org")
+        output = ingest({"d/new.txt": "theirs too"}, "d", check=False)
+        assert ("was ingested for the tenant 'acme'" in output, "belong to tenants" in output) == (True, True)
+        assert (ingest.stored(), ingest.stored(tenant="acme")) == ([], ["theirs"])
+
+    def test_permissions_count_wherever_the_file_states_them(self, ingest):
+        access = {"tenant": "a", "allowed_principals": ["hr"]}
+        files = {
+            "wrapped.json": json.dumps(access | {"documents": [{"text": "1"}]}),
+            "nested.jsonl": [{"text": "2", "metadata": access}],
+            "front.md": "---\ntenant: a\nallowed_principals: [hr]\n---\n3",
+        }
+        ingest(files, ".")
+        assert ingest.stored() == ingest.stored(tenant="a") == []
+        assert ingest.stored(tenant="a", principals=["hr"]) == ["1", "2", "3"]
 
     def test_a_document_restricted_through_the_api_stays_so(self, ingest, server):
         server.upsert(ingest.name, [document("a", "old", allowed_principals=["hr"])])

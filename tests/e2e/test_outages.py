@@ -1,5 +1,6 @@
 """Providers that hang, throttle and return nonsense."""
 
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -114,6 +115,12 @@ class TestOneCallerCannotOpenTheBreaker:
         ask(server, reranker)
         assert [reasons(ask(server, reranker, timeout=0.4)) for _ in range(5)] == [["deadline"]] * 5
 
+    def test_by_a_deadline_below_a_latency_that_is_not_known_yet(self, start_server, provider, reranker):
+        provider.behaviour[reranker] = mock.slow(0.4)
+        running = start_server({"rerankers": {"r": provider.settings(reranker)}})
+        assert [reasons(ask(running, "r", timeout=0.35)) for _ in range(8)][-1] == ["deadline"]
+        assert reasons(ask(running, "r")) == []
+
     def test_by_hanging_up_which_also_stops_the_work(self, server, provider, reranker):
         provider.behaviour[reranker] = mock.hang
         request = retrieval_pb2.RerankRequest(query="tea", documents=[{"text": "tea"}], reranker=reranker)
@@ -226,6 +233,19 @@ def test_an_outage_neither_floods_the_log_nor_leaks_into_it(start_server, provid
     assert responses[0].trace_id in line
     for secret in ("confidential", "sk-very-secret"):
         assert secret not in running.log + str(responses[0])
+
+
+def test_a_silent_engine_does_not_hold_up_another_store(start_server):
+    running = start_server({"rerank": {"chain": []}})
+    name = running.collection([document("a", "tea")], embedder="none")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        running.config["stores"] = {"s": {"kind": "opensearch", "url": f"http://127.0.0.1:{silent.getsockname()[1]}"}}
+        assert ids(running.restart().retrieve(name, "tea", timeout=1)) == ["a"]
+
+
+def test_huge_texts_still_get_an_answer_in_time(server):
+    texts = [f"{n}" + "这一段与问题没有任何关系。" * 25_000 for n in range(50)]
+    assert len(ask(server, "narrow", texts, timeout=1).results) == 50
 
 
 def test_a_flooding_tenant_is_refused_while_another_is_served(start_server, provider, reranker):

@@ -94,6 +94,21 @@ def test_quotes_in_a_program_s_tsv_are_text(read):
     assert [each.text for each in read("a.tsv", "id\ttext\n" + "".join(f"{t[1]}\t{t}\n" for t in texts))] == texts
 
 
+def test_stray_quotes_that_pair_up_do_not_merge_rows_unnoticed(read):
+    [found] = read("a.tsv", 'id\ttext\tprincipals\na\t"secret pay\thr\nb\tpipe of 5"\t\n')
+    assert (type(found), found.line) == (BadInputError, 2)
+
+
+def test_a_row_of_a_one_column_table_is_not_taken_for_the_header(read):
+    assert len(read("a.csv", "text\nfirst row\nhead; body; legs\nlast row\n")) == 3
+
+
+def test_front_matter_is_metadata_and_other_text_between_rules_is_text(read):
+    [found] = read("a.md", "---\nversion: 3.10\nid: x\n---\nBody")
+    assert (found.text, found.metadata["version"].string_value, found.id == "x") == ("Body", "3.10", False)
+    assert "Real paragraph" in read("a.md", "---\nNote: read this\n\nReal paragraph.\n\n---\nrest")[0].text
+
+
 def test_bad_table_rows_are_reported_by_line(read):
     found = read("a.csv", 'id,text,principals\n1,"two\nlines",\n2,one,too,many\n3,short\n,no id,\n5,"open\n6,lost,\n')
     assert [each.line if isinstance(each, BadInputError) else each.id for each in found] == ["1", 4, 5, 6, 7]

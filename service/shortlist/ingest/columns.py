@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import Any
 
 # Earlier names win. Any other column becomes metadata.
 _USUAL_NAMES = {
@@ -22,6 +23,13 @@ _USUAL_NAMES = {
 def plain_name(name: str) -> str:
     """Blind to letter case, width, and how words are set apart."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def access_fields(fields: Mapping[str, Any], named: Mapping[str, str]) -> dict[str, Any]:
+    """Those that say who may see a document. Wherever a file puts them, they must not pass for mere metadata."""
+    return {
+        name: fields[name] for role, name in assign_roles(fields, named).items() if role in ("tenant", "principals")
+    }
 
 
 def assign_roles(names: Iterable[str], named: Mapping[str, str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TextIO
 
-from shortlist.ingest.columns import assign_roles
+from shortlist.ingest.columns import access_fields, assign_roles
 from shortlist.ingest.tally import BadInputError
 
 # A record, or what is wrong with it.
@@ -41,7 +41,11 @@ def read_json(file: TextIO, named: Mapping[str, str]) -> Iterator[Row]:
         arrays = []
         if isinstance(value, dict) and "text" not in assign_roles(value, named):
             arrays = [each for each in value.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
-        yield from ((line, record) for record in (arrays[0] if len(arrays) == 1 else [value]))
+        if len(arrays) != 1:
+            yield line, value
+            continue
+        shared = access_fields(value, named)
+        yield from ((line, shared | record if isinstance(record, dict) else record) for record in arrays[0])
 
 
 class _Stream:

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
@@ -59,11 +60,11 @@ class FileReader:
         except UnicodeEncodeError as error:
             raise BadInputError(_NOT_TEXT, text.count("\n", 0, error.start) + 1) from None
         parsed = _PROSE_PARSERS[kind](text)
+        options = replace(self._options, columns={})
         for section in parsed.sections:
+            labels = {"title": parsed.title, "section": " > ".join(section.headings), "metadata": parsed.front_matter}
             for piece in self._split(section.text):
-                yield Passage(
-                    section.line, None, Document(text=piece, title=parsed.title, section=" > ".join(section.headings))
-                )
+                yield read_record(section.line, labels | {"text": piece}, options, is_table=False)
 
     def _from_rows(self, rows: Iterator[Row], *, is_table: bool) -> Iterator[Passage | BadInputError]:
         for row in rows:

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from html.parser import HTMLParser
 from itertools import pairwise
+from typing import Any
 
+import yaml
 from markdown_it import MarkdownIt
 
-_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(\w[\w-]*:.*?)\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
-_TITLE_FIELD = re.compile(r"""^title:[ \t]*["']?(.*?)["']?[ \t]*$""", re.MULTILINE | re.IGNORECASE)
+_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n([^\s:]+:.*?)\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
 _LONGEST_HEADING = 300
 
 
@@ -33,6 +35,7 @@ class Section:
 class Prose:
     title: str
     sections: list[Section]
+    front_matter: dict[str, Any] = field(default_factory=dict)
 
 
 def parse_text(text: str) -> Prose:
@@ -40,10 +43,14 @@ def parse_text(text: str) -> Prose:
 
 
 def parse_markdown(text: str) -> Prose:
-    title = ""
+    fields: dict[str, Any] = {}
     if front := _FRONT_MATTER.match(text):
-        title = found[1] if (found := _TITLE_FIELD.search(front[1])) else ""
-        text = "\n" * front[0].count("\n") + text[front.end() :]
+        # What is not YAML is ordinary text between two rules.
+        with suppress(yaml.YAMLError):
+            # The base loader leaves every value as text, so `no` and `3.10` stay as written.
+            if isinstance(loaded := yaml.load(front[1], yaml.BaseLoader), dict):
+                fields, text = loaded, "\n" * front[0].count("\n") + text[front.end() :]
+    title = str(fields.pop("title", ""))
     lines = text.split("\n")
     tokens = MarkdownIt("commonmark").disable("inline").parse(text)
     blocks, start = [], 0
@@ -52,7 +59,7 @@ def parse_markdown(text: str) -> Prose:
             blocks.append(Block(start + 1, 0, "\n".join(lines[start : token.map[0]])))
             blocks.append(Block(token.map[0] + 1, int(token.tag[1]), content.content))
             start = token.map[1]
-    return _prose(title, [*blocks, Block(start + 1, 0, "\n".join(lines[start:]))])
+    return replace(_prose(title, [*blocks, Block(start + 1, 0, "\n".join(lines[start:]))]), front_matter=fields)
 
 
 def parse_html(text: str) -> Prose:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from shortlist.ingest.columns import assign_roles, plain_name
+from shortlist.ingest.columns import access_fields, assign_roles, plain_name
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.tally import BadInputError
 from shortlist.rpc.documents import write_metadata
@@ -32,6 +32,8 @@ class Passage:
 def read_record(line: int, record: Any, options: IngestOptions, *, is_table: bool) -> Passage:
     if not isinstance(record, dict):
         raise BadInputError("it is not a JSON object")
+    if isinstance(nested := record.get("metadata"), dict) and (access := access_fields(nested, options.columns)):
+        record = access | record | {"metadata": {name: value for name, value in nested.items() if name not in access}}
     roles = _roles(tuple(record), tuple(options.columns.items()))
     if "text" not in roles:
         raise BadInputError(

@@ -41,8 +41,10 @@ class RemoteCollection:
         request.MergeFrom(asked)
         return self.index.CreateCollection(request).collection
 
-    def manifest(self, tenant: str, origin: str = "") -> Iterator[pb.ManifestEntry]:
-        request = pb.ListManifestRequest(collection=self.name, tenant=tenant, origin=origin)
+    def manifest(self, tenant: str, origin: str = "", *, restricted_only: bool = False) -> Iterator[pb.ManifestEntry]:
+        request = pb.ListManifestRequest(
+            collection=self.name, tenant=tenant, origin=origin, restricted_only=restricted_only
+        )
         while True:
             page = self.index.ListManifest(request)
             yield from page.entries
@@ -50,8 +52,9 @@ class RemoteCollection:
                 return
             request.page_token = page.next_page_token
 
-    def tenants(self, origin: str = "") -> Sequence[str]:
-        return self.index.ListTenants(pb.ListTenantsRequest(collection=self.name, origin=origin)).tenants
+    def tenants(self, origin: str = "", *, restricted_only: bool = False) -> Sequence[str]:
+        request = pb.ListTenantsRequest(collection=self.name, origin=origin, restricted_only=restricted_only)
+        return self.index.ListTenants(request).tenants
 
     def entries(self, tenant: str, ids: Sequence[str]) -> dict[str, pb.ManifestEntry]:
         """An id that is too long is left out here, and reported when its document is written."""

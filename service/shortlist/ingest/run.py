@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from shortlist.ingest import backup
-from shortlist.ingest.files import open_text, origin_of
+from shortlist.ingest.files import open_text
+from shortlist.ingest.history import History
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.passages import FileReader
 from shortlist.ingest.remote import RemoteCollection
@@ -25,9 +26,7 @@ def ingest_files(
 ) -> None:
     """`files` are those found under `paths`."""
     remote = RemoteCollection(index, options.collection)
-    run = Run(remote, Uploader(remote, tally), options, tally)
-    if not options.principals and not options.public and remote.find():
-        run.all_were_restricted = _all_were_restricted(remote, options.tenant or "", files)
+    run = Run(remote, Uploader(remote, tally), History(remote, options.tenant, paths, files), options, tally)
     tally.bytes_total = sum(file.stat().st_size for file in files)
     syncs, is_created, bytes_before = [], False, 0
     for path in files:
@@ -53,28 +52,23 @@ def ingest_files(
             sync.report(error)
         except OSError as error:
             sync.report(BadInputError(str(error.strerror)))
+    read_whole = {sync.origin for sync in syncs if not sync.had_problems}
+    for sync in syncs:
+        sync.send_contested(read_whole)
     # Old passages go only once their replacements are stored, so an interrupted run loses nothing.
     run.uploader.finish()
     for sync in syncs:
         _remove_stale(sync, run)
-    if options.prune:
-        _prune(paths, files, run)
+    if options.prune and tally.problems:
+        tally.say("nothing is pruned until the problems above are mended")
+    elif options.prune:
+        tally.removed += sum(remote.delete(tenant, ids) for tenant, ids in run.history.of_files_now_gone().items())
 
 
 def _tracked(items: Iterable[T], file: TextIOWrapper, uploader: Uploader, bytes_before: int) -> Iterator[T]:
     for item in items:
         uploader.bytes_read = bytes_before + os.lseek(file.fileno(), 0, os.SEEK_CUR)
         yield item
-
-
-def _all_were_restricted(remote: RemoteCollection, tenant: str, files: Sequence[Path]) -> bool:
-    any_known = False
-    for file in files:
-        for entry in remote.manifest(tenant, origin_of(file)):
-            if not entry.allowed_principals:
-                return False
-            any_known = True
-    return any_known
 
 
 def _remove_stale(sync: FileSync, run: Run) -> None:
@@ -85,12 +79,3 @@ def _remove_stale(sync: FileSync, run: Run) -> None:
             run.tally.removed += run.remote.delete(tenant, ids)
     if not sync.passages and not sync.had_problems:
         run.tally.skip(sync.path, "it has no text")
-
-
-def _prune(paths: Sequence[Path], files: Sequence[Path], run: Run) -> None:
-    folders = tuple(origin_of(path).rstrip(os.sep) + os.sep for path in paths if path.is_dir())
-    present = set(map(origin_of, files))
-    for tenant in {run.options.tenant or "", *(tenant for tenant, _ in run.seen)}:
-        entries = [entry for entry in run.remote.manifest(tenant) if entry.origin.startswith(folders)]
-        gone = {origin for origin in {entry.origin for entry in entries} - present if not Path(origin).exists()}
-        run.tally.removed += run.remote.delete(tenant, [entry.id for entry in entries if entry.origin in gone])

@@ -38,6 +38,9 @@ def read_table(file: TextIO, named: Mapping[str, str]) -> Iterator[Row]:
             yield row
             continue
         line, cells = row
+        if header.separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+            yield BadInputError("a quoted cell seems to hold whole rows; double any quote that is only text", line)
+            continue
         cells = [cell.strip() for cell in cells]
         if not any(cells) or cells == header.names:
             continue
@@ -60,7 +63,13 @@ def _find_header(lines: list[str], named: Mapping[str, str]) -> _Header:
     if not found:
         wanted = repr(named["text"]) if "text" in named else "'text' (or 'content', 'body', '正文' or '内容')"
         raise BadInputError(f"no header row has a column named {wanted}; name the right one with --text-column")
-    header = min(found, key=lambda each: (sum(map(bool, each.names)) < 2, each.line, -len(each.names)))
+
+    def heads_several_columns(header: _Header) -> bool:
+        below = next((line for line in lines[header.line :] if line.strip()), None)
+        is_followed = below is not None and ('"' in below or header.separator in below)
+        return sum(map(bool, header.names)) > 1 and (is_followed or header.line == found[0].line)
+
+    header = min(found, key=lambda each: (not heads_several_columns(each), each.line, -len(each.names)))
     for name, count in Counter(header.names).items():
         if name and count > 1:
             raise BadInputError(f"two columns are named {name!r}", header.line)

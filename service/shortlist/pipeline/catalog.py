@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from shortlist.pipeline.embedding import GuardedEmbedder
 from shortlist.pipeline.storage import GuardedStore
+from shortlist.resilience.racing import as_they_come
 from shortlist.values import limits
 from shortlist.values.collections import NO_EMBEDDER, Collection, Fusion, RankingSettings, built_in_models
 from shortlist.values.errors import (
     AlreadyExistsError,
-    DependencyError,
     EmbedderMismatchError,
     InvalidArgumentError,
     NotFoundError,
@@ -32,17 +32,21 @@ class Catalog:
         self._embedders = embedders
         self._default_store = default_store
         self._default_embedder = default_embedder
+        self._homes: dict[str, GuardedStore] = {}
         self._creating = asyncio.Lock()
 
     async def find(self, name: str, field: str = "collection") -> Collection:
-        failure = None
-        for guarded in self._stores.values():
-            try:
-                if collection := await guarded.store.collection(name):
-                    return collection
-            except DependencyError as error:
-                failure = error
-        raise failure or NotFoundError(f"there is no collection named {quoted(name)}", field=field)
+        """Asks the store that had it last, and only then all at once: one silent engine must not hold up the others."""
+        home = self._homes.get(name)
+        if home and (collection := await home.store.collection(name)):
+            return collection
+        self._homes.pop(name, None)
+        async with as_they_come(each.store.collection(name) for each in self._stores.values()) as answers:
+            async for found in answers:
+                if found:
+                    self._homes[name] = self.store_of(found)
+                    return found
+        raise NotFoundError(f"there is no collection named {quoted(name)}", field=field)
 
     async def collections(self) -> list[Collection]:
         listed = [collection for each in self._stores.values() for collection in await each.store.collections()]

@@ -56,11 +56,11 @@ class Indexer:
         with guarded.reading("count", collection):
             return await guarded.store.count(collection, tenant)
 
-    async def tenants(self, name: str, origin: str | None) -> list[str]:
+    async def tenants(self, name: str, scope: Scope) -> list[str]:
         collection = await self._catalog.find(name)
         guarded = self._catalog.store_of(collection)
         with guarded.reading("tenants", collection):
-            return sorted(await guarded.store.tenants(collection, origin))
+            return sorted(await guarded.store.tenants(collection, scope))
 
     async def get(self, name: str, scope: Scope, ids: Sequence[str], *, text: bool = True) -> list[Document]:
         search = Search(await self._catalog.find(name), scope, len(ids))

@@ -10,6 +10,7 @@ from shortlist.pipeline.storage import GuardedStore
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.guard import Guard, timed
 from shortlist.resilience.patience import share_of
+from shortlist.resilience.racing import abandon
 from shortlist.stores.protocol import Matches, Search
 from shortlist.telemetry import signals
 from shortlist.values.collections import DENSE, KEYWORD
@@ -59,9 +60,7 @@ class Recaller:
                 _, waiting = await asyncio.wait(waiting, timeout=deadline.timeout, return_when=asyncio.FIRST_COMPLETED)
             return self._collect(legs)
         finally:
-            for task in tasks:
-                if not task.cancel() and not task.cancelled():
-                    task.exception()
+            abandon(tasks)
 
     async def _keyword(self, query: str) -> Matches:
         return await self._search(KEYWORD, query, self.search)

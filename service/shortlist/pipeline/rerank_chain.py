@@ -1,7 +1,9 @@
 """Tries each reranker in turn while time remains. When none answers, nothing is scored: that is Noop."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from shortlist.models.protocol import Reranker, Score
 from shortlist.models.settings import RerankerSettings
@@ -19,6 +21,7 @@ from shortlist.values.results import Report, SkipReason
 
 # The share of the time left that a reranker of unknown speed gets when a spare follows it.
 _UNKNOWN_SPEED_SHARE = 0.65
+_HASH_ON_THE_LOOP = 1_000_000
 
 
 class GuardedReranker:
@@ -27,7 +30,7 @@ class GuardedReranker:
         self.reranker = reranker
         self.settings = settings
         self._cache = cache
-        self.guard = Guard("rerank", name, settings.breaker, in_process=settings.kind == "local")
+        self._guard = Guard("rerank", name, settings.breaker, in_process=settings.kind == "local")
         self._attributes = {
             signals.OPERATION: "rerank",
             signals.OPENINFERENCE_KIND: "RERANKER",
@@ -40,19 +43,20 @@ class GuardedReranker:
     ) -> list[Score | None]:
         """Some scores, or a `DependencyError`. Either way `report` has been told what went wrong."""
         cacheable = texts if self.reranker.independent else []
-        keys = self._cache.keys((caller.tenant, self.name, instruction, query), cacheable)
+        make_keys = partial(self._cache.keys, (caller.tenant, self.name, instruction, query), cacheable)
+        keys = make_keys() if sum(map(len, cacheable)) <= _HASH_ON_THE_LOOP else await asyncio.to_thread(make_keys)
         scores = self._cache.get(keys, caller) or [None] * len(texts)
         missing = [position for position, score in enumerate(scores) if score is None]
         hits = len(texts) - len(missing)
         attributes: signals.Attributes = {**self._attributes, signals.CANDIDATES: len(texts), signals.CACHE_HITS: hits}
-        with self.guard.attempt(f"rerank {self.reranker.model}", attributes, report, cached=not missing) as attempt:
+        with self._guard.attempt(f"rerank {self.reranker.model}", attributes, report, cached=not missing) as attempt:
             if missing:
                 if not caller.deadline.remaining:
                     raise DependencyError(Reason.DEADLINE, "no time was left to call it")
                 # Equal texts are scored, and paid for, once.
                 distinct = list(dict.fromkeys(texts[position] for position in missing))
                 reply = await self.reranker.score(query, distinct, instruction, caller)
-                self.guard.count_tokens(attempt, reply.tokens)
+                self._guard.count_tokens(attempt, reply.tokens)
                 report.rerank_tokens += reply.tokens
                 by_text = dict(zip(distinct, reply.scores, strict=True))
                 for position in missing:
@@ -131,9 +135,6 @@ def _leaving_time_for_a_spare(guarded: GuardedReranker, query: str, texts: Seque
     if caller.deadline.timeout is None:
         return caller
     fair_time = guarded.reranker.fair_time(query, texts)
-    if fair_time is None and not guarded.guard.is_healthy:
-        # It has never answered, so its probe gets all the time there is: it may only be slower than its share.
-        return caller
     if fair_time is None:
         return caller.within(max(share_of(caller.deadline), caller.deadline.remaining * _UNKNOWN_SPEED_SHARE))
     # One that usually needs most of the time gets all of it: cutting it short would help nobody.

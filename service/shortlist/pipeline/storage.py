@@ -1,15 +1,22 @@
 """A configured store behind its breakers."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from time import monotonic
 
 from shortlist.resilience.breaker import BreakerSettings
 from shortlist.resilience.guard import Attempt, Guard
 from shortlist.stores.protocol import Search, Store
 from shortlist.telemetry import signals
+from shortlist.values import limits
 from shortlist.values.collections import CHANNELS, Collection
 from shortlist.values.documents import Document
+from shortlist.values.errors import ReplyTooLargeError
 from shortlist.values.results import Report
+
+_READ_AT_ONCE = 128
+_LONGEST_TURN_S = 0.002
 
 
 class GuardedStore:
@@ -40,11 +47,23 @@ class GuardedStore:
         All text leaves the store through here, where it is held against the scope as it now stands. So no index,
         however stale, can show a caller what they may not read.
         """
-        if not ids:
-            return {}
-        with self.reading("get", search.collection):
-            found = {document.id: document for document in await self.store.get(search, ids, vectors=vectors)}
-        return {id_: found[id_] for id_ in ids if id_ in found and search.scope.admits(found[id_])}
+        admitted: dict[str, Document] = {}
+        size = 0
+        for start in range(0, len(ids), _READ_AT_ONCE):
+            with self.reading("get", search.collection):
+                found = await self.store.get(search, ids[start : start + _READ_AT_ONCE], vectors=vectors)
+            size += sum(len(document.text) for document in found)
+            if size > limits.READ_CHARACTERS:
+                raise ReplyTooLargeError("the documents to read come to over 256 Mi characters; ask for fewer")
+            rested_at = monotonic()
+            for document in found:
+                if search.scope.admits(document):
+                    admitted[document.id] = document
+                # A large filter over long lists takes long enough to hold up other callers.
+                if monotonic() - rested_at > _LONGEST_TURN_S:
+                    await asyncio.sleep(0)
+                    rested_at = monotonic()
+        return {id_: admitted[id_] for id_ in ids if id_ in admitted}
 
     def _attributes(self, operation: str, collection: Collection) -> signals.Attributes:
         return {

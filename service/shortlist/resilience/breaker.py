@@ -54,10 +54,6 @@ class Breaker(pybreaker.CircuitBreakerListener):
     def state(self) -> str:
         return self._machine.current_state
 
-    @property
-    def is_closed(self) -> bool:
-        return self.state == pybreaker.STATE_CLOSED
-
     def admit(self) -> Permit:
         if self.state == pybreaker.STATE_OPEN and monotonic() >= self._probe_at:
             self._machine.half_open()

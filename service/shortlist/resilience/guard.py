@@ -34,10 +34,6 @@ class Guard:
         self._breaker = Breaker(stage, self._label, breaker)
         self._kind = SpanKind.INTERNAL if in_process else SpanKind.CLIENT
 
-    @property
-    def is_healthy(self) -> bool:
-        return self._breaker.is_closed
-
     @contextmanager
     def attempt(
         self, span_name: str, attributes: signals.Attributes, report: Report | None = None, *, cached: bool = False

@@ -2,18 +2,23 @@
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from statistics import median_low
 from time import monotonic
+from typing import Any, TypeVar
 
 from shortlist.resilience.deadline import Deadline
 from shortlist.values.errors import DependencyError, Reason
+
+T = TypeVar("T")
 
 LEAST_FAIR_S = 0.25
 _FAIR_MULTIPLE = 3
 # After this long a measurement no longer limits work, so that a provider that has recovered is found out.
 _FRESH_S = 10.0
+# After this many timeouts in a row, one call at a time runs on past its caller's deadline. Otherwise impatient callers
+# would keep us from ever learning that a dependency is slow, not dead.
+_SCOUT_AFTER = 2
 
 
 class Patience:
@@ -23,6 +28,8 @@ class Patience:
         self._timeout = timeout
         self._samples: defaultdict[int, deque[tuple[float, int]]] = defaultdict(lambda: deque(maxlen=5))
         self._measured_at: dict[int, float] = {}
+        self._unanswered = 0
+        self._scout: asyncio.Task[Any] | None = None
 
     def fair_time(self, size: int) -> float | None:
         """None until a call has succeeded."""
@@ -41,21 +48,37 @@ class Patience:
         seconds, measured_size = self._usual(min(fresh, key=lambda known: (abs(known - bucket), -known)))
         return seconds if measured_size.bit_length() == bucket else seconds * min(size / measured_size, 1)
 
-    @asynccontextmanager
-    async def limit(self, deadline: Deadline, size: int = 1) -> AsyncIterator[None]:
+    async def wait_for(self, call: Callable[[], Awaitable[T]], deadline: Deadline, size: int = 1) -> T:
         """Raises TIMEOUT when the dependency had a fair time, and DEADLINE, which no breaker counts, when not."""
-        allowed, started = min(self._timeout, deadline.remaining), monotonic()
+        allowed = min(self._timeout, deadline.remaining)
         if not allowed:
             raise DependencyError(Reason.DEADLINE, "no time was left to call it")
+        pending = self._measured(call, size)
+        scout = None
+        if self._unanswered >= _SCOUT_AFTER and allowed < self._timeout and (self._scout is None or self._scout.done()):
+            scout = self._scout = asyncio.create_task(asyncio.wait_for(pending, self._timeout))
+            scout.add_done_callback(lambda done: done.cancelled() or done.exception())
         try:
             async with asyncio.timeout(allowed):
-                yield
+                result = await (asyncio.shield(scout) if scout else pending)
+        except asyncio.CancelledError:
+            if scout:
+                scout.cancel()
+            raise
         except TimeoutError:
+            self._unanswered += 1
             was_fair = allowed >= (self.fair_time(size) or min(LEAST_FAIR_S, self._timeout))
             reason = Reason.TIMEOUT if was_fair else Reason.DEADLINE
             raise DependencyError(reason, f"no answer within {allowed * 1000:.0f} ms") from None
-        self._samples[size.bit_length()].append((monotonic() - started, max(size, 1)))
         self._measured_at[size.bit_length()] = monotonic()
+        return result
+
+    async def _measured(self, call: Callable[[], Awaitable[T]], size: int) -> T:
+        started = monotonic()
+        result = await call()
+        self._samples[size.bit_length()].append((monotonic() - started, max(size, 1)))
+        self._unanswered = 0
+        return result
 
     def _usual(self, bucket: int) -> tuple[float, int]:
         return median_low(self._samples[bucket])

@@ -109,7 +109,7 @@ class IndexService(index_pb2_grpc.IndexServiceServicer):
     async def ListManifest(self, request: pb.ListManifestRequest, context: RpcContext) -> pb.ListManifestResponse:
         async with self.gate.call("ListManifest", request, context, Access.WRITE, request.tenant):
             name = checks.collection(request.collection)
-            scope = Scope(request.tenant, None, origin=checks.short(request.origin, limits.LABEL, "origin") or None)
+            scope = _writer_scope(request.tenant, request)
             if request.ids and request.origin:
                 raise InvalidArgumentError("cannot be given together with ids", field="origin")
             if ids := checks.names(request.ids, limits.PAGE, "ids"):
@@ -125,8 +125,7 @@ class IndexService(index_pb2_grpc.IndexServiceServicer):
 
     async def ListTenants(self, request: pb.ListTenantsRequest, context: RpcContext) -> pb.ListTenantsResponse:
         async with self.gate.call("ListTenants", request, context, Access.WRITE) as call:
-            origin = checks.short(request.origin, limits.LABEL, "origin") or None
-            tenants = await self._indexer.tenants(checks.collection(request.collection), origin)
+            tenants = await self._indexer.tenants(checks.collection(request.collection), _writer_scope("", request))
             return pb.ListTenantsResponse(tenants=filter(call.grant.covers, tenants))
 
     async def DeleteDocuments(
@@ -166,6 +165,11 @@ class IndexService(index_pb2_grpc.IndexServiceServicer):
             ranking=settings_message(collection.ranking),
             default_fusion=fusion_message(self._catalog.default_fusion(collection)),
         )
+
+
+def _writer_scope(tenant: str, request: pb.ListManifestRequest | pb.ListTenantsRequest) -> Scope:
+    origin = checks.short(request.origin, limits.LABEL, "origin") or None
+    return Scope(tenant, None, origin=origin, restricted_only=request.restricted_only)
 
 
 async def _messages(call: Call, documents: Sequence[Document]) -> list[document_pb2.Document]:

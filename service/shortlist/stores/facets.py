@@ -40,6 +40,8 @@ def scope_conditions(scope: Scope) -> list[Filter]:
     conditions: list[Filter] = []
     if scope.principals is not None:
         conditions.append(OneOf(FACETS, (PUBLIC, *map(_principal, scope.principals))))
+    if scope.restricted_only:
+        conditions.append(NoneOf((OneOf(FACETS, (PUBLIC,)),)))
     if scope.origin is not None:
         conditions.append(OneOf(FACETS, (_origin(scope.origin),)))
     if scope.filter is not None:

@@ -62,8 +62,8 @@ class Store(Protocol):
 
     async def count(self, collection: Collection, tenant: str) -> int: ...
 
-    async def tenants(self, collection: Collection, origin: str | None) -> list[str]:
-        """Those that have a document, of this origin if one is given."""
+    async def tenants(self, collection: Collection, scope: Scope) -> list[str]:
+        """Those that have a document within the scope, whatever tenant it names."""
 
     async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> list[Document]:
         """In any order. Only the scope's tenant is applied: the caller holds each document against the rest."""

@@ -69,8 +69,12 @@ def _cjk_terms(text: str) -> list[str]:
     return terms
 
 
-@lru_cache(maxsize=65_536)
 def _word_terms(word: str) -> tuple[str, ...]:
+    return _analyse(word) if len(word) <= _LONGEST_TERM else _analyse.__wrapped__(word)
+
+
+@lru_cache(maxsize=65_536)
+def _analyse(word: str) -> tuple[str, ...]:
     """A word's stemmed parts and, for a literal such as `v3.2.1` or `ZK-4410`, the whole of it too."""
     word = _POSSESSIVE.sub("", _ACCENT.sub("", unicodedata.normalize("NFKD", word.casefold())))
     parts = _PART.findall(word)

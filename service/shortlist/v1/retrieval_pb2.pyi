@@ -112,7 +112,8 @@ class RetrieveRequest(_message.Message):
     """How many hits to return. Default (0) 5; at most 1,000."""
     candidates: _builtins.int
     """How many fused documents to rerank; raised to top_k if below it. Default (0): the collection's, which is 20
-    unless set. At most 1,000. Each channel recalls the larger of this and 50.
+    unless set. At most 1,000. Each channel recalls the larger of this and 50. RESOURCE_EXHAUSTED when their
+    texts come to over 256 Mi characters.
     """
     reranker: _builtins.str
     """Empty: the configured chain. A configured name: that reranker, then Noop. "noop": none. Any other name is
@@ -338,7 +339,9 @@ class Hit(_message.Message):
     fusion_score: _builtins.float
     """The fused score. It orders one reply's candidates, and says nothing of how good they are."""
     rerank_score: _builtins.float
-    """The model's own score, from 0 to 1 unless the reranker's scale is raw. Unset when no model scored this hit."""
+    """The model's own score: from 0 to 1 for a local model or a logit scale, else as the provider gave it. Unset when
+    no model scored this hit.
+    """
     section: _builtins.str
     """The document's section."""
     @_builtins.property
@@ -774,7 +777,9 @@ class RerankResult(_message.Message):
     id: _builtins.str
     """Its id."""
     rerank_score: _builtins.float
-    """The model's own score, from 0 to 1 unless the reranker's scale is raw. Unset when no model scored it."""
+    """The model's own score: from 0 to 1 for a local model or a logit scale, else as the provider gave it. Unset when
+    no model scored it.
+    """
     fusion_score: _builtins.float
     """Unset when it is in no ranking."""
     def __init__(

@@ -40,6 +40,7 @@ class Scope:
     principals: frozenset[str] | None = frozenset()
     filter: Filter | None = None
     origin: str | None = None
+    restricted_only: bool = False
 
     def may_read(self, document: Document) -> bool:
         allowed = document.allowed_principals
@@ -48,6 +49,7 @@ class Scope:
     def admits(self, document: Document) -> bool:
         return (
             self.may_read(document)
+            and (bool(document.allowed_principals) or not self.restricted_only)
             and self.origin in (None, document.origin)
             and (self.filter is None or matches(self.filter, document.metadata))
         )

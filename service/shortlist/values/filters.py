@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 Scalar = str | int | float | bool
 Metadata = Mapping[str, Scalar | list[Scalar]]
@@ -22,10 +23,15 @@ class NoneOf:
     filters: tuple["Filter", ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class OneOf:
     field: str
     values: tuple[Scalar, ...]
+
+    @cached_property
+    def wanted(self) -> frozenset[tuple[str, Scalar]]:
+        """With their kinds, since Python takes True for 1."""
+        return frozenset((kind_of(value), value) for value in self.values)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,12 +81,8 @@ def matches(condition: Filter, metadata: Metadata) -> bool:
             return any(matches(each, metadata) for each in filters)
         case NoneOf(filters):
             return not any(matches(each, metadata) for each in filters)
-        case OneOf(field, wanted):
-            return any(
-                value == other and kind_of(value) == kind_of(other)
-                for value in values_of(metadata, field)
-                for other in wanted
-            )
+        case OneOf(field):
+            return any((kind_of(value), value) in condition.wanted for value in values_of(metadata, field))
         case Range(field):
             return any(_is_within(value, condition) for value in values_of(metadata, field))
         case Exists(field):

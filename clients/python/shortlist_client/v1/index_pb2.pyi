@@ -536,6 +536,7 @@ class ListManifestRequest(_message.Message):
     IDS_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    RESTRICTED_ONLY_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
     """Required."""
     tenant: _builtins.str
@@ -544,6 +545,8 @@ class ListManifestRequest(_message.Message):
     """Only documents with exactly this origin. Default: all. Not together with ids."""
     page_token: _builtins.str
     """The last reply's next_page_token. Default: the first page."""
+    restricted_only: _builtins.bool
+    """Only documents that have allowed_principals. Default false."""
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Only these documents, in one page; at most 1,000. Default: those of the origin."""
@@ -556,10 +559,11 @@ class ListManifestRequest(_message.Message):
         ids: _abc.Iterable[_builtins.str] | None = ...,
         origin: _builtins.str = ...,
         page_token: _builtins.str = ...,
+        restricted_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "ids", b"ids", "origin", b"origin", "page_token", b"page_token", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "ids", b"ids", "origin", b"origin", "page_token", b"page_token", "restricted_only", b"restricted_only", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -633,19 +637,23 @@ class ListTenantsRequest(_message.Message):
 
     COLLECTION_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    RESTRICTED_ONLY_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
     """Required."""
     origin: _builtins.str
     """Only tenants with a document of exactly this origin. Default: any document."""
+    restricted_only: _builtins.bool
+    """Only tenants with a document that has allowed_principals. Default false."""
     def __init__(
         self,
         *,
         collection: _builtins.str = ...,
         origin: _builtins.str = ...,
+        restricted_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "origin", b"origin"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "origin", b"origin", "restricted_only", b"restricted_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -59,8 +59,10 @@ class LocalReranker:
         query_tokens = cache(partial(encoder.tokenize, query))
 
         def score_one(index: int) -> tuple[Score, int]:
+            passage = encoder.tokenize(texts[index])
+            # Timed after tokenizing, or one huge text would spoil the forecast for everyone.
             started = monotonic()
-            result = self._best_window(encoder, query_tokens(), texts[index], window - encoder.pair_markers)
+            result = self._best_window(encoder, query_tokens(), passage, window - encoder.pair_markers)
             self._learn_pace((monotonic() - started) / sizes[index])
             return result
 
@@ -90,8 +92,7 @@ class LocalReranker:
             raise DependencyError(Reason.OVERLOADED, "the queue for local models is too long")
         return True
 
-    def _best_window(self, encoder: "Encoder", query: list[int], text: str, room: int) -> tuple[Score, int]:
-        passage = encoder.tokenize(text)
+    def _best_window(self, encoder: "Encoder", query: list[int], passage: list[int], room: int) -> tuple[Score, int]:
         kept_query = query[: max(room - len(passage), room // 2)]
         windows, unread = token_windows(kept_query, passage, room - len(kept_query), self._settings.max_windows)
         logit = max(encoder.logit(kept_query, passage[window]) for window in windows)

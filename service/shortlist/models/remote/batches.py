@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
+from shortlist.resilience.racing import abandon
+
 T = TypeVar("T")
 
 
@@ -27,5 +29,4 @@ async def all_or_first_error(calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]
     try:
         return await asyncio.gather(*tasks)
     finally:
-        for task in tasks:
-            task.cancel()
+        abandon(tasks)

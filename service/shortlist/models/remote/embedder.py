@@ -64,8 +64,9 @@ class RemoteEmbedder:
         return self._dimensions
 
     async def embed_query(self, query: str, caller: Caller) -> Embeddings:
-        async with self._query_slots.hold(caller), self._query_patience.limit(caller.deadline):
-            return await self._embed([self._clipped(self._settings.query_prefix, query)])
+        inputs = [self._clipped(self._settings.query_prefix, query)]
+        async with self._query_slots.hold(caller):
+            return await self._query_patience.wait_for(lambda: self._embed(inputs), caller.deadline)
 
     async def embed_passages(self, texts: Sequence[str], caller: Caller) -> Embeddings:
         def prepare() -> tuple[list[str], list[range]]:
@@ -94,8 +95,8 @@ class RemoteEmbedder:
         retries = 0
         while True:
             try:
-                async with self._ingest_slots.hold(caller), self._ingest_patience.limit(caller.deadline):
-                    return await self._embed(inputs)
+                async with self._ingest_slots.hold(caller):
+                    return await self._ingest_patience.wait_for(lambda: self._embed(inputs), caller.deadline)
             except DependencyError as error:
                 backoff = _FIRST_BACKOFF_S * 2**retries * random.uniform(0.75, 1.25)
                 pause = min(max(backoff, error.retry_after or 0), _LONGEST_BACKOFF_S)

@@ -12,7 +12,7 @@ from shortlist.models.remote.batches import all_or_first_error, split_batches
 from shortlist.models.remote.dialects import DIALECTS, Call
 from shortlist.models.remote.endpoint import Endpoint, expecting, token_count
 from shortlist.models.settings import RemoteRerankerSettings
-from shortlist.resilience.deadline import Caller
+from shortlist.resilience.deadline import Caller, Deadline
 from shortlist.resilience.patience import Patience
 from shortlist.resilience.slots import FairSlots
 from shortlist.text.tokens import clip_to_tokens, estimate_tokens
@@ -62,14 +62,14 @@ class RemoteReranker:
 
     async def score(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> Scores:
         call = Call(self._settings.model, query, texts, instruction or self._settings.instruction)
-        fitted = await _fit(call, self._dialect.max_tokens)
+        fitted = await _fit(call, self._dialect.max_tokens, caller.deadline)
         try:
             return await self._score_in_batches(fitted, caller)
         except DependencyError as error:
             if error.reason is not Reason.REJECTED or max(fitted.sizes) <= _SAFE_TOKENS:
                 raise
         # Tokens are only estimated, and one dialect serves models with very different windows.
-        return await self._score_in_batches(await _fit(call, _SAFE_TOKENS), caller)
+        return await self._score_in_batches(await _fit(call, _SAFE_TOKENS, caller.deadline), caller)
 
     async def _score_in_batches(self, fitted: _Fitted, caller: Caller) -> Scores:
         batches = split_batches(fitted.sizes, self._dialect.max_batch, self._dialect.max_request_tokens)
@@ -117,12 +117,15 @@ class RemoteReranker:
 
     async def _call(self, fitted: _Fitted, batch: range, caller: Caller) -> tuple[dict[int, float], int]:
         call = replace(fitted.call, texts=fitted.call.texts[batch.start : batch.stop])
-        size = sum(fitted.sizes[batch.start : batch.stop])
-        async with self._slots.hold(caller), self._patience.limit(caller.deadline, size):
+
+        async def post() -> tuple[dict[int, float], int]:
             reply = await self._endpoint.post(self._dialect.request(call))
             with expecting(f"in the {self._settings.kind} format"):
                 pairs, tokens = self._dialect.parse(call, reply)
             return checked_scores(pairs, len(batch)), token_count(tokens)
+
+        async with self._slots.hold(caller):
+            return await self._patience.wait_for(post, caller.deadline, sum(fitted.sizes[batch.start : batch.stop]))
 
 
 def checked_scores(pairs: Sequence[tuple[Any, Any]], count: int) -> dict[int, float]:
@@ -138,13 +141,13 @@ def checked_scores(pairs: Sequence[tuple[Any, Any]], count: int) -> dict[int, fl
     return scores
 
 
-async def _fit(call: Call, max_tokens: int) -> _Fitted:
+async def _fit(call: Call, max_tokens: int, deadline: Deadline) -> _Fitted:
     if sum(map(len, call.texts)) <= _CLIP_ON_THE_LOOP_CHARACTERS:
-        return _fit_now(call, max_tokens)
-    return await asyncio.to_thread(_fit_now, call, max_tokens)
+        return _fit_now(call, max_tokens, deadline)
+    return await asyncio.to_thread(_fit_now, call, max_tokens, deadline)
 
 
-def _fit_now(call: Call, max_tokens: int) -> _Fitted:
+def _fit_now(call: Call, max_tokens: int, deadline: Deadline) -> _Fitted:
     instruction = clip_to_tokens(call.instruction, max_tokens // 4)
     shared = max_tokens - _MARKER_TOKENS - estimate_tokens(instruction)
     query = clip_to_tokens(call.query.strip(), shared // 2)
@@ -152,6 +155,8 @@ def _fit_now(call: Call, max_tokens: int) -> _Fitted:
     room = shared - query_size
     texts, sizes, clipped = [], [], []
     for text in call.texts:
+        if not deadline.remaining:
+            raise DependencyError(Reason.DEADLINE, "there was no time to fit the texts to its window")
         size = estimate_tokens(text)
         texts.append(text if size <= room else best_text_window(query, text, room))
         sizes.append(query_size + min(size, room))

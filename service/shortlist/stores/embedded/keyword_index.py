@@ -8,7 +8,7 @@ import math
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +30,8 @@ _WRITER_BYTES = 64_000_000
 _REMEMBERED_FREQUENCIES = 50_000
 _EVERY_DOCUMENT = "all"
 _TIE = 1e-5
+# Among more equal documents than this, the index's own order chooses.
+_MOST_TIES = 10_000
 
 
 def _schema() -> tantivy.Schema:
@@ -123,7 +125,7 @@ class KeywordSearcher:
         """What narrows the shelf to the scope, or None when the scope is the whole shelf."""
         everything, public = (self._searcher.doc_freq("facets", f"{shelf}x{term}") for term in ("", PUBLIC))
         if everything == public:
-            scope = Scope(scope.tenant, None, scope.filter, scope.origin)
+            scope = replace(scope, principals=None)
         queries = [self._query(shelf, condition) for condition in scope_conditions(scope)]
         return _all_of(queries) if queries else None
 
@@ -140,10 +142,11 @@ class KeywordSearcher:
         wanted = limit + 8
         while True:
             hits = self._searcher.search(query, wanted, count=False).hits
-            if len(hits) < wanted or hits[-1][0] < hits[limit - 1][0] - _TIE:
+            least = hits[limit - 1][0] - _TIE if len(hits) >= limit else 0
+            if len(hits) < wanted or hits[-1][0] < least or wanted == _MOST_TIES:
                 break
-            wanted *= 8
-        hits = [hit for hit in hits if hit[0] >= hits[:limit][-1][0] - _TIE]
+            wanted = min(wanted * 8, _MOST_TIES)
+        hits = [hit for hit in hits if hit[0] >= least]
         keys = self._searcher.fast_field_values("key", [address for _, address in hits])
         return [(int(key or 0), score) for key, (score, _) in zip(keys, hits, strict=True)]
 

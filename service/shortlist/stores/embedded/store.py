@@ -124,13 +124,13 @@ class EmbeddedStore:
         view = self._indexes_of(collection).view(tenant)
         return view[1].statistics.documents if view else 0
 
-    async def tenants(self, collection: Collection, origin: str | None) -> list[str]:
+    async def tenants(self, collection: Collection, scope: Scope) -> list[str]:
         indexes = self._indexes_of(collection)
 
         def has_documents(tenant: str) -> bool:
             view = indexes.view(tenant)
             assert view is not None
-            restriction = view[0].restriction(view[1].number, Scope(tenant, None, origin=origin))
+            restriction = view[0].restriction(view[1].number, scope)
             return bool(view[0].count(restriction) if restriction else view[1].statistics.documents)
 
         return await self._read(lambda: list(filter(has_documents, indexes.tenants())))

@@ -1,12 +1,12 @@
 """A read-only collection over indexes that something else fills. Its channels may live in different engines."""
 
-import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
 from shortlist.resilience.deadline import Caller
+from shortlist.resilience.racing import as_they_come
 from shortlist.stores.engines.link import Link
 from shortlist.stores.engines.mapping import index_of, named, read_document, scope_filter
 from shortlist.stores.engines.settings import AttachedSettings, SourceSettings
@@ -53,23 +53,12 @@ class AttachedStore:
     async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> list[Document]:
         """Asks every index that has the text at once, so that one engine's silence costs nothing."""
         sources = {(each.store, each.index): each for each in reversed(self._settings.sources) if each.text}
-        reads = [asyncio.create_task(self._read(source, search, ids)) for source in sources.values()]
         found: dict[str, Document] = {}
-        failure = None
-        try:
-            for read in asyncio.as_completed(reads):
-                try:
-                    found = {document.id: document for document in await read} | found
-                except DependencyError as error:
-                    failure = error
+        async with as_they_come(self._read(source, search, ids) for source in sources.values()) as answers:
+            async for documents in answers:
+                found = {document.id: document for document in documents} | found
                 if len(found) == len(ids):
-                    return list(found.values())
-        finally:
-            for each in reads:
-                if not each.cancel() and not each.cancelled():
-                    each.exception()
-        if failure:
-            raise failure
+                    break
         return list(found.values())
 
     async def _search(self, source: SourceSettings | None, search: Search, wanted: str | Vector) -> Matches:
@@ -127,7 +116,7 @@ class AttachedStore:
     async def delete_matching(self, collection: Collection, scope: Scope) -> int:
         self._refuse()
 
-    async def tenants(self, collection: Collection, origin: str | None) -> list[str]:
+    async def tenants(self, collection: Collection, scope: Scope) -> list[str]:
         self._refuse()
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
@@ -29,12 +30,12 @@ class Link:
 
     async def read(self, operation: str, call: Callable[[], Awaitable[T]], caller: Caller = _NOBODY) -> T:
         """Each `operation` has its own usual latency."""
-        async with self._readers.hold(caller), self._patience[operation].limit(caller.deadline):
-            return await self._translating(call)
+        async with self._readers.hold(caller):
+            return await self._patience[operation].wait_for(partial(self._translating, call), caller.deadline)
 
     async def write(self, call: Callable[[], Awaitable[T]], tenant: str = "") -> T:
-        async with self._writers.hold(Caller(tenant, NO_DEADLINE)), self._write_patience.limit(NO_DEADLINE):
-            return await self._translating(call)
+        async with self._writers.hold(Caller(tenant, NO_DEADLINE)):
+            return await self._write_patience.wait_for(partial(self._translating, call), NO_DEADLINE)
 
     async def _translating(self, call: Callable[[], Awaitable[T]]) -> T:
         try:

@@ -92,8 +92,8 @@ class EngineStore:
             "count", partial(self._engine.count, self._index(collection), _within(Scope(tenant, None)))
         )
 
-    async def tenants(self, collection: Collection, origin: str | None) -> list[str]:
-        where = AllOf(tuple(scope_conditions(Scope("", None, origin=origin))))
+    async def tenants(self, collection: Collection, scope: Scope) -> list[str]:
+        where = AllOf(tuple(scope_conditions(scope)))
         found = await self._link.read("tenants", partial(self._engine.tenants, self._index(collection), where))
         return list(map(orjson.loads, found))
 

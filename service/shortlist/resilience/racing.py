@@ -1,0 +1,40 @@
+"""Asks several dependencies at once, when any of them may have the answer."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from shortlist.values.errors import DependencyError
+
+T = TypeVar("T")
+
+
+@asynccontextmanager
+async def as_they_come(calls: Iterable[Coroutine[Any, Any, T]]) -> AsyncIterator[AsyncIterator[T]]:
+    """Leaving the block cancels the rest. A failure is raised only after every other answer has been seen."""
+    tasks = [asyncio.create_task(call) for call in calls]
+
+    async def answers() -> AsyncIterator[T]:
+        failure, waiting = None, set(tasks)
+        while waiting:
+            done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+            for task in sorted(done, key=tasks.index):
+                try:
+                    yield task.result()
+                except DependencyError as error:
+                    failure = error
+        if failure:
+            raise failure
+
+    try:
+        yield answers()
+    finally:
+        abandon(tasks)
+
+
+def abandon(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Cancels those still running, and marks the errors of the others as seen."""
+    for task in tasks:
+        if not task.cancel() and not task.cancelled():
+            task.exception()
