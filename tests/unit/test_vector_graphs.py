@@ -20,8 +20,8 @@ COLLECTION = Collection("c", "uid", "embedded", dimensions=16)
 def small_sizes(monkeypatch):
     for module, sizes in (
         (vector_graphs, {"GRAPH_FROM_ROWS": 500, "_GRAPH_ROWS": 1_500, "_EXTEND_BY_ROWS": 100}),
-        (vector_segments, {"_PLAIN_ROWS": 256, "_SCAN_ROWS": 64}),
-        (dense_search, {"_LIST_UP_TO": 64}),
+        (vector_segments, {"_PLAIN_ROWS": 256, "_SCANNED_FOR_ONE_STEP": 2}),
+        (dense_search, {"_LISTED_FOR_ONE_CHECK": 256}),
     ):
         for name, size in sizes.items():
             monkeypatch.setattr(module, name, size)

@@ -377,8 +377,9 @@ def delete_documents(
 
 
 def main() -> None:
-    # Set before NumPy and gRPC load. Each search is one small product, which extra BLAS threads only slow down.
+    # Set before NumPy, faiss and gRPC load. Each search is one small product, which extra threads only slow down.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
         app(prog_name="shortlist")

@@ -46,7 +46,8 @@ class Recaller:
         patience = share_of(deadline) if len(channels) > 1 else deadline.remaining
         self.search = replace(self.search, deadline=deadline.within(patience))
         legs: list[_Leg] = []
-        for channel in channels:
+        # Dense first, so that the query is being embedded while the keywords are searched.
+        for channel in reversed(channels):
             for variant, query in enumerate(queries):
                 given = vector if variant == 0 else None
                 if channel == KEYWORD or given is not None or self.embedder:
@@ -58,7 +59,7 @@ class Recaller:
             _, waiting = await asyncio.wait(tasks, timeout=None if timeout is None else timeout + _GRACE_S)
             while waiting and deadline.remaining and not any(leg.has_answered for leg in legs):
                 _, waiting = await asyncio.wait(waiting, timeout=deadline.timeout, return_when=asyncio.FIRST_COMPLETED)
-            return self._collect(legs)
+            return self._collect(sorted(legs, key=lambda leg: channels.index(leg.channel)))
         finally:
             abandon(tasks)
 

@@ -13,6 +13,7 @@ from shortlist.values.filters import (
     Bound,
     Exists,
     Filter,
+    NoneOf,
     OneOf,
     Range,
     Scalar,
@@ -39,7 +40,7 @@ def scope_conditions(scope: Scope) -> list[Filter]:
     """What a document of the scope's tenant must all meet, as filters on its terms."""
     conditions: list[Filter] = []
     if scope.principals is not None:
-        conditions.append(OneOf(FACETS, (PUBLIC, *map(_principal, scope.principals))))
+        conditions.append(OneOf(FACETS, (PUBLIC, *map(_principal, sorted(scope.principals)))))
     if scope.restricted_only:
         conditions.append(NoneOf((OneOf(FACETS, (PUBLIC,)),)))
     if scope.origin is not None:

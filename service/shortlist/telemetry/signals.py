@@ -70,6 +70,9 @@ def span(
     name: str, attributes: Attributes, kind: SpanKind = SpanKind.INTERNAL, parent: context.Context | None = None
 ) -> Iterator[Span]:
     """A current span that never records an exception, whose message might hold a document's text."""
+    if kind is not SpanKind.SERVER and not trace.get_current_span().is_recording():
+        yield trace.INVALID_SPAN
+        return
     current = _tracer.start_span(name, parent, kind, attributes)
     token = context.attach(trace.set_span_in_context(current, parent))
     try:

@@ -4,11 +4,11 @@ import dataclasses
 import hashlib
 import json
 import logging
-import shutil
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
+from tokenizers import Tokenizer
 
 from shortlist.models.local import checkpoint
 from shortlist.models.local.checkpoint import Task
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 GRAPH = "graph.onnx"
 ARCHITECTURE = "architecture.json"
 # Raise this when the graph or the folder's contents change, so that old conversions are not used.
-_LAYOUT = 2
+_LAYOUT = 3
 
 
 def converted_folder(model: str, task: Task, precision: Precision, cache: Path) -> Path:
@@ -61,7 +61,10 @@ def _convert(model: str, task: Task, precision: Precision, target: Path) -> None
         raise SetupError(f"{model} lacks the weights {missing}") from None
     np.save(target / "words.npy", words.astype(np.float16) if precision == "int8" else words)
     np.save(target / "places.npy", types[:, None] + positions[architecture.first_position :])
-    shutil.copyfile(source / checkpoint.TOKENIZER, target / checkpoint.TOKENIZER)
+    # Without the settings that differ between models, those with one vocabulary have the same file, and can share it.
+    tokenizer = Tokenizer.from_file(str(source / checkpoint.TOKENIZER))
+    tokenizer.truncation = tokenizer.padding = None
+    tokenizer.save(str(target / checkpoint.TOKENIZER))
     (target / ARCHITECTURE).write_text(json.dumps(dataclasses.asdict(architecture)))
 
 

@@ -49,11 +49,13 @@ CREATE TABLE documents (
     UNIQUE (shelf, id)
 ) STRICT;
 CREATE INDEX documents_by_version ON documents (shelf, version);
+CREATE INDEX ids_by_key ON documents (key, id);
 CREATE TABLE clock (last_version INTEGER NOT NULL) STRICT;
 INSERT INTO clock VALUES (0);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_CACHE_KIB = 8_192
 _WAL_BYTES_KEPT = 64 * 1024 * 1024
 # Below the 32,766 parameters that SQLite allows a statement.
 _CHUNK = 10_000
@@ -152,8 +154,13 @@ class Database:
         ]
 
     def ids(self, keys: Sequence[int]) -> dict[int, str]:
-        statement = "SELECT key, id FROM documents WHERE key IN (SELECT value FROM json_each(?))"
-        return dict(self._connection.execute(statement, (orjson.dumps(keys).decode(),)))
+        # As one row, since Python gives up the interpreter lock for each.
+        [(pairs,)] = self._connection.execute(
+            "SELECT json_group_array(json_array(key, id)) FROM documents INDEXED BY ids_by_key "
+            "WHERE key IN (SELECT value FROM json_each(?))",
+            (orjson.dumps(keys).decode(),),
+        )
+        return dict(orjson.loads(pairs))
 
     def versions(self, shelf: int) -> Numbers:
         """In ascending order."""
@@ -217,7 +224,12 @@ class Database:
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(self._path, timeout=30, isolation_level=None, check_same_thread=False)
-        for pragma in ("synchronous = FULL", "foreign_keys = ON", f"journal_size_limit = {_WAL_BYTES_KEPT}"):
+        for pragma in (
+            "synchronous = FULL",
+            "foreign_keys = ON",
+            f"cache_size = -{_CACHE_KIB}",
+            f"journal_size_limit = {_WAL_BYTES_KEPT}",
+        ):
             connection.execute(f"PRAGMA {pragma}")
         return connection
 

@@ -16,7 +16,7 @@ import tantivy
 from tantivy import Occur, Query
 
 from shortlist.stores.embedded.database import Numbers, Row
-from shortlist.stores.facets import PUBLIC, facet_terms, scope_conditions
+from shortlist.stores.facets import PUBLIC, digest, facet_terms, scope_conditions
 from shortlist.text.terms import MOST_QUERY_TERMS, document_terms
 from shortlist.values.documents import Scope
 from shortlist.values.filters import AllOf, AnyOf, Bound, Filter, NoneOf, OneOf, Range
@@ -104,6 +104,14 @@ class ShelfStatistics:
     frequencies: dict[str, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, slots=True)
+class Restriction:
+    """What narrows a shelf to a scope. Equal restrictions on one shelf have equal keys."""
+
+    query: Query
+    key: str
+
+
 class KeywordSearcher:
     """The index at one moment."""
 
@@ -121,16 +129,17 @@ class KeywordSearcher:
         hits = self._searcher.search(Query.all_query(), 1, count=False, order_by_field="version").hits
         return int(hits[0][0]) if hits else 0
 
-    def restriction(self, shelf: int, scope: Scope) -> Query | None:
-        """What narrows the shelf to the scope, or None when the scope is the whole shelf."""
+    def restriction(self, shelf: int, scope: Scope) -> Restriction | None:
+        """None when the scope is the whole shelf."""
         everything, public = (self._searcher.doc_freq("facets", f"{shelf}x{term}") for term in ("", PUBLIC))
         if everything == public:
             scope = replace(scope, principals=None)
-        queries = [self._query(shelf, condition) for condition in scope_conditions(scope)]
-        return _all_of(queries) if queries else None
+        if not (conditions := scope_conditions(scope)):
+            return None
+        return Restriction(_all_of([self._query(shelf, each) for each in conditions]), digest(f"{shelf}{conditions}"))
 
     def search(
-        self, statistics: ShelfStatistics, terms: Mapping[str, int], restriction: Query | None, limit: int
+        self, statistics: ShelfStatistics, terms: Mapping[str, int], restriction: Restriction | None, limit: int
     ) -> list[tuple[int, float]]:
         """Keys and BM25 scores of the best `limit`, and of all that tie with the last of them."""
         boosts = self._boosts(statistics, terms)
@@ -138,7 +147,7 @@ class KeywordSearcher:
             return []
         query = Query.boolean_query([(Occur.Should, Query.boost_query(_word(term), boost)) for term, boost in boosts])
         if restriction:
-            query = _all_of([query, Query.const_score_query(restriction, 0)])
+            query = _all_of([query, Query.const_score_query(restriction.query, 0)])
         wanted = limit + 8
         while True:
             hits = self._searcher.search(query, wanted, count=False).hits
@@ -161,9 +170,13 @@ class KeywordSearcher:
     def versions_among(self, query: Query, versions: Sequence[int]) -> Numbers:
         return self.versions(_all_of([Query.term_set_query(_SCHEMA, "version", versions), query]), len(versions))
 
-    def keys_after(self, shelf: int, restriction: Query | None, after: int, most: int) -> list[int]:
+    def versions_between(self, query: Query, first: int, last: int, most: int) -> Numbers:
+        within = Query.range_query(_SCHEMA, "version", tantivy.FieldType.Unsigned, first, last)
+        return self.versions(_all_of([query, within]), most)
+
+    def keys_after(self, shelf: int, restriction: Restriction | None, after: int, most: int) -> list[int]:
         later = Query.range_query(_SCHEMA, "key", tantivy.FieldType.Unsigned, after + 1, None)
-        return self._in_order(_all_of([restriction or _whole(shelf), later]), "key", most)
+        return self._in_order(_all_of([restriction.query if restriction else _whole(shelf), later]), "key", most)
 
     def _in_order(self, query: Query, by: str, most: int) -> list[int]:
         hits = self._searcher.search(query, max(most, 1), count=False, order_by_field=by, order=tantivy.Order.Asc).hits

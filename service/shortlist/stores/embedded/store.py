@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from shortlist.stores.embedded.database import Change, Database
-from shortlist.stores.embedded.dense_search import nearest_in_scope
+from shortlist.stores.embedded.dense_search import DenseSearch
 from shortlist.stores.embedded.indexes import Indexes
 from shortlist.stores.embedded.keyword_index import panics_as_errors
+from shortlist.stores.embedded.readers import Readers
 from shortlist.stores.protocol import Listed, Matches, Search, best_matches
 from shortlist.stores.records import still_current
 from shortlist.text.terms import query_terms
@@ -27,7 +28,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_READERS = 4
+_QUICK_IDS = 100
+_QUICK_QUERY = 200
 _EXPORT_AT_ONCE = 64
 _NEARLY_FULL_BYTES = 1024 * 1024
 _NO_SPACE = ("No space left on device", "Disk quota exceeded", "File too large")
@@ -42,7 +44,8 @@ class EmbeddedStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._database = Database(folder / "shortlist.db")
-        self._readers = ThreadPoolExecutor(_READERS, "store-read")
+        self._readers = Readers()
+        self._dense = DenseSearch()
         self._writer = ThreadPoolExecutor(1, "store-write")
         self._graph_builder = ThreadPoolExecutor(1, "store-graphs")
         self._collections = {collection.name: collection for collection in self._database.collections()}
@@ -115,7 +118,9 @@ class EmbeddedStore:
             if restriction is None:
                 return self._delete(collection, scope.tenant, self._database.versions(shelf.number).tolist())
             return self._delete(
-                collection, scope.tenant, searcher.versions(restriction, searcher.count(restriction)).tolist()
+                collection,
+                scope.tenant,
+                searcher.versions(restriction.query, searcher.count(restriction.query)).tolist(),
             )
 
         return await self._write(delete)
@@ -131,14 +136,15 @@ class EmbeddedStore:
             view = indexes.view(tenant)
             assert view is not None
             restriction = view[0].restriction(view[1].number, scope)
-            return bool(view[0].count(restriction) if restriction else view[1].statistics.documents)
+            return bool(view[0].count(restriction.query) if restriction else view[1].statistics.documents)
 
-        return await self._read(lambda: list(filter(has_documents, indexes.tenants())))
+        return await self._readers.run(lambda: list(filter(has_documents, indexes.tenants())))
 
     async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> list[Document]:
         if not (view := self._indexes_of(search.collection).view(search.scope.tenant)):
             return []
-        return await self._read(lambda: self._database.get(view[1].number, ids, vectors=vectors))
+        kind = ("get", view[1].number) if len(ids) <= _QUICK_IDS else None
+        return await self._readers.run(lambda: self._database.get(view[1].number, ids, vectors=vectors), kind)
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
         if after and not (after.isdecimal() and len(after) < 19):
@@ -154,11 +160,11 @@ class EmbeddedStore:
             # One that was deleted just now keeps its place, or a short page would end the listing early.
             return [Listed(ids.get(key, ""), str(key)) for key in keys]
 
-        return await self._read(list_ids)
+        return await self._readers.run(list_ids)
 
     async def export(self, collection: Collection) -> AsyncIterator[tuple[str, Document]]:
         rows = self._database.snapshot(collection.uid)
-        while batch := await self._read(lambda: list(islice(rows, _EXPORT_AT_ONCE))):
+        while batch := await self._readers.run(lambda: list(islice(rows, _EXPORT_AT_ONCE))):
             for row in batch:
                 yield row
 
@@ -171,7 +177,7 @@ class EmbeddedStore:
             restriction = searcher.restriction(shelf.number, search.scope)
             return self._named(searcher.search(shelf.statistics, query_terms(query), restriction, search.limit), search)
 
-        return await self._read(run)
+        return await self._readers.run(run, _kind("keyword", search) if len(query) <= _QUICK_QUERY else None)
 
     async def search_dense(self, search: Search, vector: Vector) -> Matches:
         if not (view := self._indexes_of(search.collection).view(search.scope.tenant)):
@@ -180,9 +186,9 @@ class EmbeddedStore:
 
         def run() -> Matches:
             restriction = searcher.restriction(shelf.number, search.scope)
-            return self._named(nearest_in_scope(shelf.segments, searcher, restriction, vector, search.limit), search)
+            return self._named(self._dense.nearest(shelf.segments, searcher, restriction, vector, search.limit), search)
 
-        return await self._read(run)
+        return await self._readers.run(run, _kind("dense", search))
 
     async def close(self) -> None:
         def close() -> None:
@@ -190,7 +196,7 @@ class EmbeddedStore:
             for indexes in self._indexes.values():
                 indexes.close()
             self._graph_builder.shutdown()
-            self._readers.shutdown(cancel_futures=True)
+            self._readers.close()
             self._database.close()
 
         await asyncio.to_thread(close)
@@ -236,9 +242,6 @@ class EmbeddedStore:
         ids = self._database.ids([key for key, _ in found])
         return best_matches([(ids[key], score) for key, score in found if key in ids], search.limit)
 
-    async def _read(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._readers, panics_as_errors()(work))
-
     async def _write(self, work: Callable[[], T]) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._writer, panics_as_errors()(work))
@@ -254,3 +257,8 @@ class EmbeddedStore:
             or any(message in str(error) for message in _NO_SPACE)
             or shutil.disk_usage(self._folder).free < _NEARLY_FULL_BYTES
         )
+
+
+def _kind(channel: str, search: Search) -> int | None:
+    """Searches of one kind cost about the same. A hash will do: a collision only misjudges that."""
+    return hash((channel, search.collection.uid, search.scope, search.limit)) if search.limit <= _QUICK_IDS else None

@@ -5,7 +5,7 @@ an HNSW graph. Segments, and the vectors within each, are in order of version.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,16 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shortlist.stores.embedded.database import Numbers
+from shortlist.values.errors import InvalidArgumentError
 from shortlist.values.vectors import Matrix, Vector
 
 Mask = NDArray[np.bool_]
 
 # Small segments are joined up to this size: enough to scan fast, and little to copy on a write.
 _PLAIN_ROWS = 4_096
-# A scan of this many vectors takes about as long as a walk of the graph.
-_SCAN_ROWS = 2_048
-_SEARCH_WIDTH = 128
-_WIDEST_SEARCH = 2_048
+_SEARCH_WIDTH = 80
+# A step of width in a walk of the graph takes about as long as scanning this many vectors.
+_SCANNED_FOR_ONE_STEP = 12
 _TIE = 1e-5
 
 
@@ -36,6 +36,8 @@ class Segment:
     vectors: Matrix
     alive: Mask
     graph: Any = None
+    # Stays the same when vectors are only marked as deleted.
+    identity: object = field(default_factory=object)
 
     @cached_property
     def live_count(self) -> int:
@@ -56,30 +58,27 @@ class Segment:
         alive[positions] = False
         return replace(self, alive=alive)
 
-    def nearest(self, vector: Vector, limit: int, allowed_versions: Numbers | None) -> tuple[Numbers, Matrix]:
+    def nearest(self, vector: Vector, limit: int, allowed: Mask | None) -> tuple[Numbers, Matrix]:
         """Positions and cosines of candidates that include the nearest `limit`."""
-        chosen = None if allowed_versions is None else self.positions_of(allowed_versions)
-        count = self.live_count if chosen is None else len(chosen)
+        eligible = self.alive if allowed is None else allowed & self.alive
+        count = self.live_count if allowed is None else int(np.count_nonzero(eligible))
         # A graph is walked through forbidden vectors too, so the walk widens as they grow more common.
-        width = max(_SEARCH_WIDTH, limit) * len(self.keys) // max(count, 1)
-        if self.graph is not None and count > _SCAN_ROWS and width <= _WIDEST_SEARCH:
-            positions, cosines = self._walk(vector, limit, width, chosen)
-            if len(positions) >= min(limit, count):
+        width = max(_SEARCH_WIDTH, limit * len(self.keys) // max(count, 1))
+        if self.graph is not None and count > width * _SCANNED_FOR_ONE_STEP:
+            positions, cosines = self._walk(vector, limit, width, eligible if count < len(self.keys) else None)
+            if len(positions) == limit:
                 return positions, cosines
-        if chosen is None:
-            chosen = np.flatnonzero(self.alive)
-        if len(chosen) * 4 > len(self.keys):
-            return chosen, (self.vectors @ vector)[chosen]
-        return chosen, self.vectors[chosen] @ vector
+        positions = np.flatnonzero(eligible)
+        cosines = np.empty(count, np.float32)
+        # Unlike NumPy's indexing, this does not copy the vectors first.
+        pointers = map(faiss.swig_ptr, (cosines, vector, self.vectors, positions))
+        faiss.fvec_inner_products_by_idx(*pointers, len(vector), 1, count)
+        return positions, cosines
 
-    def _walk(self, vector: Vector, limit: int, width: int, chosen: Numbers | None) -> tuple[Numbers, Matrix]:
+    def _walk(self, vector: Vector, limit: int, width: int, eligible: Mask | None) -> tuple[Numbers, Matrix]:
         parameters = faiss.SearchParametersHNSW(efSearch=width)
-        if chosen is not None or self.live_count < len(self.keys):
-            mask = self.alive
-            if chosen is not None:
-                mask = np.zeros(len(self.keys), np.bool_)
-                mask[chosen] = True
-            bitmap = np.packbits(mask, bitorder="little")
+        if eligible is not None:
+            bitmap = np.packbits(eligible, bitorder="little")
             selector = faiss.IDSelectorBitmap(bitmap)
             parameters.sel = selector
         cosines, positions = self.graph.search(vector[None], limit, params=parameters)
@@ -136,9 +135,13 @@ def _should_join(older: Segment, newer: Segment) -> bool:
     return total <= _PLAIN_ROWS and (older.live_count <= 2 * newer.live_count or total <= _PLAIN_ROWS // 16)
 
 
-def nearest(segments: Segments, vector: Vector, limit: int, allowed_versions: Numbers | None = None) -> Neighbours:
-    """The nearest `limit`, and any that tie with the last of them."""
-    found = [(segment, *segment.nearest(vector, limit, allowed_versions)) for segment in segments]
+def nearest(segments: Segments, vector: Vector, limit: int, allowed: Sequence[Mask] | None = None) -> Neighbours:
+    """The nearest `limit`, and any that tie with the last of them. `allowed` has a mask for each segment."""
+    if vector.dtype != np.float32 or vector.shape != segments[0].vectors.shape[1:]:
+        # faiss is handed bare pointers, and would read past the end.
+        raise InvalidArgumentError(f"must have {segments[0].vectors.shape[1]} dimensions", field="query_vector")
+    masks: Sequence[Mask | None] = allowed or [None] * len(segments)
+    found = [(each, *each.nearest(vector, limit, mask)) for each, mask in zip(segments, masks, strict=True)]
     cosines = np.concatenate([cosines for _, _, cosines in found])
     best = np.arange(len(cosines))
     if len(cosines) > limit:
