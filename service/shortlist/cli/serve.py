@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
+import sys
 
 import uvloop
 
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 def run_server(config: Config) -> None:
+    # A query gives up the interpreter lock many times, and by default waits 5 ms each time for a write to hand it back.
+    sys.setswitchinterval(0.0005)
     configure_logging(config.telemetry.log_level, config.telemetry.log_format)
     with exporting(config.telemetry.metrics_listen):
         uvloop.run(_serve(config))

@@ -28,7 +28,8 @@ class DenseSearch:
         self._masks: LRUCache[object, NDArray[np.uint8]] = LRUCache(
             _REMEMBERED_BYTES, lambda bits: len(bits) + _ENTRY_BYTES
         )
-        self._checks: LRUCache[str, int] = LRUCache(16_384)
+        # How often each restriction has been checked, and about what share of its shelf it admits.
+        self._checks: LRUCache[str, tuple[int, float]] = LRUCache(16_384)
 
     def nearest(
         self, segments: Segments, searcher: KeywordSearcher, restriction: Restriction | None, vector: Vector, limit: int
@@ -69,9 +70,14 @@ class DenseSearch:
         unlisted = sum(each.live_count for each in unknown)
         if unlisted <= _LISTED_FOR_ONE_CHECK:
             return None
-        share = min(searcher.count(restriction.query) / sum(each.live_count for each in segments), 1)
         with self._lock:
-            checks = self._checks[restriction.key] = self._checks.get(restriction.key, 0) + 1
+            checks, share = self._checks.get(restriction.key, (0, 0.0))
+        checks, share = (
+            checks + 1,
+            share or min(searcher.count(restriction.query) / sum(each.live_count for each in segments), 1),
+        )
+        with self._lock:
+            self._checks[restriction.key] = (checks, share)
         if checks * _LISTED_FOR_ONE_CHECK >= unlisted * share or limit * _SURPLUS > _MOST_CHECKED * share:
             return None
         near = nearest(segments, vector, int(limit * _SURPLUS / share))

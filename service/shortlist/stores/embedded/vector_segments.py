@@ -91,8 +91,6 @@ Segments = tuple[Segment, ...]
 
 @dataclass(frozen=True, slots=True)
 class Neighbours:
-    """Nearest first."""
-
     keys: Numbers
     versions: Numbers
     cosines: Matrix
@@ -141,12 +139,26 @@ def nearest(segments: Segments, vector: Vector, limit: int, allowed: Sequence[Ma
         # faiss is handed bare pointers, and would read past the end.
         raise InvalidArgumentError(f"must have {segments[0].vectors.shape[1]} dimensions", field="query_vector")
     masks: Sequence[Mask | None] = allowed or [None] * len(segments)
-    found = [(each, *each.nearest(vector, limit, mask)) for each, mask in zip(segments, masks, strict=True)]
-    cosines = np.concatenate([cosines for _, _, cosines in found])
-    best = np.arange(len(cosines))
-    if len(cosines) > limit:
-        best = np.flatnonzero(cosines >= np.partition(cosines, -limit)[-limit] - _TIE)
-    best = best[np.argsort(-cosines[best], kind="stable")]
-    keys = np.concatenate([segment.keys[positions] for segment, positions, _ in found])
-    versions = np.concatenate([segment.versions[positions] for segment, positions, _ in found])
-    return Neighbours(keys[best], versions[best], cosines[best])
+    # Each segment is first asked for a generous share, and for all only if its whole share was among the nearest.
+    total = sum(each.live_count for each in segments)
+    shares = [
+        limit if each.graph is None else min(2 * limit * each.live_count // total + 8, limit) for each in segments
+    ]
+    found = [each.nearest(vector, share, mask) for each, share, mask in zip(segments, shares, masks, strict=True)]
+    least = _cut_off(found, limit)
+    for at, (_, cosines) in enumerate(found):
+        if len(cosines) == shares[at] < limit and cosines.min() >= least:
+            found[at] = segments[at].nearest(vector, limit, masks[at])
+    least = _cut_off(found, limit)
+    best = [
+        (each, positions[cosines >= least], cosines[cosines >= least])
+        for each, (positions, cosines) in zip(segments, found, strict=True)
+    ]
+    keys = np.concatenate([each.keys[positions] for each, positions, _ in best])
+    versions = np.concatenate([each.versions[positions] for each, positions, _ in best])
+    return Neighbours(keys, versions, np.concatenate([cosines for _, _, cosines in best]))
+
+
+def _cut_off(found: Sequence[tuple[Numbers, Matrix]], limit: int) -> float:
+    cosines = np.concatenate([cosines for _, cosines in found])
+    return float(np.partition(cosines, -limit)[-limit]) - _TIE if len(cosines) >= limit else -np.inf
