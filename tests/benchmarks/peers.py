@@ -110,7 +110,7 @@ def haystack_index(embedder, reranker, documents):
     )
     pipeline = STATE["pipeline"] = Pipeline()
     pipeline.add_component("keyword", InMemoryBM25Retriever(store, top_k=50))
-    pipeline.add_component("embed", SentenceTransformersTextEmbedder(embedder, progress_bar=False))
+    pipeline.add_component("embed", SentenceTransformersTextEmbedder(model=embedder, progress_bar=False))
     pipeline.add_component("dense", InMemoryEmbeddingRetriever(store, top_k=50))
     pipeline.add_component("join", DocumentJoiner("reciprocal_rank_fusion", top_k=20))
     pipeline.add_component("rank", SentenceTransformersSimilarityRanker(model=reranker, top_k=10))
