@@ -1,8 +1,10 @@
 """The `cohere` and `tei` dialects against a real llama.cpp server. Its scores are not quite the model's."""
 
 import json
+import math
 
 import gguf
+import httpx
 import pytest
 from safetensors.numpy import load_file
 
@@ -86,8 +88,16 @@ def test_it_reranks_many_blank_and_over_long_texts(with_llama, dialect):
         "A refund takes five days.",
     ]
     response = with_llama.rerank("how long does a refund take", texts, reranker=dialect)
-    assert (response.reranker, reasons(response), ids(response)[0], ids(response)[-1]) == (dialect, [], "42", "40")
-    assert all(0 < score < 1 for score in scores(response)[:-1])
+    assert (response.reranker, reasons(response), ids(response)[-1]) == (dialect, [], "40")
+    direct = {"query": "how long does a refund take", "documents": [texts[0], texts[42]]}
+    results = httpx.post(with_llama.config["rerankers"]["cohere"]["url"], json=direct, trust_env=False).json()[
+        "results"
+    ]
+    expected = [
+        1 / (1 + math.exp(-each["relevance_score"])) for each in sorted(results, key=lambda each: each["index"])
+    ]
+    by_id = dict(zip(ids(response), scores(response), strict=True))
+    assert [by_id["0"], by_id["42"]] == pytest.approx(expected, rel=0.01)
     assert response.rerank_report.clipped_ids == ["41"]
 
 

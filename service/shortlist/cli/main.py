@@ -1,5 +1,6 @@
 """The commands and their options. Each imports its work only when run, which keeps `--help` quick."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -381,6 +382,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="shortlist")
     except Exception as error:
