@@ -8,6 +8,8 @@ import sys
 
 from shortlist_client import Client, ShortlistError
 
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
 collection, question = sys.argv[1:]
 address = os.environ.get("SHORTLIST_ADDRESS", "127.0.0.1:50051")
 
@@ -17,7 +19,7 @@ with Client(address, api_key=os.environ.get("SHORTLIST_API_KEY")) as client:
             collection, question, min_rerank_score=0.1, timeout=2, traceparent=os.environ.get("TRACEPARENT")
         )
     except ShortlistError as error:
-        sys.exit(f"error: {error.code.name} reason={error.reason} field={error.field}")
+        sys.exit(f"error: {error.code.name} reason={error.reason} field={error.field}" if error.reason else str(error))
 
 print(f"trace: {answer.trace_id}")
 for degradation in answer.degradations:

@@ -1,5 +1,7 @@
 """The configuration: one optional TOML file, with `SHORTLIST_*` variables over it."""
 
+import logging
+import os
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -18,6 +20,8 @@ from shortlist.values.addresses import split_address
 from shortlist.values.collections import EMBEDDED_STORE, NO_EMBEDDER, NOOP
 from shortlist.values.errors import SetupError
 from shortlist.values.settings import Section
+
+log = logging.getLogger(__name__)
 
 
 class RerankSettings(Section):
@@ -132,7 +136,20 @@ def load_config(path: Path | None, data_dir: Path | None = None, listen: str | N
         raise SetupError(f"a SHORTLIST_* variable is not valid (write lists and tables as JSON): {error}") from None
     except ValidationError as error:
         raise SetupError("the configuration is not valid:\n" + "\n".join(map(_describe, error.errors()))) from None
+    _warn_of_misspelt_variables()
     return config.model_copy(update={"server": server, "data_dir": (data_dir or config.data_dir).expanduser()})
+
+
+def _warn_of_misspelt_variables() -> None:
+    """Only of those that look like a setting: keys may have the prefix too, and Kubernetes sets some of its own."""
+    settings = [*Config.model_fields, *ServerSettings.model_fields]
+    for name in os.environ:
+        path = name.upper().removeprefix("SHORTLIST_").lower()
+        is_known = path.partition("__")[0] in Config.model_fields or path in ("tls_cert", "tls_key")
+        if name.upper().startswith("SHORTLIST_") and not is_known and path.startswith(tuple(settings)):
+            log.warning(
+                "%s is ignored; a setting's variable is like SHORTLIST_SERVER__LISTEN", name, extra={"topic": name}
+            )
 
 
 def _over_built_in(given: Any, built_in: dict[str, dict[str, Any]]) -> Any:
@@ -152,6 +169,11 @@ def _describe(error: Any) -> str:
     path = [str(part) for part in error["loc"]]
     if len(path) > 2 and path[0] in ("rerankers", "embedders"):
         del path[2]  # pydantic puts the section's kind here.
-    messages = {"extra_forbidden": "unknown key", "union_tag_not_found": "`kind` is required"}
+    messages = {
+        "extra_forbidden": "unknown key; see docs/configuration.md",
+        "union_tag_not_found": "`kind` is required",
+        "union_tag_invalid": f"unknown `kind`; choose from {error.get('ctx', {}).get('expected_tags')}",
+        "list_type": 'must be a list, such as ["a", "b"], also in a variable',
+    }
     message = messages.get(error["type"], error["msg"].removeprefix("Value error, "))
     return f"  {'.'.join(path)}: {message}" if path else f"  {message}"

@@ -199,6 +199,26 @@ def test_an_export_restores_whole_and_a_cut_one_is_caught(server, tmp_path):
     assert "not whole" in server.cli("ingest", f"{name}3", backup, check=False).stderr
 
 
+def test_an_export_does_not_overwrite_another_kind_of_file(ingest, server, tmp_path):
+    ingest({"a.txt": "mine"}, "a.txt")
+    assert server.cli("export", ingest.name, tmp_path / "a.txt", check=False).returncode == 1
+    assert (tmp_path / "a.txt").read_text() == "mine"
+
+
+def test_every_filter_flag_applies(ingest, server):
+    ingest(
+        {
+            "a.jsonl": [
+                {"id": f"{team}{year}", "text": "x", "team": team, "year": year} for team in "ab" for year in (9, 10)
+            ]
+        },
+        ".",
+    )
+    for filters, expected in ((["team=a", "year>=10"], "a10"), (["team!=a", "year<10"], "b9")):
+        listed = server.cli("documents", "list", ingest.name, *(f"--filter={each}" for each in filters))
+        assert listed.stdout == f"{expected}\tx\n"
+
+
 def test_commands_start_a_private_server_or_find_the_running_one(start_server, tmp_path):
     (tmp_path / "rows.jsonl").write_text(
         '{"id": "a", "text": "[bold]tea\\u001b[2J", "n": 1}\n{"id": "b", "text": "tea pot"}'

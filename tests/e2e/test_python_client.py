@@ -26,6 +26,8 @@ def test_documents_and_metadata_are_plain_python(server):
             "sufficient",
             {"year": 2020},
         )
+        with pytest.raises(TypeError, match="in_range"):
+            client.retrieve("python-client", "pie", where={"year": {"gte": 2020}})
         with pytest.raises(ShortlistError) as caught:
             client.delete_documents("python-client", where={})
         assert (caught.value.code, caught.value.field) == (grpc.StatusCode.INVALID_ARGUMENT, "filter")

@@ -36,6 +36,19 @@ def test_variables_override_the_file_and_flags_override_both(load, monkeypatch):
     assert (config.rerankers["english"].precision, config.rerankers["english"].prior) == ("float32", 15)
 
 
+def test_a_variable_that_only_looks_like_a_setting_is_pointed_out(monkeypatch, caplog):
+    for name in (
+        "SHORTLIST_CACHE_ENABLED",
+        "SHORTLIST_LISTEN",
+        "SHORTLIST_API_KEY",
+        "SHORTLIST_TLS_KEY",
+        "SHORTLIST_DATA_DIR",
+    ):
+        monkeypatch.setenv(name, "x")
+    load_config(None)
+    assert [message.split()[0] for message in caplog.messages] == ["SHORTLIST_CACHE_ENABLED", "SHORTLIST_LISTEN"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

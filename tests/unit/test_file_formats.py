@@ -145,7 +145,8 @@ def test_markdown_divides_at_headings_but_not_in_code(read):
 
 
 def test_html_gives_the_text_that_a_reader_sees(read):
-    page = "<title>Fees</title><style>p{}</style><H2>A &amp; B</H2><p>One <b>two</b>\n three<script>x<y</script>"
+    page = "<title>Fees</title><style>p{}</style><nav>Home</nav>"
+    page += "<H2>A &amp; B</H2><p>One <b>two</b>\n three<script>x<y</script>"
     [found] = read("a.HTM", page + "<table><tr><td>a</td> <td>b<tr><td>c<td>d</table>")
     assert (found.title, found.section, found.text) == ("Fees", "A & B", "One two three\n\na | b\nc | d")
 

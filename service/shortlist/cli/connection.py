@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -39,6 +40,8 @@ class Client:
 @contextmanager
 def connect(target: Target, *, may_start: bool = True, may_create: bool = False) -> Iterator[Client]:
     """`may_start` allows a private server, and `may_create` lets it make the data folder."""
+    if target.server and target.server.startswith(("http://", "https://")):
+        raise SetupError("--server is HOST:PORT, without http://; add --tls for TLS")
     with ExitStack() as stack:
         notice = (
             data_folder.Notice(target.server) if target.server else _local_server(target, may_start, may_create, stack)
@@ -109,6 +112,11 @@ def _local_server(target: Target, may_start: bool, may_create: bool, stack: Exit
             except data_folder.FolderInUseError:
                 continue
         if notice := data_folder.read_notice(config.data_dir):
+            if target.config and may_start:
+                print(
+                    f"note: using the server at {notice.address}, with the configuration that it started with",
+                    file=sys.stderr,
+                )
             host, port = split_address(notice.address)
             address = f"localhost:{port}" if host in ("0.0.0.0", "::") else notice.address
             return data_folder.Notice(address, notice.key, notice.certificate)

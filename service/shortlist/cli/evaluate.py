@@ -35,8 +35,12 @@ _TABLE_WIDTH = 130
 
 def run_eval(target: Target, plan: Plan, min_ndcg: float | None, report_file: Path | None, as_json: bool) -> int:
     """Returns the exit status."""
+    if not plan.path.exists():
+        raise InvalidArgumentError(f"{plan.path} does not exist")
     if not plan.path.is_dir() and (plan.lists or not plan.collection):
-        raise InvalidArgumentError("a file of questions needs --collection, and --lists needs a BEIR folder")
+        raise InvalidArgumentError(
+            "--lists needs a BEIR folder" if plan.lists else "a file of questions needs --collection"
+        )
     if report_file and not report_file.parent.is_dir():
         raise InvalidArgumentError(f"{report_file.parent} is not a folder", field="--report")
     evaluation = _evaluate(target, plan)
@@ -58,7 +62,7 @@ def _evaluate(target: Target, plan: Plan) -> Evaluation:
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     tally = Tally(say=console.print)
     questions = load_questions(plan.path, plan.max_queries, plan.seed, tally)
-    prices = {name: each.price_per_million_tokens for name, each in load_config(target.config).rerankers.items()}
+    rerankers = load_config(target.config).rerankers
     with ExitStack() as stack:
         if not (plan.collection or target.server or target.data_dir):
             target = dataclasses.replace(target, data_dir=Path(stack.enter_context(tempfile.TemporaryDirectory())))
@@ -70,7 +74,7 @@ def _evaluate(target: Target, plan: Plan) -> Evaluation:
             prober,
             plan,
             questions,
-            prices,
+            rerankers,
             lambda each: track(each, "Asking", console=console, transient=True, disable=not console.is_terminal),
         )
         if plan.lists:
@@ -101,10 +105,10 @@ def _ingest_corpus(client: Client, plan: Plan, stack: ExitStack) -> Plan:
 def _check_expected(prober: Prober, questions: Sequence[Question], tally: Tally) -> None:
     expected = sorted({id_ for question in questions for id_ in question.relevant})
     if missing := sorted(set(expected) - prober.passages(expected).keys()):
-        message = f"{len(missing)} of {len(expected)} expected ids, such as {quoted(missing[0])}, cannot be read"
+        message = f"{len(missing)} of {len(expected)} expected ids, such as {quoted(missing[0])}, are not found"
         if len(missing) == len(expected):
             raise InvalidArgumentError(f"{message}; `shortlist documents list` shows its ids")
-        tally.say(f"warning: {message}")
+        tally.say(f"warning: {message}, and count as misses")
 
 
 def _show(evaluation: Evaluation, collection: str) -> None:

@@ -19,6 +19,8 @@ from shortlist.values.errors import InvalidArgumentError
 
 def run_ingest(connection: AbstractContextManager[Client], paths: Sequence[Path], options: IngestOptions) -> int:
     """Connects only once there is something to ingest. Returns the exit status."""
+    if "/" in options.collection:
+        raise InvalidArgumentError(f"the collection's name comes first, and cannot be {options.collection!r}")
     if options.public and options.principals:
         raise InvalidArgumentError("--public and --principal contradict each other")
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -37,9 +39,13 @@ def run_ingest(connection: AbstractContextManager[Client], paths: Sequence[Path]
         raise InvalidArgumentError("found no file that can be ingested")
     started = monotonic()
     with connection as client, progress:
-        ingest_files(client.index, paths, files, options, tally)
+        try:
+            ingest_files(client.index, paths, files, options, tally)
+        except KeyboardInterrupt:
+            console.print(f"interrupted after {tally.written:,} passages; run it again to resume")
+            raise
     print(
-        f"{options.collection}: {tally.written:,} passages from {len(files):,} files in {monotonic() - started:.1f} s "
+        f"{options.collection}: {tally.written:,} passages in {monotonic() - started:.1f} s "
         f"({tally.embedded:,} embedded, {tally.removed:,} removed)"
     )
     if tally.kept_restricted:

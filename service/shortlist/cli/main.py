@@ -14,7 +14,7 @@ from shortlist.cli.options import (
     CollectionName,
     ConfigFile,
     DataDir,
-    FilterJson,
+    Filters,
     Principals,
     Server,
     Target,
@@ -146,7 +146,7 @@ def search(
     channel: Annotated[list[str] | None, Option(metavar="NAME", help="Only 'keyword' or only 'dense'.")] = None,
     tenant: Tenant = "",
     principal: Principals = None,
-    where: FilterJson = None,
+    where: Filters = None,
     deadline_ms: Annotated[int | None, Option(min=1, help="Answer within this time, degrading if need be.")] = None,
     explain: Annotated[bool, Option("--explain", help="Show every candidate and what dropped it.")] = False,
     why_not: Annotated[list[str] | None, Option(metavar="ID", help="Explain this document too. Repeatable.")] = None,
@@ -310,7 +310,13 @@ def create_collection(
 @collections.command("update")
 def update_collection(
     collection: CollectionName,
-    ranking: Annotated[str, Argument(metavar="RANKING", help="The API's RankingSettings as JSON; '{}' resets them.")],
+    ranking: Annotated[
+        str,
+        Argument(
+            metavar="RANKING",
+            help="The API's RankingSettings as JSON: fusion, candidates, prior, min_rerank_score… '{}' resets them.",
+        ),
+    ],
     server: Server = None,
     data_dir: DataDir = None,
     config: ConfigFile = None,
@@ -344,7 +350,7 @@ def list_documents(
     collection: CollectionName,
     tenant: Tenant = "",
     principal: Principals = None,
-    where: FilterJson = None,
+    where: Filters = None,
     as_json: AsJson = False,
     server: Server = None,
     data_dir: DataDir = None,
@@ -361,7 +367,7 @@ def list_documents(
 def delete_documents(
     collection: CollectionName,
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...", show_default=False)] = None,
-    where: FilterJson = None,
+    where: Filters = None,
     file: Annotated[Path | None, Option(metavar="PATH", help="Everything that was ingested from this file.")] = None,
     tenant: Tenant = "",
     server: Server = None,
@@ -394,7 +400,15 @@ def _explain(error: Exception) -> str:
     import grpc
 
     if isinstance(error, grpc.RpcError):
-        return f"{error.details()} ({error.code().name})"
+        if error.code() is grpc.StatusCode.UNAVAILABLE and not error.trailing_metadata():
+            return (
+                f"cannot reach the server; is `shortlist serve` running there, and does it use TLS? ({error.details()})"
+            )
+        hints = {
+            grpc.StatusCode.UNAUTHENTICATED: "; this command sends the key in SHORTLIST_API_KEY",
+            grpc.StatusCode.PERMISSION_DENIED: "; pass --tenant" if str(error.details()).startswith("tenant") else "",
+        }
+        return f"{error.details()}{hints.get(error.code(), '')} ({error.code().name})"
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}" if error.filename else str(error)
     if isinstance(error, UnicodeEncodeError):

@@ -15,13 +15,13 @@ from rich.text import Text
 from shortlist.cli.connection import connect
 from shortlist.cli.messages import one_line, parse_filter, parse_json, to_json
 from shortlist.cli.options import Target
-from shortlist.ingest.backup import write_export
+from shortlist.ingest.backup import is_export, write_export
 from shortlist.ingest.files import origin_of
 from shortlist.ingest.remote import RemoteCollection
 from shortlist.v1 import index_pb2 as pb
 from shortlist.v1.ranking_pb2 import RankingSettings
 from shortlist.values import limits
-from shortlist.values.errors import UnavailableError
+from shortlist.values.errors import InvalidArgumentError, UnavailableError
 
 _HEALTH_TIMEOUT_S = 5
 
@@ -56,7 +56,12 @@ def create_collection(target: Target, name: str, language: str, embedder: str, s
 
 
 def update_collection(target: Target, name: str, ranking: str) -> None:
-    request = pb.UpdateCollectionRequest(name=name, ranking=parse_json(ranking, RankingSettings(), "RANKING"))
+    request = pb.UpdateCollectionRequest(
+        name=name,
+        ranking=parse_json(
+            ranking, RankingSettings(), "RANKING", '{"candidates": 30, "prior": 5, "min_rerank_score": 0.2}'
+        ),
+    )
     with connect(target) as client:
         print(to_json(client.index.UpdateCollection(request).collection, indent=2))
 
@@ -68,7 +73,7 @@ def delete_collection(target: Target, name: str) -> None:
 
 
 def list_documents(
-    target: Target, name: str, tenant: str, principals: Sequence[str], where: str | None, as_json: bool
+    target: Target, name: str, tenant: str, principals: Sequence[str], where: Sequence[str] | None, as_json: bool
 ) -> None:
     request = pb.ListDocumentsRequest(
         collection=name, tenant=tenant, principals=principals, filter=parse_filter(where), page_size=limits.PAGE
@@ -85,7 +90,7 @@ def list_documents(
 
 
 def delete_documents(
-    target: Target, name: str, tenant: str, ids: Sequence[str], where: str | None, file: Path | None
+    target: Target, name: str, tenant: str, ids: Sequence[str], where: Sequence[str] | None, file: Path | None
 ) -> None:
     with connect(target) as client:
         remote = RemoteCollection(client.index, name)
@@ -100,6 +105,14 @@ def delete_documents(
 
 
 def export_collection(target: Target, name: str, file: Path | None) -> None:
+    if file and not file.parent.is_dir():
+        raise InvalidArgumentError(f"{file.parent} is not a folder")
+    if file and file.is_file() and file.stat().st_size:
+        with file.open(encoding="utf-8", errors="replace") as existing:
+            if not is_export(existing):
+                raise InvalidArgumentError(
+                    f"{file} exists and is not an export; remove it first, or choose another name"
+                )
     with connect(target) as client:
         stream = client.index.ExportCollection(pb.ExportCollectionRequest(name=name))
         if file is None or (file.exists() and not file.is_file()):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -10,35 +11,47 @@ from google.protobuf.message import Message
 
 from shortlist.rpc.documents import write_value
 from shortlist.v1.document_pb2 import Value
-from shortlist.v1.filter_pb2 import Filter, OneOf
+from shortlist.v1.filter_pb2 import Filter, FilterList, OneOf, Range
 from shortlist.values.errors import InvalidArgumentError
 
 M = TypeVar("M", bound=Message)
 
+_COMPARISON = re.compile(r"\s*([^<>!=]+?)\s*(<=|>=|!=|<|>|=)\s*(.*)", re.DOTALL)
+_BOUNDS = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte"}
 _CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 
 
-def parse_json(text: str, message: M, option: str) -> M:
+def parse_json(text: str, message: M, option: str, example: str) -> M:
     try:
         return json_format.Parse(text, message)
     except json_format.ParseError as error:
-        raise InvalidArgumentError(str(error).splitlines()[0], field=option) from None
+        cause = str(error).splitlines()[0]
+        raise InvalidArgumentError(f"{cause} It should look like {example}", field=option) from None
 
 
-def parse_filter(text: str | None) -> Filter | None:
-    if text is None:
-        return None
+def parse_filter(texts: Sequence[str] | None) -> Filter | None:
+    """All of them must hold."""
+    return Filter(all_of=FilterList(filters=map(_condition, texts))) if texts else None
+
+
+def _condition(text: str) -> Filter:
     if text.lstrip().startswith("{"):
-        return parse_json(text, Filter(), "--filter")
-    field, equals, value = text.partition("=")
-    if not equals or field.endswith(("<", ">", "!")):
-        raise InvalidArgumentError("must be FIELD=VALUE, or a Filter as JSON", field="--filter")
+        return parse_json(text, Filter(), "--filter", '{"equals": {"field": "year", "value": {"int_value": 2024}}}')
+    if not (parts := _COMPARISON.fullmatch(text)):
+        raise InvalidArgumentError(
+            "must be like team=hr, team!=hr or 'year>=2020', or a Filter as JSON", field="--filter"
+        )
+    field, operator, written = parts.groups()
     # `year=2024` should find the number and the text alike.
-    condition = Filter(one_of=OneOf(field=field, values=[Value(string_value=value)]))
+    values = [Value(string_value=written)]
     with suppress(ValueError):
-        if isinstance(parsed := json.loads(value), int | float) and abs(parsed) < 2**63:
-            write_value(parsed, condition.one_of.values.add())
-    return condition
+        if isinstance(parsed := json.loads(written), int | float) and abs(parsed) < 2**63:
+            values.append(Value())
+            write_value(parsed, values[-1])
+    if operator in _BOUNDS:
+        return Filter(range=Range(field=field, **{_BOUNDS[operator]: values[-1]}))
+    equal = Filter(one_of=OneOf(field=field, values=values))
+    return equal if operator == "=" else Filter(none_of=FilterList(filters=[equal]))
 
 
 def to_json(message: Message, indent: int | None = None) -> str:

@@ -24,9 +24,11 @@ Tenant = Annotated[str, Option(metavar="NAME", help="Default: the default tenant
 Principals = Annotated[
     list[str] | None, Option("--principal", metavar="NAME", help="Read as this user or group. Repeatable.")
 ]
-FilterJson = Annotated[
-    str | None,
-    Option("--filter", metavar="FILTER", help="FIELD=VALUE, or the API's Filter message as JSON."),
+Filters = Annotated[
+    list[str] | None,
+    Option(
+        "--filter", metavar="FILTER", help="Such as team=hr, team!=hr or 'year>=2020', or a Filter as JSON. Repeatable."
+    ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 

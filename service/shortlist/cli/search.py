@@ -81,7 +81,7 @@ def _show_report(console: Console, response: pb.RetrieveResponse) -> None:
 
 def _explanation_table(explanations: Sequence[pb.Explanation]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, caption="Each cell is a rank and its score.")
-    table.add_column("id", overflow="fold")
+    table.add_column("id", no_wrap=True)
     for heading in (*CHANNELS, "fused", "rerank"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("outcome")

@@ -14,6 +14,7 @@ from shortlist.evaluation.metrics import Gain, Grader
 from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.probing import Prober, Trial
 from shortlist.evaluation.questions import Question
+from shortlist.models.settings import RerankerSettings
 from shortlist.rpc.ranking import read_fusion, read_settings, settings_message
 from shortlist.v1.index_pb2 import Collection
 from shortlist.values.collections import CHANNELS, KEYWORD, NO_EMBEDDER, NOOP, Fusion
@@ -46,6 +47,7 @@ class Advice:
     """`ranking` is the API's RankingSettings as JSON."""
 
     reranker: str
+    questions: int
     sweep: sweep.Sweep
     calibration: Calibration
     ranking: Mapping[str, Any]
@@ -75,12 +77,17 @@ class Evaluation:
 
 class Evaluator:
     def __init__(
-        self, prober: Prober, plan: Plan, questions: Sequence[Question], prices: Mapping[str, float], track: Track
+        self,
+        prober: Prober,
+        plan: Plan,
+        questions: Sequence[Question],
+        rerankers: Mapping[str, RerankerSettings],
+        track: Track,
     ):
         self._prober = prober
         self._plan = plan
         self._questions = questions
-        self._prices = prices
+        self._rerankers = rerankers
         self._track = track
         self._grader = Grader(questions)
 
@@ -143,8 +150,10 @@ class Evaluator:
     ) -> Advice:
         ids = list(scored)
         halves = (ids[::2], ids[1::2])
+        prior = self._rerankers[trial.reranker].prior if trial.reranker in self._rerankers else 0
+        prior = collection.ranking.prior if collection.ranking.HasField("prior") else prior
         swept = sweep.sweep(
-            scored, halves, fusion, self._grader.grade(trial.rankings), self._plan.max_depth, self._grader
+            scored, halves, fusion, prior, self._grader.grade(trial.rankings), self._plan.max_depth, self._grader
         )
         knee, relevant = swept.knee, {question.id: question.relevant for question in self._questions}
 
@@ -161,7 +170,7 @@ class Evaluator:
             min_rerank_score=calibration.held_out.threshold if calibration.held_out else None,
         )
         ranking = json_format.MessageToDict(settings_message(settings), preserving_proto_field_name=True)
-        return Advice(trial.reranker, swept, calibration, ranking)
+        return Advice(trial.reranker, len(scored), swept, calibration, ranking)
 
     def _conclude(
         self,
@@ -182,7 +191,8 @@ class Evaluator:
         )
 
     def _row(self, trial: Trial, system: str, baseline: Trial) -> Row:
-        ndcg, price = self._grader.grade(trial.rankings), self._prices.get(trial.reranker)
+        ndcg, settings = self._grader.grade(trial.rankings), self._rerankers.get(trial.reranker)
+        price = settings.price_per_million_tokens if settings else 0
         p50, p95 = np.percentile(trial.seconds, (50, 95)) * 1000 if trial.seconds else (None, None)
         tokens = trial.tokens / max(len(trial.rankings), 1)
         return Row(

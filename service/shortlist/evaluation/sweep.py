@@ -90,24 +90,28 @@ def sweep(
     questions: Mapping[str, Replayable],
     halves: tuple[Sequence[str], Sequence[str]],
     current: Fusion,
+    current_prior: float,
     as_is: Values,
     max_depth: int,
     grader: Grader,
 ) -> Sweep:
     """`as_is` is each question's nDCG@10 as the service answered it."""
     tuning, held_out = halves
-    depths = depths_up_to(max_depth)
+    depths, priors = depths_up_to(max_depth), list(dict.fromkeys((current_prior, *_PRIORS)))
     results: list[tuple[Setting, Values]] = []
     for fusion in (current, *_FUSIONS):
-        replays = {id_: list(replay(question, fusion, depths, _PRIORS)) for id_, question in questions.items()}
-        settings = [Setting(depth, fusion, prior) for depth in depths for prior in _PRIORS]
+        replays = {id_: list(replay(question, fusion, depths, priors)) for id_, question in questions.items()}
+        settings = [Setting(depth, fusion, prior) for depth in depths for prior in priors]
         results += [
             (each, grader.grade({id_: replays[id_][at] for id_ in replays})) for at, each in enumerate(settings)
         ]
 
     def merit(result: tuple[Setting, Values]) -> float:
-        # Among so many settings one always wins by luck, so another fusion must win clearly.
-        return (mean(result[1], tuning) or 0) + _NEGLIGIBLE * (result[0].fusion is current)
+        # Among so many settings one always wins by luck, so a change must win clearly.
+        setting, values = result
+        return (mean(values, tuning) or 0) + _NEGLIGIBLE * (
+            setting.fusion is current and setting.prior == current_prior
+        )
 
     best = [max((each for each in results if each[0].depth == depth), key=merit) for depth in depths]
     knee, values = next(each for each in best if merit(each) >= max(map(merit, best)) - _NEGLIGIBLE)

@@ -2,6 +2,8 @@
 
 from shortlist.evaluation.evaluate import Advice, Evaluation, Row
 
+_ENOUGH_QUESTIONS = 100
+
 
 def headings(evaluation: Evaluation) -> list[str]:
     gain = f"gain over {evaluation.baseline} [95%]"
@@ -28,7 +30,8 @@ def sentences(advice: Advice) -> list[str]:
     by_depth = ", ".join(f"{point.depth}: {_shown(point.held_out, '.3f')}" for point in swept.curve)
     lines = [
         f"Held-out nDCG@10 by depth, with the fusion and prior chosen on the other half: {by_depth}.",
-        f"The knee is at depth {swept.knee.depth}. Over the present settings it gains {_shown(swept.held_out_gain, '')}"
+        f"The knee is at depth {swept.knee.depth}, with {swept.knee.fusion.method} and prior {swept.knee.prior:g}. "
+        f"Over the present settings it gains {_shown(swept.held_out_gain, '')}"
         + ("." if swept.held_out_gain and swept.held_out_gain.low > 0 else ", which is no clear gain in quality."),
     ]
     if swept.textbook_ndcg is not None:
@@ -40,8 +43,14 @@ def sentences(advice: Advice) -> list[str]:
             f"For {calibration.wanted_precision:.0%} precision, min_rerank_score is {point.threshold:g}. Held out, "
             f"it answers {point.answered:.0%} of questions, {_shown(point.precision, '.0%')} of them rightly."
         )
+        if (point.precision or 0) < calibration.wanted_precision:
+            lines.append("That misses the precision wanted, so take the threshold as a lower bound.")
     else:
         lines.append(f"No threshold reaches a precision of {calibration.wanted_precision:.0%} on these questions.")
+    if advice.questions < _ENOUGH_QUESTIONS:
+        lines.append(
+            f"With only {advice.questions} questions this advice is rough; {_ENOUGH_QUESTIONS} or more are better."
+        )
     return lines
 
 

@@ -93,10 +93,10 @@ def _heading(text: str) -> str:
 
 
 class _Page(HTMLParser):
-    _UNSEEN = frozenset({"script", "style", "template", "noscript", "svg"})
+    _UNSEEN = frozenset({"script", "style", "template", "noscript", "svg", "nav"})
     _LINE_BREAKS = frozenset({"br", "li", "tr", "dt", "dd", "option"})
     _PARAGRAPHS = frozenset(
-        {"p", "div", "section", "article", "header", "footer", "main", "nav", "aside", "blockquote", "pre", "table"}
+        {"p", "div", "section", "article", "header", "footer", "main", "aside", "blockquote", "pre", "table"}
         | {"ul", "ol", "dl", "figure", "figcaption", "caption", "details", "summary", "address", "form", "hr"}
     )
     _HEADINGS = frozenset({"h1", "h2", "h3", "h4", "h5", "h6"})

@@ -29,7 +29,7 @@ class RemoteCollection:
         if existing := self.find():
             for setting in settings:
                 if getattr(asked, setting) not in ("", getattr(existing, setting)):
-                    was = getattr(existing, setting) or "none"
+                    was = getattr(existing, setting) or "any"
                     raise InvalidArgumentError(
                         f"{self.name} already exists, with the {setting} {was}", field=f"--{setting}"
                     )

@@ -56,9 +56,9 @@ class Grant:
     def covers(self, tenant: str) -> bool:
         return self.tenants is None or tenant in self.tenants
 
-    def require(self, access: Access, tenant: str | None) -> None:
+    def require(self, method: str, access: Access, tenant: str | None) -> None:
         if self.access < access:
-            raise PermissionDeniedError(f"this call needs a key with {access.name.lower()} access")
+            raise PermissionDeniedError(f"{method} needs a key with {access.name.lower()} access")
         if tenant is not None and not self.covers(tenant):
             raise PermissionDeniedError(f"the key does not cover {quoted(tenant)}", field="tenant")
 

@@ -66,7 +66,7 @@ class Gate:
         with signals.span(name, labels, SpanKind.SERVER, propagate.extract(metadata)) as span:
             try:
                 grant = self._keyring.grant_for(metadata.get("authorization", ""))
-                grant.require(access, tenant)
+                grant.require(method, access, tenant)
                 tenant = checks.short(grant.home_tenant if tenant is None else tenant, limits.TENANT, "tenant")
                 caller = Caller(tenant, deadline, getattr(request, "bypass_cache", False))
                 call = Call(grant, caller, span, started, request.ByteSize())

@@ -1,5 +1,6 @@
 """One provider's HTTP endpoint: a bounded JSON call whose every failure is a `DependencyError`."""
 
+import errno
 import re
 import urllib.request
 from collections.abc import Iterator, Mapping
@@ -72,7 +73,9 @@ class Endpoint:
             finally:
                 await response.aclose()
         except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
-            cause = type(error.__cause__ or error).__name__
+            failure = error.__cause__ or error
+            refused = isinstance(failure, OSError) and failure.errno == errno.ECONNREFUSED
+            cause = "nothing is listening at `url`" if refused else type(failure).__name__
             raise DependencyError(Reason.UNAVAILABLE, f"the connection failed ({cause})") from None
         if not response.is_success:
             raise _status_error(response, content)
