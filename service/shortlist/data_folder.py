@@ -33,7 +33,8 @@ def owning(folder: Path) -> Iterator[None]:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = FileLock(folder / _LOCK, thread_local=False)
-        lock.acquire(blocking=False)
+        # Not at once, since `is_in_use` holds the lock for a moment.
+        lock.acquire(timeout=0.5)
     except Timeout:
         raise FolderInUseError(f"another Shortlist process is using {folder}") from None
     except OSError as error:

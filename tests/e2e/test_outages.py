@@ -181,7 +181,14 @@ class TestChain:
 
 
 class TestEmbedder:
-    @pytest.mark.parametrize(("behaviour", "reason"), [(mock.hang, "timeout"), (mock.html, "bad_reply")])
+    @pytest.mark.parametrize(
+        ("behaviour", "reason"),
+        [
+            (mock.hang, "timeout"),
+            (mock.html, "bad_reply"),
+            (mock.reply({"data": [{"index": 0, "embedding": [1, 2]}]}), "bad_reply"),
+        ],
+    )
     def test_a_failure_leaves_keywords_and_time_to_rerank(self, server, provider, embedder, behaviour, reason):
         name = eight_documents(server, embedder=embedder)
         provider.behaviour[embedder] = behaviour

@@ -6,6 +6,7 @@ import urllib.request
 
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from shortlist.v1 import retrieval_pb2
@@ -44,6 +45,13 @@ def attributes(span):
 def test_reflection_lists_the_services(server):
     services = ProtoReflectionDescriptorDatabase(server.channel).get_services()
     assert {"shortlist.v1.RetrievalService", "shortlist.v1.IndexService", "grpc.health.v1.Health"} <= set(services)
+
+
+def test_reflection_finds_a_method_by_name_as_ghz_asks(server):
+    names = ["shortlist.v1.RetrievalService.Rerank", "shortlist.v1.RetrievalService.Missing"]
+    requests = (reflection_pb2.ServerReflectionRequest(file_containing_symbol=name) for name in names)
+    replies = reflection_pb2_grpc.ServerReflectionStub(server.channel).ServerReflectionInfo(requests)
+    assert [reply.WhichOneof("message_response") for reply in replies] == ["file_descriptor_response", "error_response"]
 
 
 def test_shutdown_reports_not_serving_and_finishes_calls_in_flight(start_server, config, provider, reranker):

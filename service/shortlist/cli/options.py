@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 CollectionName = Annotated[str, Argument(metavar="COLLECTION", show_default=False)]
 Server = Annotated[
@@ -31,6 +31,13 @@ Filters = Annotated[
     ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Language = Annotated[
+    str, Option(metavar="TAG", help="For a new collection: 'en' picks the faster English models.", show_default=False)
+]
+EmbedderName = Annotated[
+    str, Option(metavar="NAME", help="For a new collection: a configured embedder, or 'none'.", show_default=False)
+]
+StoreName = Annotated[str, Option(metavar="NAME", help="For a new collection: a configured store.", show_default=False)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,3 +46,10 @@ class Target:
     data_dir: Path | None
     config: Path | None
     tls: bool
+
+
+def command_group(purpose: str) -> Typer:
+    # No pretty tracebacks: they print local variables, which hold keys and documents.
+    return Typer(
+        help=purpose, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+    )

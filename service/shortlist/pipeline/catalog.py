@@ -93,6 +93,11 @@ class Catalog:
         """Refuses an embedder that is not the model that made the collection's vectors."""
         guarded = self._embedders.get(collection.embedder)
         if guarded and guarded.embedder.vector_space == collection.vector_space:
+            if collection.dimensions and guarded.configured_dimensions not in (None, collection.dimensions):
+                raise EmbedderMismatchError(
+                    f"{quoted(collection.name)} holds vectors of {collection.dimensions} dimensions, "
+                    f"but embedder {collection.embedder!r} is now set to {guarded.configured_dimensions}"
+                )
             return guarded
         now = f"is now {guarded.embedder.vector_space}" if guarded else "is no longer configured"
         raise EmbedderMismatchError(

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from shortlist.models.protocol import Embedder
+from shortlist.models.protocol import Embedder, Embeddings
 from shortlist.models.settings import EmbedderSettings
 from shortlist.pipeline.cache import Cache
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.guard import Guard, timed
 from shortlist.telemetry import signals
 from shortlist.values.collections import Collection, Fusion
-from shortlist.values.errors import EmbedderMismatchError, quoted
+from shortlist.values.errors import DependencyError, Reason
 from shortlist.values.results import Report
 from shortlist.values.vectors import Matrix, Vector
 
@@ -36,7 +36,7 @@ class GuardedEmbedder:
         }
 
     async def embed_query(self, collection: Collection, query: str, caller: Caller, report: Report) -> Vector:
-        [key] = self._cache.keys((caller.tenant, self.name), [query])
+        [key] = self._cache.keys((caller.tenant, self.name, str(collection.dimensions)), [query])
         [vector] = self._cache.get([key], caller)
         attributes: signals.Attributes = {**self._attributes, signals.CACHE_HITS: int(vector is not None)}
         with (
@@ -45,23 +45,21 @@ class GuardedEmbedder:
         ):
             if vector is None:
                 embeddings = await self.embedder.embed_query(query, caller)
+                _check_dimensions(collection, embeddings)
                 self.guard.count_tokens(attempt, embeddings.tokens)
                 report.embed_tokens += embeddings.tokens
                 vector = embeddings.vectors[0]
                 self._cache.put(key, vector)
-        self._check_dimensions(collection, len(vector))
         return vector
 
     async def embed_passages(self, collection: Collection, texts: Sequence[str], caller: Caller) -> Matrix:
         with self._ingest_guard.attempt(self._span_name, self._attributes) as attempt:
             embeddings = await self.embedder.embed_passages(texts, caller)
+            _check_dimensions(collection, embeddings)
             self._ingest_guard.count_tokens(attempt, embeddings.tokens)
-        self._check_dimensions(collection, embeddings.vectors.shape[1])
         return embeddings.vectors
 
-    def _check_dimensions(self, collection: Collection, dimensions: int) -> None:
-        if collection.dimensions not in (0, dimensions):
-            raise EmbedderMismatchError(
-                f"{quoted(collection.name)} holds vectors of {collection.dimensions} dimensions, "
-                f"but embedder {self.name!r} now makes {dimensions}"
-            )
+
+def _check_dimensions(collection: Collection, embeddings: Embeddings) -> None:
+    if collection.dimensions not in (0, made := embeddings.vectors.shape[1]):
+        raise DependencyError(Reason.BAD_REPLY, f"its vectors have {made} dimensions, not {collection.dimensions}")

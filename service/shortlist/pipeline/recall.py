@@ -52,7 +52,9 @@ class Recaller:
                 given = vector if variant == 0 else None
                 if channel == KEYWORD or given is not None or self.embedder:
                     legs.append(_Leg(channel, variant, self.store.channel_guards[channel]))
-                    legs[-1].start(self._keyword(query) if channel == KEYWORD else self._dense(legs[-1], query, given))
+                    legs[-1].start(
+                        self._search(KEYWORD, query) if channel == KEYWORD else self._dense(legs[-1], query, given)
+                    )
         tasks = [leg.task for leg in legs]
         try:
             timeout = self.search.deadline.timeout
@@ -63,9 +65,6 @@ class Recaller:
         finally:
             abandon(tasks)
 
-    async def _keyword(self, query: str) -> Matches:
-        return await self._search(KEYWORD, query, self.search)
-
     async def _dense(self, leg: "_Leg", query: str, vector: Vector | None) -> Matches:
         if vector is None and self.embedder:
             leg.waiting_on = self.embedder.guard
@@ -73,10 +72,10 @@ class Recaller:
             vector = await self.embedder.embed_query(self.search.collection, query, caller, self.report)
             leg.waiting_on = self.store.channel_guards[DENSE]
         assert vector is not None
-        return await self._search(DENSE, vector, self.search)
+        return await self._search(DENSE, vector)
 
-    async def _search(self, channel: str, wanted: str | Vector, search: Search) -> Matches:
-        store = self.store.store
+    async def _search(self, channel: str, wanted: str | Vector) -> Matches:
+        store, search = self.store.store, self.search
         with timed(self.report, channel), self.store.recalling(channel, search.collection, self.report) as attempt:
             searching = (
                 store.search_keyword(search, wanted) if isinstance(wanted, str) else store.search_dense(search, wanted)

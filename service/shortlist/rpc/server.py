@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import grpc
+from google.protobuf import descriptor_pool
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from pydantic import Field, field_validator, model_validator
@@ -76,7 +77,7 @@ async def listening(settings: ServerSettings, retrieval: RetrievalService, index
     for name in (RETRIEVAL_SERVICE, INDEX_SERVICE):
         await health_service.set(name, health_pb2.HealthCheckResponse.SERVING)
     services = (RETRIEVAL_SERVICE, INDEX_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
-    reflection.enable_server_reflection(services, server)
+    reflection.enable_server_reflection(services, server, _PoolWithMethods())
     port = _bind(server, settings)
     await server.start()
     try:
@@ -89,6 +90,20 @@ async def listening(settings: ServerSettings, retrieval: RetrievalService, index
         # What is left is replies on their way, and health watches, which would never end by themselves.
         await server.stop(_LAST_REPLIES_S)
         await stopping
+
+
+class _PoolWithMethods:
+    """The descriptor pool, but finding a file by a method's name too, which is how ghz asks and protobuf cannot."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(descriptor_pool.Default(), name)
+
+    def FindFileContainingSymbol(self, symbol: str) -> Any:  # noqa: N802
+        pool = descriptor_pool.Default()
+        try:
+            return pool.FindFileContainingSymbol(symbol)
+        except KeyError:
+            return pool.FindMethodByName(symbol).containing_service.file
 
 
 def _bind(server: grpc.aio.Server, settings: ServerSettings) -> int:

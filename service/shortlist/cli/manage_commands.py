@@ -1,0 +1,135 @@
+"""The `collections` and `documents` commands and their options."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from shortlist.cli.options import (
+    AsJson,
+    CollectionName,
+    ConfigFile,
+    DataDir,
+    EmbedderName,
+    Filters,
+    Language,
+    Principals,
+    Server,
+    StoreName,
+    Target,
+    Tenant,
+    Tls,
+    command_group,
+)
+
+collections = command_group("List, create, tune and delete collections.")
+documents = command_group("List and delete documents.")
+
+
+@collections.command("list")
+def list_collections(
+    tenant: Tenant = "",
+    as_json: AsJson = False,
+    server: Server = None,
+    data_dir: DataDir = None,
+    config: ConfigFile = None,
+    tls: Tls = False,
+) -> None:
+    """List the collections, and how many documents a tenant has in each."""
+    from shortlist.cli import manage
+
+    manage.list_collections(Target(server, data_dir, config, tls), tenant, as_json)
+
+
+@collections.command("create")
+def create_collection(
+    collection: CollectionName,
+    language: Language = "",
+    embedder: EmbedderName = "",
+    store: StoreName = "",
+    server: Server = None,
+    data_dir: DataDir = None,
+    config: ConfigFile = None,
+    tls: Tls = False,
+) -> None:
+    """Create an empty collection."""
+    from shortlist.cli import manage
+
+    manage.create_collection(Target(server, data_dir, config, tls), collection, language, embedder, store)
+
+
+@collections.command("update")
+def update_collection(
+    collection: CollectionName,
+    ranking: Annotated[
+        str,
+        Argument(
+            metavar="RANKING",
+            help="The API's RankingSettings as JSON: fusion, candidates, prior, min_rerank_score… '{}' resets them.",
+        ),
+    ],
+    server: Server = None,
+    data_dir: DataDir = None,
+    config: ConfigFile = None,
+    tls: Tls = False,
+) -> None:
+    """Replace a collection's ranking defaults."""
+    from shortlist.cli import manage
+
+    manage.update_collection(Target(server, data_dir, config, tls), collection, ranking)
+
+
+@collections.command("delete")
+def delete_collection(
+    collection: CollectionName,
+    yes: Annotated[bool, Option("--yes", help="Do not ask first.")] = False,
+    server: Server = None,
+    data_dir: DataDir = None,
+    config: ConfigFile = None,
+    tls: Tls = False,
+) -> None:
+    """Delete a collection, with every tenant's documents."""
+    from shortlist.cli import manage
+
+    if not yes:
+        typer.confirm(f"Delete {collection!r} with every tenant's documents?", abort=True)
+    manage.delete_collection(Target(server, data_dir, config, tls), collection)
+
+
+@documents.command("list")
+def list_documents(
+    collection: CollectionName,
+    tenant: Tenant = "",
+    principal: Principals = None,
+    where: Filters = None,
+    as_json: AsJson = False,
+    server: Server = None,
+    data_dir: DataDir = None,
+    config: ConfigFile = None,
+    tls: Tls = False,
+) -> None:
+    """List the documents that a tenant and principals may read, one a line."""
+    from shortlist.cli import manage
+
+    manage.list_documents(Target(server, data_dir, config, tls), collection, tenant, principal or [], where, as_json)
+
+
+@documents.command("delete")
+def delete_documents(
+    collection: CollectionName,
+    ids: Annotated[list[str] | None, Argument(metavar="[ID]...", show_default=False)] = None,
+    where: Filters = None,
+    file: Annotated[Path | None, Option(metavar="PATH", help="Everything that was ingested from this file.")] = None,
+    tenant: Tenant = "",
+    server: Server = None,
+    data_dir: DataDir = None,
+    config: ConfigFile = None,
+    tls: Tls = False,
+) -> None:
+    """Delete documents by id, by filter, or by the file they came from."""
+    from shortlist.cli import manage
+
+    if sum(map(bool, (ids, where, file))) != 1:
+        raise typer.BadParameter("give ids, --filter or --file, and only one of them")
+    manage.delete_documents(Target(server, data_dir, config, tls), collection, tenant, ids or [], where, file)
