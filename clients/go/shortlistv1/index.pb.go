@@ -1033,9 +1033,11 @@ type ListManifestRequest struct {
 	// Only documents with exactly this origin. Default: all. Not together with ids.
 	Origin string `protobuf:"bytes,4,opt,name=origin,proto3" json:"origin,omitempty"`
 	// The last reply's next_page_token. Default: the first page.
-	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only documents that have allowed_principals. Default false.
+	RestrictedOnly bool `protobuf:"varint,6,opt,name=restricted_only,json=restrictedOnly,proto3" json:"restricted_only,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ListManifestRequest) Reset() {
@@ -1101,6 +1103,13 @@ func (x *ListManifestRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *ListManifestRequest) GetRestrictedOnly() bool {
+	if x != nil {
+		return x.RestrictedOnly
+	}
+	return false
 }
 
 // A page of at most 1,000 entries.
@@ -1228,9 +1237,11 @@ type ListTenantsRequest struct {
 	// Required.
 	Collection string `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
 	// Only tenants with a document of exactly this origin. Default: any document.
-	Origin        string `protobuf:"bytes,2,opt,name=origin,proto3" json:"origin,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Origin string `protobuf:"bytes,2,opt,name=origin,proto3" json:"origin,omitempty"`
+	// Only tenants with a document that has allowed_principals. Default false.
+	RestrictedOnly bool `protobuf:"varint,3,opt,name=restricted_only,json=restrictedOnly,proto3" json:"restricted_only,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ListTenantsRequest) Reset() {
@@ -1275,6 +1286,13 @@ func (x *ListTenantsRequest) GetOrigin() string {
 		return x.Origin
 	}
 	return ""
+}
+
+func (x *ListTenantsRequest) GetRestrictedOnly() bool {
+	if x != nil {
+		return x.RestrictedOnly
+	}
+	return false
 }
 
 // The tenants.
@@ -1636,7 +1654,7 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"page_token\x18\x06 \x01(\tR\tpageToken\"u\n" +
 	"\x15ListDocumentsResponse\x124\n" +
 	"\tdocuments\x18\x01 \x03(\v2\x16.shortlist.v1.DocumentR\tdocuments\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x96\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xbf\x01\n" +
 	"\x13ListManifestRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -1645,19 +1663,21 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"\x03ids\x18\x03 \x03(\tR\x03ids\x12\x16\n" +
 	"\x06origin\x18\x04 \x01(\tR\x06origin\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tR\tpageToken\"u\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x12'\n" +
+	"\x0frestricted_only\x18\x06 \x01(\bR\x0erestrictedOnly\"u\n" +
 	"\x14ListManifestResponse\x125\n" +
 	"\aentries\x18\x01 \x03(\v2\x1b.shortlist.v1.ManifestEntryR\aentries\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"f\n" +
 	"\rManifestEntry\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06origin\x18\x02 \x01(\tR\x06origin\x12-\n" +
-	"\x12allowed_principals\x18\x03 \x03(\tR\x11allowedPrincipals\"L\n" +
+	"\x12allowed_principals\x18\x03 \x03(\tR\x11allowedPrincipals\"u\n" +
 	"\x12ListTenantsRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
 	"collection\x12\x16\n" +
-	"\x06origin\x18\x02 \x01(\tR\x06origin\"/\n" +
+	"\x06origin\x18\x02 \x01(\tR\x06origin\x12'\n" +
+	"\x0frestricted_only\x18\x03 \x01(\bR\x0erestrictedOnly\"/\n" +
 	"\x13ListTenantsResponse\x12\x18\n" +
 	"\atenants\x18\x01 \x03(\tR\atenants\"\x90\x01\n" +
 	"\x16DeleteDocumentsRequest\x12\x1e\n" +

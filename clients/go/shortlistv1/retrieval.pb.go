@@ -118,7 +118,8 @@ type RetrieveRequest struct {
 	// How many hits to return. Default (0) 5; at most 1,000.
 	TopK int32 `protobuf:"varint,6,opt,name=top_k,json=topK,proto3" json:"top_k,omitempty"`
 	// How many fused documents to rerank; raised to top_k if below it. Default (0): the collection's, which is 20
-	// unless set. At most 1,000. Each channel recalls the larger of this and 50.
+	// unless set. At most 1,000. Each channel recalls the larger of this and 50. RESOURCE_EXHAUSTED when their
+	// texts come to over 256 Mi characters.
 	Candidates int32 `protobuf:"varint,7,opt,name=candidates,proto3" json:"candidates,omitempty"`
 	// Empty: the configured chain. A configured name: that reranker, then Noop. "noop": none. Any other name is
 	// INVALID_ARGUMENT, even when nothing matches.
@@ -482,7 +483,8 @@ type Hit struct {
 	Recall []*Recall `protobuf:"bytes,6,rep,name=recall,proto3" json:"recall,omitempty"`
 	// The fused score. It orders one reply's candidates, and says nothing of how good they are.
 	FusionScore float64 `protobuf:"fixed64,7,opt,name=fusion_score,json=fusionScore,proto3" json:"fusion_score,omitempty"`
-	// The model's own score, from 0 to 1 unless the reranker's scale is raw. Unset when no model scored this hit.
+	// The model's own score: from 0 to 1 for a local model or a logit scale, else as the provider gave it. Unset when
+	// no model scored this hit.
 	RerankScore *float64 `protobuf:"fixed64,8,opt,name=rerank_score,json=rerankScore,proto3,oneof" json:"rerank_score,omitempty"`
 	// The document's section.
 	Section       string `protobuf:"bytes,9,opt,name=section,proto3" json:"section,omitempty"`
@@ -1323,7 +1325,8 @@ type RerankResult struct {
 	Index int32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
 	// Its id.
 	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	// The model's own score, from 0 to 1 unless the reranker's scale is raw. Unset when no model scored it.
+	// The model's own score: from 0 to 1 for a local model or a logit scale, else as the provider gave it. Unset when
+	// no model scored it.
 	RerankScore *float64 `protobuf:"fixed64,3,opt,name=rerank_score,json=rerankScore,proto3,oneof" json:"rerank_score,omitempty"`
 	// Unset when it is in no ranking.
 	FusionScore   *float64 `protobuf:"fixed64,4,opt,name=fusion_score,json=fusionScore,proto3,oneof" json:"fusion_score,omitempty"`
