@@ -250,11 +250,6 @@ def test_a_silent_engine_does_not_hold_up_another_store(start_server):
         assert ids(running.restart().retrieve(name, "tea", timeout=1)) == ["a"]
 
 
-def test_huge_texts_still_get_an_answer_in_time(server):
-    texts = [f"{n}" + "这一段与问题没有任何关系。" * 25_000 for n in range(50)]
-    assert len(ask(server, "narrow", texts, timeout=1).results) == 50
-
-
 def test_a_flooding_tenant_is_refused_while_another_is_served(start_server, provider, reranker):
     provider.behaviour[reranker] = mock.hang
     running = start_server({"server": {"max_in_flight": 8}, "rerankers": {"r": provider.settings(reranker)}})

@@ -5,6 +5,8 @@ import time
 import pytest
 
 from shortlist.models.local.workers import Priority, Task, Workers
+from shortlist.models.remote.reranker import RemoteReranker
+from shortlist.models.settings import RemoteRerankerSettings
 from shortlist.resilience.breaker import Breaker, BreakerSettings
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.resilience.slots import FairSlots
@@ -112,6 +114,12 @@ class TestWorkers:
         with pytest.raises(ZeroDivisionError):
             await one_worker.run([Task(lambda: 1 / 0)], Priority.QUERY, ANYONE)
         assert await one_worker.run([Task(lambda: 1)], Priority.QUERY, ANYONE) == {0: 1}
+
+
+async def test_fitting_huge_texts_to_a_provider_s_window_stops_at_the_deadline(refusing_url):
+    reranker = RemoteReranker("r", RemoteRerankerSettings(kind="tei", url=refusing_url), longest_wait=1)
+    with pytest.raises(DependencyError, match="no time to fit"):
+        await reranker.score("问题", ["这一段与问题没有任何关系。" * 25_000] * 1_000, "", ANYONE.within(0.05))
 
 
 async def test_slots_go_to_tenants_in_turn_and_none_is_lost_to_a_cancellation():

@@ -24,6 +24,7 @@ _MARKER_TOKENS = 8
 _SAFE_TOKENS = 384
 _CLIP_ON_THE_LOOP_CHARACTERS = 64_000
 _LEAST_DEPTH = 2
+_NO_TIME_TO_FIT = "there was no time to fit the texts to its window"
 _OUT_OF_TIME = (Reason.TIMEOUT, Reason.DEADLINE, Reason.OVERLOADED)
 
 
@@ -144,7 +145,10 @@ def checked_scores(pairs: Sequence[tuple[Any, Any]], count: int) -> dict[int, fl
 async def _fit(call: Call, max_tokens: int, deadline: Deadline) -> _Fitted:
     if sum(map(len, call.texts)) <= _CLIP_ON_THE_LOOP_CHARACTERS:
         return _fit_now(call, max_tokens, deadline)
-    return await asyncio.to_thread(_fit_now, call, max_tokens, deadline)
+    try:
+        return await asyncio.wait_for(asyncio.to_thread(_fit_now, call, max_tokens, deadline), deadline.timeout)
+    except TimeoutError:
+        raise DependencyError(Reason.DEADLINE, _NO_TIME_TO_FIT) from None
 
 
 def _fit_now(call: Call, max_tokens: int, deadline: Deadline) -> _Fitted:
@@ -156,7 +160,7 @@ def _fit_now(call: Call, max_tokens: int, deadline: Deadline) -> _Fitted:
     texts, sizes, clipped = [], [], []
     for text in call.texts:
         if not deadline.remaining:
-            raise DependencyError(Reason.DEADLINE, "there was no time to fit the texts to its window")
+            raise DependencyError(Reason.DEADLINE, _NO_TIME_TO_FIT)
         size = estimate_tokens(text)
         texts.append(text if size <= room else best_text_window(query, text, room))
         sizes.append(query_size + min(size, room))
