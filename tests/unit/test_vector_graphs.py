@@ -42,6 +42,40 @@ async def check_against_a_scan(store, live, chance):
         assert found >= 0.97 * wanted
 
 
+async def test_graphs_newer_than_a_restored_database_are_not_trusted(tmp_path):
+    chance, database = np.random.default_rng(5), tmp_path / "shortlist.db"
+
+    async def write(prefix, count, graphs=0):
+        store = EmbeddedStore(tmp_path)
+        if not await store.collections():
+            await store.create_collection(COLLECTION)
+        vectors = unit_length(chance.normal(size=(count, 16)))
+        await store.upsert(
+            COLLECTION, "", [Document(f"{prefix}{n}", "", vector=each) for n, each in enumerate(vectors)]
+        )
+        for _ in range(500):
+            if len(list(tmp_path.rglob("*.faiss"))) >= graphs:
+                break
+            await asyncio.sleep(0.02)
+        await store.close()
+        return vectors
+
+    await write("old", 10)
+    copy = database.read_bytes()
+    await write("lost", 600, graphs=1)
+    database.write_bytes(copy)
+    vectors = await write("new", 20)
+    store = EmbeddedStore(tmp_path)
+    assert await store.search_dense(Search(COLLECTION, Scope(""), 1), vectors[7]) == [("new7", 1)]
+    await store.close()
+
+
+async def test_other_things_in_the_data_folder_are_left_alone(tmp_path):
+    (tmp_path / "indexes/mine").mkdir(parents=True)
+    await EmbeddedStore(tmp_path).close()
+    assert (tmp_path / "indexes/mine").is_dir()
+
+
 async def test_search_stays_right_through_writes_graph_building_restarts_and_damage(tmp_path):
     chance, live = np.random.default_rng(3), {}
     store = EmbeddedStore(tmp_path)

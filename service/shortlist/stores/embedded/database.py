@@ -121,7 +121,7 @@ class Database:
         connection = self._connection
         ids = [document.id for document in documents]
         old = {row[0]: row[1:] for row in self._select("id, version, vector, fields", shelf, "id", ids)}
-        (version,) = connection.execute("SELECT last_version FROM clock").fetchone()
+        version = self.last_version()
         added, removed = [], []
         for document in documents:
             content = _content(document)
@@ -139,6 +139,9 @@ class Database:
             added.append(Row(key, version, document))
         connection.execute("UPDATE clock SET last_version = ?", (version,))
         return Change(shelf, added, removed)
+
+    def last_version(self) -> int:
+        return int(self._connection.execute("SELECT last_version FROM clock").fetchone()[0])
 
     def versions_of(self, shelf: int, ids: Sequence[str]) -> list[int]:
         return [version for (version,) in self._select("version", shelf, "id", list(dict.fromkeys(ids)))]

@@ -143,6 +143,9 @@ class Indexes:
         """Saved graphs, less what has been deleted since, and the database's vectors wherever no graph has them."""
         segments: list[Segment] = []
         for saved in self._graphs.load(number) if has_graphs else []:
+            if saved.versions[-1] > self._database.last_version():
+                # The database was put back from a copy, and will use these versions again for other documents.
+                break
             start, stop = np.searchsorted(versions, (saved.versions[0], saved.versions[-1] + 1))
             segments += self._read_vectors(number, versions[:start])
             segments.append(replace(saved, alive=np.isin(saved.versions, versions[start:stop])))

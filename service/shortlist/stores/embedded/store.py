@@ -50,7 +50,8 @@ class EmbeddedStore:
         self._graph_builder = ThreadPoolExecutor(1, "store-graphs")
         self._collections = {collection.name: collection for collection in self._database.collections()}
         self._indexes = {each.uid: self._open_indexes(each.uid) for each in self._collections.values()}
-        for leftover in folder.glob("indexes/*"):
+        # Only what could be a collection of ours: the folder may hold other things.
+        for leftover in folder.glob("indexes/" + "[0-9a-f]" * 32):
             if leftover.name not in self._indexes:
                 shutil.rmtree(leftover, ignore_errors=True)
         for indexes in self._indexes.values():
