@@ -45,7 +45,7 @@ async def check_against_a_scan(store, live, chance):
 async def test_graphs_newer_than_a_restored_database_are_not_trusted(tmp_path):
     chance, database = np.random.default_rng(5), tmp_path / "shortlist.db"
 
-    async def write(prefix, count, graphs=0):
+    async def write(prefix, count, graph_of=None):
         store = EmbeddedStore(tmp_path)
         if not await store.collections():
             await store.create_collection(COLLECTION)
@@ -54,15 +54,15 @@ async def test_graphs_newer_than_a_restored_database_are_not_trusted(tmp_path):
             COLLECTION, "", [Document(f"{prefix}{n}", "", vector=each) for n, each in enumerate(vectors)]
         )
         for _ in range(500):
-            if len(list(tmp_path.rglob("*.faiss"))) >= graphs:
+            if not graph_of or any(tmp_path.rglob(f"*-{graph_of}.faiss")):
                 break
             await asyncio.sleep(0.02)
         await store.close()
         return vectors
 
-    await write("old", 10)
+    await write("old", 600, graph_of=600)
     copy = database.read_bytes()
-    await write("lost", 600, graphs=1)
+    await write("lost", 150, graph_of=750)
     database.write_bytes(copy)
     vectors = await write("new", 20)
     store = EmbeddedStore(tmp_path)
