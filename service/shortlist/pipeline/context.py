@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shortlist.text.tokens import clip_to_tokens, estimate_tokens
+from shortlist.text.tokens import LETTERS_PER_TOKEN, clip_to_tokens, estimate_tokens
 from shortlist.values.documents import Document
 from shortlist.values.results import Citation, Context
 
@@ -29,5 +29,5 @@ def build_context(documents: Sequence[Document], budget: int) -> Context:
 def _block(number: int, document: Document, budget: int) -> str:
     """Every line of the text is quoted, so a document cannot pass itself off as another numbered passage."""
     heading = " ".join(f"[{number}] {document.title}".split())
-    lines = document.text.strip()[: budget * 4].splitlines()
+    lines = document.text.strip()[: budget * LETTERS_PER_TOKEN].splitlines()
     return "\n".join([heading, *(f"> {line}" for line in lines)])

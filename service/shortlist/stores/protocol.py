@@ -30,6 +30,8 @@ class Listed:
 
 # (id, score), best first, equal scores by id.
 Matches = list[tuple[str, float]]
+# Scores this close may come out equal in `best_matches`, so a store must not cut between them first.
+TIE = 1e-5
 
 
 class Store(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Set as AbstractSet
 from math import fsum
 
 from shortlist.text.terms import query_terms
-from shortlist.text.tokens import clip_to_tokens
+from shortlist.text.tokens import LETTERS_PER_TOKEN, clip_to_tokens
 
 # Cross-encoders overlook an answer that comes late in a long window, so the windows after the opening are short.
 _LATER_WINDOW_TOKENS = 128
@@ -33,7 +33,7 @@ def best_text_window(query: str, passage: str, size: int) -> str:
     """The most promising stretch of at most `size` estimated tokens."""
     windows, start = [], 0
     while True:
-        windows.append(clip_to_tokens(passage[start : start + size * 4], size))
+        windows.append(clip_to_tokens(passage[start : start + size * LETTERS_PER_TOKEN], size))
         if start + len(windows[-1]) >= len(passage):
             break
         start += max(len(windows[-1]) * 7 // 8, 1)

@@ -12,7 +12,7 @@ from shortlist.models.local.workers import Priority, Task, Workers
 from shortlist.models.protocol import Score, Scores
 from shortlist.models.settings import LocalRerankerSettings
 from shortlist.resilience.deadline import Caller
-from shortlist.text.tokens import estimate_tokens
+from shortlist.text.tokens import LETTERS_PER_TOKEN, estimate_tokens
 from shortlist.text.windows import token_windows
 from shortlist.values.errors import DependencyError, Reason
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 # Reranking fewer than this changes too little to be worth a place in a full queue.
 _LEAST_USEFUL_DEPTH = 5
 _PACE_SMOOTHING = 0.05
-_CHARACTERS_PER_TOKEN = 4
 
 
 class LocalReranker:
@@ -78,7 +77,7 @@ class LocalReranker:
     def _estimated_sizes(self, query: str, texts: Sequence[str], window: int) -> list[int]:
         most = window * self._settings.max_windows
         query_size = min(estimate_tokens(query), window // 2) + 4
-        return [query_size + min(estimate_tokens(text[: most * _CHARACTERS_PER_TOKEN]), most) for text in texts]
+        return [query_size + min(estimate_tokens(text[: most * LETTERS_PER_TOKEN]), most) for text in texts]
 
     def _check_queue(self, useful_seconds: float, caller: Caller) -> bool:
         """Sheds a request that the queue would leave too little time. Returns whether there is a queue at all."""

@@ -8,6 +8,9 @@ from shortlist.resilience.racing import abandon
 
 T = TypeVar("T")
 
+# Fits the 512-token window of most self-hosted models, even when the estimate is a quarter short.
+SAFE_TOKENS = 384
+
 
 def split_batches(sizes: Sequence[int], most_items: int, most_size: int) -> list[range]:
     """Consecutive runs within both limits; an item that is too large by itself goes alone."""

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from shortlist.models.protocol import Embeddings, vector_space
-from shortlist.models.remote.batches import all_or_first_error, split_batches
+from shortlist.models.remote.batches import SAFE_TOKENS, all_or_first_error, split_batches
 from shortlist.models.remote.endpoint import Endpoint, expecting, token_count
 from shortlist.models.settings import RemoteEmbedderSettings
 from shortlist.resilience.deadline import Caller
@@ -25,7 +25,6 @@ from shortlist.values.vectors import Matrix, has_direction, unit_length
 # The lowest limit among the providers: DashScope takes 10 inputs a call.
 _MAX_BATCH = 10
 _MAX_TOKENS = 2_000
-_SAFE_TOKENS = 384
 _MAX_REQUEST_TOKENS = 200_000
 _MAX_CONCURRENCY = 64
 _INGEST_CONCURRENCY = 4
@@ -112,7 +111,7 @@ class RemoteEmbedder:
                 payload | self._settings.model_dump(include={"dimensions"}, exclude_none=True)
             )
         except DependencyError as error:
-            shorter = [clip_to_tokens(text, _SAFE_TOKENS) for text in inputs]
+            shorter = [clip_to_tokens(text, SAFE_TOKENS) for text in inputs]
             if error.reason is not Reason.REJECTED or shorter == inputs:
                 raise
             # The model's window may be smaller than `max_tokens`, and a long document must not fail a write.

@@ -8,20 +8,18 @@ from itertools import accumulate
 from typing import Any
 
 from shortlist.models.protocol import Score, Scores
-from shortlist.models.remote.batches import all_or_first_error, split_batches
+from shortlist.models.remote.batches import SAFE_TOKENS, all_or_first_error, split_batches
 from shortlist.models.remote.dialects import DIALECTS, Call
 from shortlist.models.remote.endpoint import Endpoint, expecting, token_count
 from shortlist.models.settings import RemoteRerankerSettings
 from shortlist.resilience.deadline import Caller, Deadline
 from shortlist.resilience.patience import Patience
 from shortlist.resilience.slots import FairSlots
-from shortlist.text.tokens import clip_to_tokens, estimate_tokens
+from shortlist.text.tokens import LETTERS_PER_TOKEN, clip_to_tokens, estimate_tokens
 from shortlist.text.windows import best_text_window
 from shortlist.values.errors import DependencyError, Reason
 
 _MARKER_TOKENS = 8
-# Fits the 512-token window of most self-hosted models, even when the estimate is a quarter short.
-_SAFE_TOKENS = 384
 _CLIP_ON_THE_LOOP_CHARACTERS = 64_000
 _LEAST_DEPTH = 2
 _NO_TIME_TO_FIT = "there was no time to fit the texts to its window"
@@ -58,7 +56,10 @@ class RemoteReranker:
 
     def fair_time(self, query: str, texts: Sequence[str]) -> float | None:
         most, query_size = self._dialect.max_tokens, estimate_tokens(query)
-        sizes = [min(query_size + estimate_tokens(text[: most * 4]), most) for text in texts[: self._dialect.max_batch]]
+        sizes = [
+            min(query_size + estimate_tokens(text[: most * LETTERS_PER_TOKEN]), most)
+            for text in texts[: self._dialect.max_batch]
+        ]
         return self._patience.fair_time(min(sum(sizes), self._dialect.max_request_tokens))
 
     async def score(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> Scores:
@@ -67,10 +68,10 @@ class RemoteReranker:
         try:
             return await self._score_in_batches(fitted, caller)
         except DependencyError as error:
-            if error.reason is not Reason.REJECTED or max(fitted.sizes) <= _SAFE_TOKENS:
+            if error.reason is not Reason.REJECTED or max(fitted.sizes) <= SAFE_TOKENS:
                 raise
         # Tokens are only estimated, and one dialect serves models with very different windows.
-        return await self._score_in_batches(await _fit(call, _SAFE_TOKENS, caller.deadline), caller)
+        return await self._score_in_batches(await _fit(call, SAFE_TOKENS, caller.deadline), caller)
 
     async def _score_in_batches(self, fitted: _Fitted, caller: Caller) -> Scores:
         batches = split_batches(fitted.sizes, self._dialect.max_batch, self._dialect.max_request_tokens)

@@ -17,6 +17,7 @@ from tantivy import Occur, Query
 
 from shortlist.stores.embedded.database import Numbers, Row
 from shortlist.stores.facets import PUBLIC, digest, facet_terms, scope_conditions
+from shortlist.stores.protocol import TIE
 from shortlist.text.terms import MOST_QUERY_TERMS, document_terms
 from shortlist.values.documents import Scope
 from shortlist.values.filters import AllOf, AnyOf, Bound, Filter, NoneOf, OneOf, Range
@@ -29,7 +30,6 @@ KEYWORD_LAYOUT = 1
 _WRITER_BYTES = 64_000_000
 _REMEMBERED_FREQUENCIES = 50_000
 _EVERY_DOCUMENT = "all"
-_TIE = 1e-5
 # Among more equal documents than this, the index's own order chooses.
 _MOST_TIES = 10_000
 
@@ -151,7 +151,7 @@ class KeywordSearcher:
         wanted = limit + 8
         while True:
             hits = self._searcher.search(query, wanted, count=False).hits
-            least = hits[limit - 1][0] - _TIE if len(hits) >= limit else 0
+            least = hits[limit - 1][0] - TIE if len(hits) >= limit else 0
             if len(hits) < wanted or hits[-1][0] < least or wanted == _MOST_TIES:
                 break
             wanted = min(wanted * 8, _MOST_TIES)

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shortlist.stores.embedded.database import Numbers
+from shortlist.stores.protocol import TIE
 from shortlist.values.errors import InvalidArgumentError
 from shortlist.values.vectors import Matrix, Vector
 
@@ -24,7 +25,6 @@ _PLAIN_ROWS = 4_096
 _SEARCH_WIDTH = 80
 # A step of width in a walk of the graph takes about as long as scanning this many vectors.
 _SCANNED_FOR_ONE_STEP = 12
-_TIE = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,4 +161,4 @@ def nearest(segments: Segments, vector: Vector, limit: int, allowed: Sequence[Ma
 
 def _cut_off(found: Sequence[tuple[Numbers, Matrix]], limit: int) -> float:
     cosines = np.concatenate([cosines for _, cosines in found])
-    return float(np.partition(cosines, -limit)[-limit]) - _TIE if len(cosines) >= limit else -np.inf
+    return float(np.partition(cosines, -limit)[-limit]) - TIE if len(cosines) >= limit else -np.inf

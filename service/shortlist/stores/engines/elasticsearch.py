@@ -6,13 +6,12 @@ from typing import Any
 import elasticsearch
 
 from shortlist.stores.engines.engine import Metric, connection_failure, http_failure
-from shortlist.stores.engines.lucene import Json, Lucene
+from shortlist.stores.engines.lucene import LEAST_KNN_CANDIDATES, Json, Lucene
 from shortlist.stores.engines.settings import EngineSettings
 from shortlist.values.errors import DependencyError
 
 # `dot_product` takes only unit vectors, and is scored as cosine is.
 _METRICS: dict[str, Metric] = {"cosine": "cosine", "dot_product": "cosine", "max_inner_product": "dot", "l2_norm": "l2"}
-_LEAST_CANDIDATES = 128
 
 
 class Elasticsearch(Lucene):
@@ -59,7 +58,7 @@ class Elasticsearch(Lucene):
         return mapping.get("dims"), _METRICS.get(mapping.get("similarity", "cosine"), "other")
 
     def knn(self, field: str, vector: list[float], limit: int, where: Json) -> Json:
-        candidates = max(limit, _LEAST_CANDIDATES)
+        candidates = max(limit, LEAST_KNN_CANDIDATES)
         return {
             "knn": {"field": field, "query_vector": vector, "k": limit, "num_candidates": candidates, "filter": where}
         }

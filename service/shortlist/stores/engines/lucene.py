@@ -35,6 +35,8 @@ from shortlist.values.vectors import Vector
 
 Json = dict[str, Any]
 
+LEAST_KNN_CANDIDATES = 128
+
 # The vector's exact bytes: an engine may round the indexed one, or leave it out of `_source`.
 _PACKED = "packed"
 _MAPPINGS = {

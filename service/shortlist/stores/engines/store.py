@@ -27,7 +27,6 @@ from shortlist.values.vectors import Vector
 
 # A record is a few times the size of its text, and Qdrant takes 32 MiB a request.
 _REQUEST_BYTES = 2 * limits.MIB
-_READ_AT_ONCE = 1_000
 
 
 class EngineStore:
@@ -99,12 +98,9 @@ class EngineStore:
 
     async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> list[Document]:
         fields = [NAME, BODY, VECTOR] if vectors else [NAME, BODY]
-        documents: list[Document] = []
-        for start in range(0, len(ids), _READ_AT_ONCE):
-            where = _having(search.scope.tenant, ids[start : start + _READ_AT_ONCE])
-            select = partial(self._engine.select, self._index(search.collection), where, fields, _READ_AT_ONCE)
-            documents += map(_document, await self._link.read("get", select, _caller(search)))
-        return documents
+        where = _having(search.scope.tenant, ids)
+        select = partial(self._engine.select, self._index(search.collection), where, fields, len(ids))
+        return list(map(_document, await self._link.read("get", select, _caller(search))))
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
         if not re.fullmatch("([0-9a-f]{32})?", after):
