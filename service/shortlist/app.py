@@ -26,16 +26,16 @@ from shortlist.pipeline.storage import GuardedStore
 from shortlist.resilience.admission import Admission
 from shortlist.resilience.breaker import BreakerSettings
 from shortlist.rpc.auth import Keyring
-from shortlist.rpc.calls import Gate
+from shortlist.rpc.calls import Gate, Service
 from shortlist.rpc.index_service import IndexService
 from shortlist.rpc.retrieval_service import RetrievalService
-from shortlist.rpc.server import INDEX_SERVICE, RETRIEVAL_SERVICE, listening, refuse_open_access
+from shortlist.rpc.server import listening, refuse_open_access
 from shortlist.stores.embedded.store import EmbeddedStore
 from shortlist.stores.engines.attached import AttachedStore
 from shortlist.stores.engines.link import Link
 from shortlist.stores.engines.store import EngineStore
 from shortlist.values.collections import EMBEDDED_STORE, NO_EMBEDDER
-from shortlist.values.errors import DependencyError, EmbedderMismatchError
+from shortlist.values.errors import EmbedderMismatchError
 from shortlist.values.vectors import Vector
 
 log = logging.getLogger(__name__)
@@ -57,16 +57,12 @@ async def running(config: Config, *, private_key: str = "") -> AsyncIterator[str
             await _guarded_stores(config, embedders, stack), embedders, config.defaults.store, config.defaults.embedder
         )
         chain = RerankChain(rerankers, config.rerank.chain)
-        retrieval = RetrievalService(
-            Gate(RETRIEVAL_SERVICE, keyring, Admission(config.server.max_in_flight)),
-            Retriever(catalog, chain),
-            chain,
-            trace_text=config.telemetry.trace_text,
-        )
-        index_gate = Gate(INDEX_SERVICE, keyring, Admission(config.server.max_in_flight))
-        address = await stack.enter_async_context(
-            listening(config.server, retrieval, IndexService(index_gate, catalog, Indexer(catalog)))
-        )
+        services: list[Service] = [
+            RetrievalService(Retriever(catalog, chain), chain, trace_text=config.telemetry.trace_text),
+            IndexService(catalog, Indexer(catalog), chain),
+        ]
+        gates = [Gate(service, keyring, Admission(config.server.max_in_flight)) for service in services]
+        address = await stack.enter_async_context(listening(config.server, gates))
         certificate = str(config.server.tls_cert.absolute()) if config.server.tls_cert else ""
         with suppress(OSError):  # A full disk must not stop the server from answering queries.
             data_folder.post_notice(config.data_dir, data_folder.Notice(address, private_key, certificate))
@@ -137,13 +133,12 @@ async def _guarded_stores(
 async def _warm_up(config: Config, catalog: Catalog, chain: RerankChain) -> None:
     """Starts loading the models that the configured chain and the existing collections need."""
     rerankers = chain.select("") if config.rerank.chain else []
-    with suppress(DependencyError):
-        for collection in await catalog.collections():
-            rerankers += chain.select("", collection.language)
-            try:
-                if collection.embedder != NO_EMBEDDER:
-                    catalog.embedder_of(collection).embedder.warm_up()
-            except EmbedderMismatchError as error:
-                log.error("%s", error, extra={"topic": collection.name})
+    for collection in (await catalog.collections()).collections:
+        rerankers += chain.select("", collection.language)
+        try:
+            if collection.embedder != NO_EMBEDDER:
+                catalog.embedder_of(collection).embedder.warm_up()
+        except EmbedderMismatchError as error:
+            log.error("%s", error, extra={"topic": collection.name})
     for guarded in rerankers:
         guarded.reranker.warm_up()

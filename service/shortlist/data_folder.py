@@ -1,10 +1,11 @@
 """One server owns a data folder at a time, and leaves word there of how to reach it."""
 
 import dataclasses
+import fcntl
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,6 +14,7 @@ from shortlist.values.errors import SetupError
 
 _LOCK = "server.lock"
 _NOTICE = "server.json"
+_GUESTS = "guests.lock"
 
 
 class FolderInUseError(SetupError):
@@ -45,6 +47,35 @@ def owning(folder: Path) -> Iterator[None]:
     finally:
         (folder / _NOTICE).unlink(missing_ok=True)
         lock.release()
+
+
+@contextmanager
+def visiting(folder: Path) -> Iterator[None]:
+    """Keeps a command's private server on this folder running until the block ends."""
+    with _locking_guests(folder, fcntl.LOCK_SH):
+        yield
+
+
+@contextmanager
+def without_guests(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Waits until no other command is `visiting`, and lets none in until the block ends."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(_locking_guests(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
+        except BlockingIOError:
+            on_wait()
+            stack.enter_context(_locking_guests(folder, fcntl.LOCK_EX))
+        yield
+
+
+@contextmanager
+def _locking_guests(folder: Path, operation: int) -> Iterator[None]:
+    descriptor = os.open(folder / _GUESTS, os.O_RDONLY | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, operation)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def post_notice(folder: Path, notice: Notice) -> None:

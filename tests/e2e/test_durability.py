@@ -73,10 +73,10 @@ def test_a_second_server_on_the_folder_or_the_port_is_refused(server, tmp_path):
 def test_a_newer_format_is_refused_untouched(tmp_path):
     database = tmp_path / "shortlist.db"
     with closing(sqlite3.connect(database)) as connection:
-        connection.executescript("PRAGMA journal_mode = WAL; CREATE TABLE future (x); PRAGMA user_version = 2")
+        connection.executescript("PRAGMA journal_mode = WAL; CREATE TABLE future (x); PRAGMA user_version = 99")
     before = database.read_bytes()
     result = run_cli("collections", "list", "--data-dir", tmp_path, check=False)
-    assert (result.returncode, "format version 2" in result.stderr, database.read_bytes()) == (1, True, before)
+    assert (result.returncode, "format version 99" in result.stderr, database.read_bytes()) == (1, True, before)
 
 
 def test_a_version_1_store_and_export_open_whole(tmp_path):

@@ -87,7 +87,7 @@ def test_one_trace_runs_from_the_caller_through_every_stage(
     assert set(spans) == {*stages, f"rerank {reranker}"}
     assert (root.parent_span_id.hex(), {span.parent_span_id for span in spans.values()}) == (PARENT, {root.span_id})
     assert [span.name for span in (root, *spans.values()) if span.status.code == ERROR] == ["rerank dead"]
-    assert attributes(root).items() >= {"rpc.response.status_code": "OK", "shortlist.degraded": True}.items()
+    assert attributes(root).items() >= {"rpc.status_code": "OK", "shortlist.degraded": True}.items()
     assert attributes(spans["rerank dead"])["error.type"] == "unavailable"
     expected = {"gen_ai.usage.input_tokens": 7, "shortlist.cache.hits": 0, "shortlist.breaker.state": "closed"}
     assert attributes(spans[f"rerank {reranker}"]).items() >= expected.items()

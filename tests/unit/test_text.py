@@ -6,6 +6,7 @@ from shortlist.text.terms import document_terms, query_terms
 from shortlist.text.tokens import clip_to_tokens, estimate_tokens
 from shortlist.text.windows import best_text_window, token_windows
 from shortlist.values.documents import Document
+from shortlist.values.steps import finish
 
 texts = st.text(st.characters(exclude_categories=["Cs"]) | st.sampled_from("ab \n中文1.-"), max_size=120)
 
@@ -51,7 +52,7 @@ def test_the_best_window_has_the_answer_wherever_it_is(position):
 
 @given(st.lists(st.tuples(texts, texts), max_size=6), st.integers(16, 200))
 def test_a_context_is_within_its_budget_and_numbered_like_its_citations(rows, budget):
-    context = build_context([Document(str(n), text, title) for n, (title, text) in enumerate(rows)], budget)
+    context = finish(build_context([Document(str(n), text, title) for n, (title, text) in enumerate(rows)], budget))
     assert context.tokens == estimate_tokens(context.text) <= budget
     headings = [line.split("]")[0] for line in context.text.splitlines() if line.startswith("[")]
     assert headings == [f"[{citation.number}" for citation in context.citations]

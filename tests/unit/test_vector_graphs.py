@@ -11,6 +11,7 @@ from shortlist.stores.protocol import Search
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
 from shortlist.values.filters import Bound, Range
+from shortlist.values.steps import finish
 from shortlist.values.vectors import unit_length
 
 COLLECTION = Collection("c", "uid", "embedded", dimensions=16)
@@ -33,7 +34,7 @@ async def check_against_a_scan(store, live, chance):
         found = wanted = 0
         for query in unit_length(chance.normal(size=(10, 16)) - 3 * np.eye(16)[0]):
             scope = Scope("", filter=Range(field, Bound(least, True), None) if least else None)
-            allowed = {id_: each.vector @ query for id_, each in live.items() if scope.admits(each)}
+            allowed = {id_: each.vector @ query for id_, each in live.items() if finish(scope.admits(each))}
             best = set(sorted(allowed, key=allowed.get)[-10:])
             matches = dict(await store.search_dense(Search(COLLECTION, scope, 10), query))
             assert len(matches) == len(best)
@@ -47,14 +48,14 @@ async def test_graphs_newer_than_a_restored_database_are_not_trusted(tmp_path):
 
     async def write(prefix, count, graph_of=None):
         store = EmbeddedStore(tmp_path)
-        if not await store.collections():
+        if not store.last_seen_collections():
             await store.create_collection(COLLECTION)
         vectors = unit_length(chance.normal(size=(count, 16)))
         await store.upsert(
             COLLECTION, "", [Document(f"{prefix}{n}", "", vector=each) for n, each in enumerate(vectors)]
         )
         for _ in range(500):
-            if not graph_of or any(tmp_path.rglob(f"*-{graph_of}.faiss")):
+            if not graph_of or any(tmp_path.rglob(f"*-{graph_of}.crc")):
                 break
             await asyncio.sleep(0.02)
         await store.close()

@@ -32,6 +32,7 @@ def retrieve(
     candidates: int = 0,
     reranker: str = "",
     min_rerank_score: float | None = None,
+    checked_only: bool = False,
     instruction: str = "",
     prior: float | None = None,
     query_vector: Iterable[float] | None = None,
@@ -57,6 +58,7 @@ def retrieve(
         candidates=candidates,
         reranker=reranker,
         min_rerank_score=min_rerank_score,
+        checked_only=checked_only,
         instruction=instruction,
         prior=prior,
         query_vector=query_vector,
@@ -79,6 +81,7 @@ def rerank(
     top_n: int = 0,
     reranker: str = "",
     min_rerank_score: float | None = None,
+    checked_only: bool = False,
     instruction: str = "",
     rankings: Mapping[str, Sequence[str]] | None = None,
     fusion: ranking_pb2.Fusion | None = None,
@@ -94,6 +97,7 @@ def rerank(
         top_n=top_n,
         reranker=reranker,
         min_rerank_score=min_rerank_score,
+        checked_only=checked_only,
         instruction=instruction,
         rankings=(retrieval_pb2.Ranking(name=name, ids=_several(ids)) for name, ids in (rankings or {}).items()),
         fusion=fusion,
@@ -178,18 +182,19 @@ def _optional(message: Message, field: str) -> float | None:
 
 
 def _account(reply: retrieval_pb2.RetrieveResponse | retrieval_pb2.RerankResponse) -> dict[str, Any]:
-    # A newer server may give a reason that this client has no name for.
+    # A newer server may give a reason, or evidence, that this client has no name for.
     reasons = {
         number: name.removeprefix("DEGRADATION_REASON_").lower()
         for name, number in report_pb2.DegradationReason.items()
     }
+    evidence = {number: name.removeprefix("EVIDENCE_").lower() for name, number in report_pb2.Evidence.items()}
     return {
         "reranker": reply.reranker,
         "degradations": [
             Degradation(each.stage, each.dependency, reasons.get(each.reason, "unspecified"), each.detail)
             for each in reply.degradations
         ],
-        "evidence": report_pb2.Evidence.Name(reply.evidence).removeprefix("EVIDENCE_").lower(),
+        "evidence": evidence.get(reply.evidence, "unchecked"),
         "trace_id": reply.trace_id,
         "raw": reply,
     }

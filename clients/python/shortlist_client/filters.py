@@ -13,8 +13,12 @@ def equals(field: str, value: Scalar) -> pb.Filter:
     return pb.Filter(equals=pb.Equals(field=field, value=to_value(value)))
 
 
-def one_of(field: str, values: Iterable[Scalar]) -> pb.Filter:
-    return pb.Filter(one_of=pb.OneOf(field=field, values=map(to_value, values)))
+def one_of(field: str, values: Iterable[Scalar] | Scalar) -> pb.Filter:
+    """A lone value, a string too, is one value."""
+    if isinstance(values, bytes | bytearray | Mapping):
+        raise TypeError(f"one_of takes a value or a list of values, not {type(values).__name__}")
+    listed = [values] if isinstance(values, Scalar) else values
+    return pb.Filter(one_of=pb.OneOf(field=field, values=map(to_value, listed)))
 
 
 def in_range(

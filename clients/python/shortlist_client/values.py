@@ -8,7 +8,7 @@ from shortlist_client.v1 import document_pb2, retrieval_pb2
 
 Scalar = str | int | float | bool
 MetadataValue = Scalar | Sequence[Scalar]
-Evidence = Literal["sufficient", "insufficient", "unchecked"]
+Evidence = Literal["sufficient", "insufficient", "unchecked", "inconclusive"]
 
 
 @dataclass(frozen=True, slots=True)

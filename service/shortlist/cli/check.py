@@ -11,12 +11,14 @@ from shortlist.app import make_embedder, make_reranker, start_workers
 from shortlist.config import Config
 from shortlist.models.built_in import BUILT_IN_EMBEDDERS, BUILT_IN_RERANKERS
 from shortlist.models.local.workers import Workers
+from shortlist.models.remote.dialects import DIALECTS
 from shortlist.models.settings import EmbedderSettings, Remote, RerankerSettings
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.stores.engines.link import Link
 from shortlist.stores.engines.mapping import mapping_faults
 from shortlist.stores.engines.store import EngineStore
 from shortlist.telemetry.logs import configure_logging
+from shortlist.text.tokens import clip_to_tokens, estimate_tokens
 from shortlist.values.collections import ENGLISH_MODELS, MULTILINGUAL_MODELS
 from shortlist.values.errors import DependencyError, Reason, SetupError
 
@@ -96,6 +98,8 @@ async def _check_reranker(name: str, config: Config, workers: Workers, findings:
 
     try:
         await _probe_languages(probe, name, settings, findings)
+        if isinstance(settings, Remote) and settings.kind == "llm":
+            await _probe_full_size(probe, settings, findings)
     finally:
         await reranker.close()
     spread = f"scores run from {min(values):.2f} to {max(values):.2f}"
@@ -125,7 +129,7 @@ async def _check_store(name: str, config: Config, findings: _Findings) -> None:
     link = Link(name, config.stores[name])
     try:
         findings.facts.append(await link.read("version", link.engine.version))
-        findings.facts.append(f"{len(await EngineStore(name, link).collections())} collections")
+        findings.facts.append(f"{len(await EngineStore(name, link).collections(NO_DEADLINE))} collections")
     finally:
         await link.engine.close()
 
@@ -162,6 +166,29 @@ async def _probe_languages(
     findings.facts.append(f"{latencies_ms[-1]:.0f} ms")
     if isinstance(settings, Remote) and latencies_ms[-1] > settings.timeout_ms:
         findings.faults.append(f"its latency is above timeout_ms = {settings.timeout_ms}, so calls will time out")
+
+
+async def _probe_full_size(probe: Callable[..., Awaitable[list[float]]], settings: Remote, findings: _Findings) -> None:
+    """A chat server may drop the start of a prompt that is too long for it, and with it the query, without a word."""
+    query, unrelated, related = _PROBES["English"]
+    count = settings.max_batch or DIALECTS["llm"].max_batch
+    room = (settings.max_request_tokens or DIALECTS["llm"].max_request_tokens) // count - estimate_tokens(query)
+    fillers = [
+        clip_to_tokens(f"Notice {number}. " + f"{unrelated} " * room, max(room, 8)) for number in range(1, count)
+    ]
+    advice = "give the model a longer context, or lower max_request_tokens"
+    started = monotonic()
+    try:
+        answer, *others = await probe(query, related, *fillers)
+    except DependencyError as error:
+        findings.faults.append(f"a full-size call failed ({error}); {advice}")
+        return
+    latency_ms = (monotonic() - started) * 1000
+    findings.facts.append(f"{latency_ms:.0f} ms at full size")
+    if others and answer <= max(others):
+        findings.faults.append(f"in a full-size call it did not prefer the right passage; {advice}")
+    if latency_ms > settings.timeout_ms:
+        findings.faults.append(f"a full-size call takes longer than timeout_ms = {settings.timeout_ms}")
 
 
 def _patient(settings: RerankerSettings | EmbedderSettings) -> RerankerSettings | EmbedderSettings:

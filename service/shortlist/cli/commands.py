@@ -60,18 +60,23 @@ def ingest(
     language: Language = "",
     embedder: EmbedderName = "",
     store: StoreName = "",
-    tenant: Annotated[str | None, Option(metavar="NAME", help="Default: a row's own, else the default tenant.")] = None,
+    tenant: Annotated[
+        str | None, Option(metavar="NAME", help="Default: what the file names or had. '' is the default tenant.")
+    ] = None,
     principal: Annotated[
         list[str] | None, Option(metavar="NAME", help="Restrict to this user or group. Repeatable.")
     ] = None,
     public: Annotated[
-        bool, Option("--public", help="Lift earlier restrictions where no principals are given.")
+        bool, Option("--public", help="Open to everyone in the tenant, where a file names no principals.")
     ] = False,
     id_column: Column = None,
     text_column: Column = None,
     title_column: Column = None,
     tenant_column: Column = None,
     principals_column: Column = None,
+    plain_column: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Not about access, whatever its name suggests. Repeatable.")
+    ] = None,
     number_column: Annotated[
         list[str] | None, Option(metavar="NAME", help="Store as a number, not text. Repeatable.")
     ] = None,
@@ -106,6 +111,7 @@ def ingest(
         principals=tuple(principal or ()),
         public=public,
         columns={role: name for role, name in (named | {"principals": principals_column}).items() if name},
+        plain_columns=tuple(plain_column or ()),
         number_columns=tuple(number_column or ()),
         id_prefix=id_prefix,
         passage_tokens=passage_tokens,
@@ -127,6 +133,9 @@ def search(
     ] = 0,
     reranker: Annotated[str, Option(metavar="NAME", help="A configured reranker, or 'noop'.", show_default=False)] = "",
     min_rerank_score: Annotated[float | None, Option(help="Drop hits that the reranker scores lower.")] = None,
+    checked_only: Annotated[
+        bool, Option("--checked-only", help="Show nothing rather than hits that the threshold did not check.")
+    ] = False,
     channel: Annotated[list[str] | None, Option(metavar="NAME", help="Only 'keyword' or only 'dense'.")] = None,
     tenant: Tenant = "",
     principal: Principals = None,
@@ -155,6 +164,7 @@ def search(
         candidates=candidates,
         reranker=reranker,
         min_rerank_score=min_rerank_score,
+        checked_only=checked_only,
         channels=channel,
         tenant=tenant,
         principals=principal,

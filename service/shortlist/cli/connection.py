@@ -85,11 +85,22 @@ def private_server(config: "Config") -> Iterator[data_folder.Notice]:
 
     thread = threading.Thread(target=asyncio.run, args=(serve(),), name="private-server", daemon=True)
     thread.start()
-    try:
-        yield data_folder.Notice(started.result(), key)
-    finally:
+
+    def shut_down() -> None:
         stop.set_result(None)
         thread.join()
+
+    def announce_wait() -> None:
+        print("waiting for another command that is using this one's server", file=sys.stderr)
+
+    # The server stops first and guests are let in after, so that none finds a server that is about to go.
+    with ExitStack() as keeping_guests_out, ExitStack() as stopping:
+        stopping.callback(shut_down)
+        address = started.result()
+        try:
+            yield data_folder.Notice(address, key)
+        finally:
+            keeping_guests_out.enter_context(data_folder.without_guests(config.data_dir, announce_wait))
 
 
 def _local_server(target: Target, may_start: bool, may_create: bool, stack: ExitStack) -> data_folder.Notice:
@@ -111,7 +122,7 @@ def _local_server(target: Target, may_start: bool, may_create: bool, stack: Exit
                 return stack.enter_context(private_server(config))
             except data_folder.FolderInUseError:
                 continue
-        if notice := data_folder.read_notice(config.data_dir):
+        if notice := _visit(config.data_dir, stack):
             if target.config and may_start:
                 print(
                     f"note: using the server at {notice.address}, with the configuration that it started with",
@@ -122,6 +133,19 @@ def _local_server(target: Target, may_start: bool, may_create: bool, stack: Exit
             return data_folder.Notice(address, notice.key, notice.certificate)
         time.sleep(0.1)
     raise SetupError(f"another process is using {config.data_dir} but is not serving; pass --server")
+
+
+def _visit(folder: Path, stack: ExitStack) -> data_folder.Notice | None:
+    notice = data_folder.read_notice(folder)
+    if not notice or not notice.key:
+        return notice
+    with ExitStack() as visit:
+        visit.enter_context(data_folder.visiting(folder))
+        # Another command's server may have stopped before the visit began.
+        if not data_folder.is_in_use(folder) or data_folder.read_notice(folder) != notice:
+            return None
+        stack.enter_context(visit.pop_all())
+    return notice
 
 
 class _Bearer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor):

@@ -6,8 +6,9 @@ import shlex
 import sys
 import tempfile
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext, redirect_stdout
+from functools import partial
 from pathlib import Path
 
 from rich import box
@@ -21,6 +22,7 @@ from shortlist.cli.ingest import run_ingest
 from shortlist.cli.options import Target
 from shortlist.config import load_config
 from shortlist.evaluation import report, wording
+from shortlist.evaluation.advice import Advice
 from shortlist.evaluation.evaluate import Evaluation, Evaluator
 from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.probing import Prober
@@ -44,12 +46,13 @@ def run_eval(target: Target, plan: Plan, min_ndcg: float | None, report_file: Pa
     if report_file and not report_file.parent.is_dir():
         raise InvalidArgumentError(f"{report_file.parent} is not a folder", field="--report")
     evaluation = _evaluate(target, plan)
+    command = partial(_update_command, target, plan.collection or "COLLECTION")
     if as_json:
         print(json.dumps(dataclasses.asdict(evaluation), ensure_ascii=False, indent=2))
     else:
-        _show(evaluation, plan.collection or "COLLECTION")
+        _show(evaluation, command)
     if report_file:
-        report_file.write_text(report.render(evaluation), "utf-8")
+        report_file.write_text(report.render(evaluation, command), "utf-8")
     last = evaluation.rows[-1]
     if min_ndcg is not None and (last.degraded or (last.ndcg_at_10 or 0) < min_ndcg):
         found = f"nDCG@10 {last.ndcg_at_10 or 0:.3f} with {last.degraded} degraded calls"
@@ -76,6 +79,7 @@ def _evaluate(target: Target, plan: Plan) -> Evaluation:
             questions,
             rerankers,
             lambda each: track(each, "Asking", console=console, transient=True, disable=not console.is_terminal),
+            tally.say,
         )
         if plan.lists:
             lists = read_lists(plan.lists, tally)
@@ -111,7 +115,15 @@ def _check_expected(prober: Prober, questions: Sequence[Question], tally: Tally)
         tally.say(f"warning: {message}, and count as misses")
 
 
-def _show(evaluation: Evaluation, collection: str) -> None:
+def _update_command(target: Target, collection: str, advice: Advice) -> str:
+    """For the very server or folder that was measured."""
+    places = {"--server": target.server, "--data-dir": target.data_dir, "--config": target.config}
+    options = [word for option, place in places.items() if place for word in (option, str(place))]
+    options += ["--tls"] if target.tls else []
+    return shlex.join(["shortlist", "collections", "update", collection, json.dumps(advice.ranking), *options])
+
+
+def _show(evaluation: Evaluation, command: Callable[[Advice], str]) -> None:
     console = Console(markup=False, highlight=False)
     console.width = max(console.width, _TABLE_WIDTH)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, title=f"{evaluation.dataset}: {evaluation.questions} questions")
@@ -122,4 +134,4 @@ def _show(evaluation: Evaluation, collection: str) -> None:
     console.print(table)
     for advice in evaluation.advice:
         print(f"Settings for {advice.reranker}", *wording.sentences(advice), "To apply them:", sep="\n  ")
-        print("   ", shlex.join(["shortlist", "collections", "update", collection, json.dumps(advice.ranking)]))
+        print("   ", command(advice))

@@ -51,5 +51,5 @@ def run_ingest(connection: AbstractContextManager[Client], paths: Sequence[Path]
     if tally.kept_restricted:
         console.print(f"{tally.kept_restricted:,} passages stay restricted as before; --public would lift that")
     if tally.problems:
-        console.print(f"error: {tally.problems:,} rows or files were not ingested; see above")
+        console.print(f"error: {tally.problems:,} passages or files were not ingested; see above")
     return 1 if tally.problems else 0

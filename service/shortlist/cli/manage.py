@@ -1,5 +1,6 @@
 """`shortlist collections`, `shortlist documents` and `shortlist export`."""
 
+import json
 import os
 import sys
 import tempfile
@@ -13,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from shortlist.cli.connection import connect
-from shortlist.cli.messages import one_line, parse_filter, parse_json, to_json
+from shortlist.cli.messages import apply_patch, one_line, parse_filter, parse_json, to_json
 from shortlist.cli.options import Target
 from shortlist.ingest.backup import is_export, write_export
 from shortlist.ingest.files import origin_of
@@ -21,7 +22,7 @@ from shortlist.ingest.remote import RemoteCollection
 from shortlist.v1 import index_pb2 as pb
 from shortlist.v1.ranking_pb2 import RankingSettings
 from shortlist.values import limits
-from shortlist.values.errors import InvalidArgumentError, UnavailableError
+from shortlist.values.errors import InvalidArgumentError, NotFoundError, UnavailableError, quoted
 
 _HEALTH_TIMEOUT_S = 5
 
@@ -36,8 +37,15 @@ def check_health(target: Target) -> None:
 
 def list_collections(target: Target, tenant: str, as_json: bool) -> None:
     with connect(target) as client:
-        names = [each.name for each in client.index.ListCollections(pb.ListCollectionsRequest()).collections]
-        replies = [client.index.GetCollection(pb.GetCollectionRequest(name=name, tenant=tenant)) for name in names]
+        listing = client.index.ListCollections(pb.ListCollectionsRequest())
+        replies = [
+            pb.GetCollectionResponse(collection=collection)
+            if collection.store in listing.unreachable
+            else client.index.GetCollection(pb.GetCollectionRequest(name=collection.name, tenant=tenant))
+            for collection in listing.collections
+        ]
+    for store in listing.unreachable:
+        print(f"warning: the store {store} did not answer, so some of its collections may be missing", file=sys.stderr)
     if as_json:
         sys.stdout.writelines(to_json(reply) + "\n" for reply in replies)
         return
@@ -56,13 +64,13 @@ def create_collection(target: Target, name: str, language: str, embedder: str, s
 
 
 def update_collection(target: Target, name: str, ranking: str) -> None:
-    request = pb.UpdateCollectionRequest(
-        name=name,
-        ranking=parse_json(
-            ranking, RankingSettings(), "RANKING", '{"candidates": 30, "prior": 5, "min_rerank_score": 0.2}'
-        ),
-    )
+    example = '{"candidates": 30, "prior": 5, "min_rerank_score": 0.2}'
+    parse_json(ranking, RankingSettings(), "RANKING", example, nulls=True)
     with connect(target) as client:
+        settings = client.index.GetCollection(pb.GetCollectionRequest(name=name)).collection.ranking
+        changes = json.loads(ranking)
+        apply_patch(changes, settings)
+        request = pb.UpdateCollectionRequest(name=name, ranking=settings if changes else None)
         print(to_json(client.index.UpdateCollection(request).collection, indent=2))
 
 
@@ -101,7 +109,18 @@ def delete_documents(
             deleted = remote.delete(
                 tenant, [each.id for each in remote.manifest(tenant, origin_of(file))] if file else ids
             )
-    print(f"Deleted {deleted:,} documents.")
+        if not deleted:
+            raise NotFoundError(f"nothing was deleted: {_why_nothing_matched(remote, tenant, ids, file)}")
+    missing = len(set(ids)) - deleted
+    print(f"Deleted {deleted:,} documents" + (f"; {missing:,} of the ids were not found." if missing > 0 else "."))
+
+
+def _why_nothing_matched(remote: RemoteCollection, tenant: str, ids: Sequence[str], file: Path | None) -> str:
+    whose = f"the tenant {quoted(tenant)}" if tenant else "the default tenant"
+    what = "any of these ids" if ids else f"the file {origin_of(file)} as its origin" if file else "matching metadata"
+    others = [other for other in remote.tenants(origin_of(file) if file else "").tenants if other != tenant]
+    hint = f"; to reach another tenant's, such as {quoted(others[0])}, pass --tenant" if others else ""
+    return f"no document of {whose} has {what}{hint}"
 
 
 def export_collection(target: Target, name: str, file: Path | None) -> None:

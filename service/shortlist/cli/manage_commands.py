@@ -66,7 +66,7 @@ def update_collection(
         str,
         Argument(
             metavar="RANKING",
-            help="The API's RankingSettings as JSON: fusion, candidates, prior, min_rerank_score… '{}' resets them.",
+            help="JSON with fusion, candidates, prior, min_rerank_score… null resets one, and '{}' all.",
         ),
     ],
     server: Server = None,
@@ -74,7 +74,7 @@ def update_collection(
     config: ConfigFile = None,
     tls: Tls = False,
 ) -> None:
-    """Replace a collection's ranking defaults."""
+    """Change the ranking defaults that RANKING names, and keep the others."""
     from shortlist.cli import manage
 
     manage.update_collection(Target(server, data_dir, config, tls), collection, ranking)

@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from shortlist.rpc.documents import write_value
 from shortlist.v1.document_pb2 import Value
 from shortlist.v1.filter_pb2 import Filter, FilterList, OneOf, Range
-from shortlist.values.errors import InvalidArgumentError
+from shortlist.values.errors import InvalidArgumentError, quoted
 
 M = TypeVar("M", bound=Message)
 
@@ -21,12 +21,48 @@ _BOUNDS = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte"}
 _CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 
 
-def parse_json(text: str, message: M, option: str, example: str) -> M:
+def parse_json(text: str, message: M, option: str, example: str, *, nulls: bool = False) -> M:
+    """With `nulls`, any entry of a map may be null too."""
     try:
-        return json_format.Parse(text, message)
-    except json_format.ParseError as error:
+        fields = json.loads(text, object_hook=_without_nulls if nulls else None)
+        if not isinstance(fields, dict):
+            raise ValueError("It is not a JSON object.")
+        return json_format.ParseDict(fields, message)
+    except (json_format.ParseError, ValueError) as error:
         cause = str(error).splitlines()[0]
-        raise InvalidArgumentError(f"{cause} It should look like {example}", field=option) from None
+        raise InvalidArgumentError(f"{cause.rstrip('.')}. It should look like {example}", field=option) from None
+
+
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def apply_patch(patch: Mapping[str, Any], message: Message) -> None:
+    """Changes only the fields that the JSON names, at any depth; null resets one (RFC 7386)."""
+    fields = {name: field for field in message.DESCRIPTOR.fields for name in (field.name, field.json_name)}
+    for name, value in patch.items():
+        if name not in fields:
+            raise InvalidArgumentError(f"{quoted(name)} is not a field of {message.DESCRIPTOR.name}")
+        field = fields[name]
+        if value is None:
+            message.ClearField(field.name)
+        elif field.message_type is None:
+            json_format.ParseDict({name: value}, message)
+        elif field.message_type.GetOptions().map_entry:
+            _patch_map(value, getattr(message, field.name))
+        else:
+            getattr(message, field.name).SetInParent()
+            apply_patch(value, getattr(message, field.name))
+
+
+def _patch_map(patch: Mapping[str, Any], entries: MutableMapping[str, Any]) -> None:
+    for key, value in patch.items():
+        if value is None:
+            entries.pop(key, None)
+        elif isinstance(value, dict):
+            apply_patch(value, entries[key])
+        else:
+            entries[key] = float(value)
 
 
 def parse_filter(texts: Sequence[str] | None) -> Filter | None:

@@ -1,28 +1,25 @@
 """One evaluation: the table, the sweep, the threshold, and the questions that reranking moved most."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-from google.protobuf import json_format
 
-from shortlist.evaluation import metrics, sweep
-from shortlist.evaluation.calibration import Calibration, calibrate
+from shortlist.evaluation import metrics
+from shortlist.evaluation.advice import Advice, Advisor
 from shortlist.evaluation.metrics import Gain, Grader
 from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.probing import Prober, Trial
 from shortlist.evaluation.questions import Question
 from shortlist.models.settings import RerankerSettings
-from shortlist.rpc.ranking import read_fusion, read_settings, settings_message
 from shortlist.v1.index_pb2 import Collection
-from shortlist.values.collections import CHANNELS, KEYWORD, NO_EMBEDDER, NOOP, Fusion
+from shortlist.values.collections import CHANNELS, KEYWORD, NO_EMBEDDER, NOOP
 
 Track = Callable[[Sequence[Question]], Iterable[Question]]
 
 _MOVED_SHOWN = 8
-_LEAST_TO_SWEEP = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,17 +37,6 @@ class Row:
     p95_ms: float | None
     tokens_per_query: float
     cost_per_1000_queries: float | None
-
-
-@dataclass(frozen=True, slots=True)
-class Advice:
-    """`ranking` is the API's RankingSettings as JSON."""
-
-    reranker: str
-    questions: int
-    sweep: sweep.Sweep
-    calibration: Calibration
-    ranking: Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +62,8 @@ class Evaluation:
 
 
 class Evaluator:
+    """Asks every question in every way, and draws up the evaluation."""
+
     def __init__(
         self,
         prober: Prober,
@@ -83,12 +71,14 @@ class Evaluator:
         questions: Sequence[Question],
         rerankers: Mapping[str, RerankerSettings],
         track: Track,
+        say: Callable[[str], None],
     ):
         self._prober = prober
         self._plan = plan
         self._questions = questions
         self._rerankers = rerankers
         self._track = track
+        self._say = say
         self._grader = Grader(questions)
 
     def of_collection(self, collection: Collection) -> Evaluation:
@@ -98,23 +88,16 @@ class Evaluator:
         fused = Trial("fused")
         reranked = [Trial(name) for name in self._plan.rerankers]
         ways = [*plain, (fused, {"reranker": NOOP}), *((each, {"reranker": each.name}) for each in reranked)]
-        fusion = read_fusion(collection.default_fusion, CHANNELS)
-        replayable: list[dict[str, sweep.Replayable]] = [{} for _ in reranked]
         for trial in reranked:
             # Waits for the models to load, which is no part of a query's latency.
-            Trial("").record(
-                self._questions[0], partial(self._prober.retrieve, self._questions[0], reranker=trial.name)
-            )
+            ask = partial(self._prober.retrieve, self._questions[0], reranker=trial.name)
+            Trial("").record(self._questions[0], ask)
+        advisor = Advisor(self._prober, self._plan, self._questions, collection, channels, reranked, self._say)
         for question in self._track(self._questions):
             for trial, fields in ways:
                 trial.record(question, partial(self._prober.retrieve, question, **fields))
-            if self._plan.max_depth:
-                self._score_pool(question, fusion, reranked, replayable)
-        advice = [
-            self._advise(trial, scored, collection, fusion)
-            for trial, scored in zip(reranked, replayable, strict=True)
-            if len(scored) >= _LEAST_TO_SWEEP
-        ]
+            advisor.score_pool(question)
+        advice = advisor.advise(self._grader)
         reranked = [trial for trial in reranked if trial.reranker != NOOP or trial.degraded]
         return self._conclude([trial for trial, _ in plain], fused, reranked, advice, self._prober.passages)
 
@@ -128,49 +111,6 @@ class Evaluator:
             for trial in reranked:
                 trial.record(question, partial(self._prober.rerank, question, candidates, trial.name, cached=False))
         return self._conclude([], given, reranked, [], lambda _: passages)
-
-    def _score_pool(
-        self, question: Question, fusion: Fusion, trials: Sequence[Trial], into: Sequence[dict[str, sweep.Replayable]]
-    ) -> None:
-        answered = [
-            (trial, scored) for trial, scored in zip(trials, into, strict=True) if question.id in trial.rankings
-        ]
-        lists = self._prober.channel_lists(question) if answered else None
-        if lists is None:
-            return
-        passages = self._prober.passages(sweep.pool(lists, fusion, sweep.depths_up_to(self._plan.max_depth)[-1]))
-        for trial, scored in answered:
-            # One call, so that scores which are only relative to a call can be compared too.
-            response = self._prober.rerank(question, passages, trial.reranker, cached=True)
-            if trial.reranker != NOOP and not response.degradations:
-                scored[question.id] = sweep.Replayable(lists, {each.id: each.rerank_score for each in response.results})
-
-    def _advise(
-        self, trial: Trial, scored: Mapping[str, sweep.Replayable], collection: Collection, fusion: Fusion
-    ) -> Advice:
-        ids = list(scored)
-        halves = (ids[::2], ids[1::2])
-        prior = self._rerankers[trial.reranker].prior if trial.reranker in self._rerankers else 0
-        prior = collection.ranking.prior if collection.ranking.HasField("prior") else prior
-        swept = sweep.sweep(
-            scored, halves, fusion, prior, self._grader.grade(trial.rankings), self._plan.max_depth, self._grader
-        )
-        knee, relevant = swept.knee, {question.id: question.relevant for question in self._questions}
-
-        def judged(id_: str) -> list[tuple[float, bool]]:
-            ranking = next(sweep.replay(scored[id_], knee.fusion, [knee.depth], [knee.prior]))
-            return [(scored[id_].scores[doc], doc in relevant[id_]) for doc in ranking if doc in scored[id_].scores]
-
-        calibration = calibrate(list(map(judged, halves[0])), list(map(judged, halves[1])), self._plan.precision)
-        settings = replace(
-            read_settings(collection.ranking),
-            fusion=knee.fusion,
-            candidates=knee.depth,
-            prior=knee.prior,
-            min_rerank_score=calibration.held_out.threshold if calibration.held_out else None,
-        )
-        ranking = json_format.MessageToDict(settings_message(settings), preserving_proto_field_name=True)
-        return Advice(trial.reranker, len(scored), swept, calibration, ranking)
 
     def _conclude(
         self,

@@ -15,11 +15,12 @@ from shortlist.v1 import retrieval_pb2 as pb
 from shortlist.v1.index_pb2_grpc import IndexServiceStub
 from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
 from shortlist.values import limits
-from shortlist.values.collections import CHANNELS, NOOP
+from shortlist.values.collections import NOOP
 from shortlist.values.documents import Document
+from shortlist.values.results import Recalled
 
 # Lower than any score, so that a collection's own threshold cuts nothing from the rankings being measured.
-_NO_THRESHOLD = -1e300
+NO_THRESHOLD = -1e300
 
 
 @dataclass(slots=True)
@@ -32,6 +33,7 @@ class Trial:
     tokens: int = 0
     degraded: int = 0
     reranker: str = NOOP
+    prior: float = 0
 
     def record(self, question: Question, ask: Callable[[], pb.RetrieveResponse | pb.RerankResponse]) -> Any:
         started = perf_counter()
@@ -48,12 +50,9 @@ class Trial:
         results = response.hits if isinstance(response, pb.RetrieveResponse) else response.results
         self.rankings[question.id] = [each.id for each in results]
         self.tokens += response.usage.rerank_tokens
-        self.reranker = self.reranker if response.reranker == NOOP else response.reranker
+        if response.reranker != NOOP:
+            self.reranker, self.prior = response.reranker, response.rerank_report.prior
         return response
-
-
-# For each channel, (id, score), best first.
-ChannelLists = Mapping[str, Sequence[tuple[str, float]]]
 
 
 class Prober:
@@ -71,7 +70,7 @@ class Prober:
             query=question.text,
             top_k=CUTOFF,
             bypass_cache=True,
-            min_rerank_score=_NO_THRESHOLD,
+            min_rerank_score=NO_THRESHOLD,
             **self._scope,
             **fields,
         )
@@ -85,19 +84,19 @@ class Prober:
             documents=[pb.RerankDocument(id=id_, text=text) for id_, text in passages.items()],
             reranker=reranker,
             tenant=self._scope["tenant"],
-            min_rerank_score=_NO_THRESHOLD,
+            min_rerank_score=NO_THRESHOLD,
             bypass_cache=not cached,
         )
         return self._retrieval.Rerank(request)
 
-    def channel_lists(self, question: Question) -> ChannelLists | None:
+    def recalled(self, question: Question, channels: Sequence[str]) -> list[Recalled] | None:
         """None when the call degraded."""
         response = self.retrieve(question, reranker=NOOP, explain=True, candidates=CUTOFF)
         places = sorted(
             (at.rank, at.channel, each.id, at.score) for each in response.explanations for at in each.recall
         )
-        lists = {channel: [(id_, score) for _, name, id_, score in places if name == channel] for channel in CHANNELS}
-        return None if response.degradations else lists
+        lists = {channel: [(id_, score) for _, name, id_, score in places if name == channel] for channel in channels}
+        return None if response.degradations else [Recalled(channel, 0, found) for channel, found in lists.items()]
 
     def passages(self, ids: Sequence[str]) -> dict[str, str]:
         """What a reranker reads of each document that exists and may be read."""

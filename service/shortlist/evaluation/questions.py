@@ -1,22 +1,25 @@
 """Reads judged questions: a BEIR folder, or a simple file."""
 
+import math
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TextIO
 
 from shortlist.ingest.columns import plain_name
 from shortlist.ingest.files import format_of, open_text
 from shortlist.ingest.json_rows import read_json, read_json_lines
-from shortlist.ingest.records import name_list
+from shortlist.ingest.statements import name_list
 from shortlist.ingest.table_rows import read_table
 from shortlist.ingest.tally import BadInputError, Tally
 from shortlist.values.errors import InvalidArgumentError
 
 _QUESTION_NAMES = ("question", "query", "text", "问题")
+_TREC_COLUMNS = ("query", "Q0", "document", "rank", "score")
 _EXPECTED_NAMES = ("expected", "expected_ids", "relevant", "relevant_ids", "ids")
 
 
@@ -39,10 +42,30 @@ def load_questions(path: Path, most: int, seed: int, tally: Tally) -> list[Quest
 
 def read_lists(path: Path, tally: Tally) -> dict[str, list[str]]:
     """Each query's candidates, best first, from a TREC run or from rows that begin with the two ids."""
-    lists: defaultdict[str, list[str]] = defaultdict(list)
-    for _, cells in _id_rows(path, tally):
-        lists[cells[0]].append(cells[2] if cells[1] == "Q0" else cells[1])
-    return lists
+    keyed: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
+    header: list[str] = []
+    for line, cells in _id_rows(path, tally):
+        is_trec = len(cells) > 4 and cells[1] in ("Q0", "0")
+        if not keyed and not header and {"score", "rank"} & set(map(plain_name, cells[2:])):
+            header = list(map(plain_name, cells))
+            continue
+        with _reporting(path, line):
+            key = _sort_key(cells, _TREC_COLUMNS if is_trec else header)
+        keyed[cells[0]].append((key, cells[2] if is_trec else cells[1]))
+    return {
+        query: list(dict.fromkeys(id_ for _, id_ in sorted(rows, key=itemgetter(0)))) for query, rows in keyed.items()
+    }
+
+
+def _sort_key(cells: Sequence[str], columns: Sequence[str]) -> float:
+    """By score, as trec_eval reads a run; else by rank; else as the lines come."""
+    column = next((name for name in ("score", "rank") if name in columns), None)
+    if column is None:
+        return 0
+    with suppress(ValueError, IndexError):
+        if math.isfinite(value := float(cells[columns.index(column)])):
+            return -value if column == "score" else value
+    raise BadInputError(f"its {column} is not a number")
 
 
 def read_passages(folder: Path, wanted: set[str], tally: Tally) -> dict[str, str]:

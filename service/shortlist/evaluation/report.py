@@ -1,14 +1,14 @@
 """An evaluation as one HTML page that needs nothing else: its plots are inline SVG."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
 import jinja2
 
 from shortlist.evaluation import wording
-from shortlist.evaluation.evaluate import Advice, Evaluation
+from shortlist.evaluation.advice import Advice
+from shortlist.evaluation.evaluate import Evaluation
 
 _TICKS = 5
 
@@ -24,10 +24,11 @@ class _Plot:
     mark: float | None
 
 
-def render(evaluation: Evaluation) -> str:
+def render(evaluation: Evaluation, command: Callable[[Advice], str]) -> str:
+    """`command` gives the line that applies a piece of advice."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     template = environment.from_string((files("shortlist.evaluation") / "report.html").read_text("utf-8"))
-    return template.render(evaluation=evaluation, wording=wording, plots=_plots, as_json=json.dumps)
+    return template.render(evaluation=evaluation, wording=wording, plots=_plots, command=command)
 
 
 def _plots(advice: Advice) -> list[_Plot]:

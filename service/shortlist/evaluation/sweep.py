@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from itertools import islice
 
 from shortlist.evaluation.metrics import Gain, Grader, Values, gain, mean
-from shortlist.evaluation.probing import ChannelLists
-from shortlist.pipeline.fusion import fuse, recall_support
-from shortlist.pipeline.ordering import Verdict, judge, order
+from shortlist.evaluation.probing import NO_THRESHOLD
+from shortlist.pipeline.ranking import FusedRecall, Judgement, Verdict, rank
 from shortlist.values.collections import DENSE, KEYWORD, Fusion
-from shortlist.values.requests import DEFAULT_CANDIDATES, Ranking
+from shortlist.values.requests import DEFAULT_CANDIDATES
+from shortlist.values.results import Recalled
 
 _DEPTHS = (10, 15, 20, 30, 40, 50)
 _PRIORS = (0.0, 5.0, 10.0, 15.0, 25.0)
@@ -43,8 +43,8 @@ TEXTBOOK = Setting(DEFAULT_CANDIDATES, Fusion(), 0)
 class Replayable:
     """One question's recall, and the model's score for every document that any setting would rerank."""
 
-    lists: ChannelLists
-    scores: Mapping[str, float]
+    recalled: Sequence[Recalled]
+    judgements: Mapping[str, Judgement]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,7 @@ class DepthPoint:
 
 @dataclass(frozen=True, slots=True)
 class Sweep:
-    """`curve` has the best setting at each depth. Gains are on the held-out half, over the settings as they are."""
+    """`curve` has the best setting at each depth. The rest is held out; the gain is over the present settings."""
 
     curve: Sequence[DepthPoint]
     knee: Setting
@@ -64,26 +64,30 @@ class Sweep:
     held_out_gain: Gain | None
     textbook_ndcg: float | None
 
+    @property
+    def is_worth_applying(self) -> bool:
+        """Not when the knee did clearly worse than the present settings on the questions that it was not chosen on."""
+        return self.held_out_gain is None or self.held_out_gain.high >= 0
+
 
 def depths_up_to(most: int) -> list[int]:
     return sorted({*(depth for depth in _DEPTHS if depth < most), max(most, _DEPTHS[0])})
 
 
-def pool(lists: ChannelLists, current: Fusion, depth: int) -> list[str]:
-    fusions = (current, *_FUSIONS)
-    return list(dict.fromkeys(id_ for each in fusions for id_ in islice(fuse(_rankings(lists, each), each), depth)))
+def pool(recalled: Sequence[Recalled], current: Fusion, depth: int) -> list[str]:
+    fused = (FusedRecall(recalled, fusion).scores for fusion in (current, *_FUSIONS))
+    return list(dict.fromkeys(id_ for scores in fused for id_ in islice(scores, depth)))
 
 
 def replay(question: Replayable, fusion: Fusion, depths: Sequence[int], priors: Sequence[float]) -> Iterator[list[str]]:
     """The ranking for each depth, and within it each prior."""
-    rankings = _rankings(question.lists, fusion)
-    fused, support = list(fuse(rankings, fusion))[: max(depths)], recall_support(rankings)
-    judged = {at: judge(question.scores[id_], "probability") for at, id_ in enumerate(fused) if id_ in question.scores}
+    fused, judged = FusedRecall(question.recalled, fusion), question.judgements
     for depth in depths:
-        candidates = fused[:depth]
-        within, supports = {at: each for at, each in judged.items() if at < depth}, [support[id_] for id_ in candidates]
+        candidates = list(islice(fused.scores, depth))
+        judgements = {position: judged[id_] for position, id_ in enumerate(candidates) if id_ in judged}
         for prior in priors:
-            yield [candidates[at] for at in order(len(candidates), Verdict(within, prior=prior), supports).kept]
+            ordering = rank(candidates, Verdict(judgements, True, NO_THRESHOLD, prior), None, fused)
+            yield [candidates[position] for position in ordering.kept]
 
 
 def sweep(
@@ -120,9 +124,5 @@ def sweep(
         knee,
         mean(values, held_out),
         gain(values, as_is, held_out),
-        next((mean(each) for setting, each in results if setting == TEXTBOOK), None),
+        next((mean(each, held_out) for setting, each in results if setting == TEXTBOOK), None),
     )
-
-
-def _rankings(lists: ChannelLists, fusion: Fusion) -> list[Ranking]:
-    return [Ranking.of(matches, fusion.weight(channel)) for channel, matches in lists.items()]

@@ -1,6 +1,7 @@
 """An evaluation in words and cells, for the terminal and the HTML page alike."""
 
-from shortlist.evaluation.evaluate import Advice, Evaluation, Row
+from shortlist.evaluation.advice import Advice
+from shortlist.evaluation.evaluate import Evaluation, Row
 
 _ENOUGH_QUESTIONS = 100
 
@@ -36,8 +37,11 @@ def sentences(advice: Advice) -> list[str]:
     ]
     if swept.textbook_ndcg is not None:
         lines.append(
-            f"The textbook way (RRF k 60, equal weights, plain rerank of 20) scores {swept.textbook_ndcg:.3f}."
+            f"On the same held-out questions the knee scores {_shown(swept.held_out_ndcg, '.3f')}, and the textbook "
+            f"way (RRF k 60, equal weights, plain rerank of 20) {swept.textbook_ndcg:.3f}."
         )
+    if not swept.is_worth_applying:
+        lines.append("That is a clear loss, so the present depth, fusion and prior are kept.")
     if point := calibration.held_out:
         lines.append(
             f"For {calibration.wanted_precision:.0%} precision, min_rerank_score is {point.threshold:g}. Held out, "
@@ -51,6 +55,7 @@ def sentences(advice: Advice) -> list[str]:
         lines.append(
             f"With only {advice.questions} questions this advice is rough; {_ENOUGH_QUESTIONS} or more are better."
         )
+    lines.append(f"The prior and threshold are for {advice.reranker} alone; depth and fusion are the collection's.")
     return lines
 
 

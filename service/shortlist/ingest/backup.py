@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, TextIO
 
+import grpc
 import numpy as np
 import orjson
 from google.protobuf import json_format
@@ -15,9 +16,11 @@ from shortlist.ingest.uploader import Upload, Uploader
 from shortlist.rpc.documents import read_document, write_metadata
 from shortlist.v1 import index_pb2 as pb
 from shortlist.v1.document_pb2 import Document
+from shortlist.v1.ranking_pb2 import RankingSettings
 from shortlist.values.collections import NO_EMBEDDER
+from shortlist.values.steps import finish
 
-EXPORT_VERSION = 1
+EXPORT_VERSION = 2
 
 _START = "shortlist_export"
 _END = "shortlist_export_end"
@@ -32,7 +35,7 @@ def write_export(stream: Iterable[pb.ExportCollectionResponse], output: IO[bytes
             settings = json_format.MessageToDict(part.collection, preserving_proto_field_name=True)
             output.write(orjson.dumps({_START: EXPORT_VERSION, "collection": settings}, option=_LINE))
         for message in part.documents:
-            document = read_document(message, "document")
+            document = finish(read_document(message, "document"))
             record = {name: value for name in _PLAIN_FIELDS if (value := getattr(document, name)) or name == "text"}
             record["metadata"] = dict(sorted(document.metadata.items()))
             if part.tenant:
@@ -62,7 +65,7 @@ def restore(
     asked = pb.CreateCollectionRequest(language=options.language, embedder=options.embedder, store=options.store)
     target = remote.ensure(asked, otherwise=exported)
     if exported.ranking.ByteSize() and target.ranking != exported.ranking:
-        remote.index.UpdateCollection(pb.UpdateCollectionRequest(name=remote.name, ranking=exported.ranking))
+        _restore_ranking(path, exported.ranking, remote, tally)
     same_space = target.vector_space == exported.vector_space and target.dimensions in (0, exported.dimensions)
     keep_vectors = same_space or target.embedder == NO_EMBEDDER
     if not keep_vectors:
@@ -81,6 +84,17 @@ def restore(
     if promised != count:
         expected = "its last line is missing" if promised is None else f"it should have {promised:,}"
         raise BadInputError(f"the export is not whole: it has {count:,} documents, and {expected}")
+
+
+def _restore_ranking(path: Path, ranking: RankingSettings, remote: RemoteCollection, tally: Tally) -> None:
+    try:
+        remote.index.UpdateCollection(pb.UpdateCollectionRequest(name=remote.name, ranking=ranking))
+    except grpc.RpcError as error:
+        if error.code() is not grpc.StatusCode.INVALID_ARGUMENT or not ranking.rerankers:
+            raise
+        tally.problem(path, BadInputError(f"its settings for each reranker are not restored: {error.details()}", 1))
+        ranking.ClearField("rerankers")
+        _restore_ranking(path, ranking, remote, tally)
 
 
 def _read_header(line: str) -> pb.Collection:

@@ -4,10 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any
 
 # Earlier names win. Any other column becomes metadata.
-_USUAL_NAMES = {
+USUAL_NAMES = {
     "id": ("id", "_id", "doc_id", "document_id", "编号"),
     "text": ("text", "content", "contents", "body", "passage", "page_content", "正文", "内容", "文本"),
     "title": ("title", "标题"),
@@ -25,13 +24,6 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def access_fields(fields: Mapping[str, Any], named: Mapping[str, str]) -> dict[str, Any]:
-    """Those that say who may see a document. Wherever a file puts them, they must not pass for mere metadata."""
-    return {
-        name: fields[name] for role, name in assign_roles(fields, named).items() if role in ("tenant", "principals")
-    }
-
-
 def assign_roles(names: Iterable[str], named: Mapping[str, str]) -> dict[str, str]:
     """Maps each role to one of `names`. A role that the user `named` a column for gets that column or none."""
     names = list(names)
@@ -41,7 +33,7 @@ def assign_roles(names: Iterable[str], named: Mapping[str, str]) -> dict[str, st
         return wanted if wanted in names else by_plain_name.get(plain_name(wanted))
 
     roles = {role: name for role, wanted in named.items() if (name := find(wanted)) is not None}
-    for role, usual in _USUAL_NAMES.items():
+    for role, usual in USUAL_NAMES.items():
         found = [name for name in map(find, usual) if name is not None and name not in roles.values()]
         if found and role not in named:
             roles[role] = found[0]

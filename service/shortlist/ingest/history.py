@@ -1,73 +1,77 @@
-"""What earlier runs stored from these files, and from files that have gone from beside them."""
+"""What earlier runs stored from these files."""
 
+import hashlib
 import os
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from shortlist.ingest.access import Audience, audience_of
 from shortlist.ingest.files import origin_of
 from shortlist.ingest.remote import RemoteCollection
+from shortlist.v1.document_pb2 import Document
+from shortlist.values import limits
+from shortlist.values.collections import AccessHistory
 
-Principals = tuple[str, ...]
-# By tenant, then by id.
-Stored = dict[str, dict[str, Principals]]
+# A file that loses its last passage for some audience leaves a document with no text, to say that it had one. This
+# is that document's first principal and the start of its others, so it is in no caller's listing.
+_MARK = "shortlist-ingest-marker:"
+
+
+@dataclass(slots=True)
+class FileHistory:
+    """The audience of each passage and of each marker, by tenant and id."""
+
+    passages: dict[tuple[str, str], Audience] = field(default_factory=dict)
+    markers: dict[tuple[str, str], Audience] = field(default_factory=dict)
+
+    @property
+    def audiences(self) -> set[Audience]:
+        return {*self.passages.values(), *self.markers.values()}
 
 
 class History:
-    """With a `tenant`, it looks no further than that one."""
+    """Read before anything is written, or this run's own writes would be in it. With a `tenant`, only that one's."""
 
-    def __init__(
-        self, remote: RemoteCollection, tenant: str | None, paths: Sequence[Path], files: Sequence[Path]
-    ) -> None:
+    def __init__(self, remote: RemoteCollection, tenant: str | None, files: Sequence[Path]) -> None:
         self._remote = remote
         self._tenant = tenant
-        self._folders = tuple(origin_of(path).rstrip(os.sep) + os.sep for path in paths if path.is_dir())
-        self._origins = set(map(origin_of, files))
         self._is_new = remote.find() is None
-        # Read before anything is written, or this run's own writes would look like history.
-        self._stored = {origin: self._read(origin) for origin in self._origins}
-        self._owners = {tenant for file in self._stored.values() for tenant in file}
+        self.of_collection = AccessHistory()
+        if not self._is_new:
+            held = remote.tenants()
+            self.of_collection = AccessHistory(held.has_held_restricted, held.has_held_other_tenants)
+        self.of_file = {origin: self._read(origin) for origin in map(origin_of, files)}
 
-    def of(self, origin: str) -> Stored:
-        return self._stored[origin]
-
-    def suspects_new_files(self, tenant: str) -> str | None:
-        """A reason to think that a flag was forgotten, when a file not seen before would be public in this tenant."""
-        if not tenant and self._tenant is None and self._owners and "" not in self._owners:
-            return "the files beside it all belong to tenants"
-        return self._sign_of_restriction
-
-    @cached_property
-    def _sign_of_restriction(self) -> str | None:
-        if self._owners and all(all(ids.values()) for file in self._stored.values() for ids in file.values()):
-            return "the files beside it are all restricted"
-        beside = {Path(origin).parent for origin in self._origins}
-        for tenant in self._tenants(restricted_only=True):
-            for origin in {entry.origin for entry in self._remote.manifest(tenant, restricted_only=True)}:
-                if (origin.startswith(self._folders) or Path(origin).parent in beside) and self._is_gone(origin):
-                    return f"it may be {origin}, which was restricted, under a new name"
-        return None
-
-    def of_files_now_gone(self) -> dict[str, list[str]]:
-        """The ids, by tenant, that came from files which are no longer in the folders."""
+    def of_files_now_gone(self, paths: Sequence[Path]) -> dict[str, list[str]]:
+        """The ids, by tenant, that came from files which are no longer in the folders among `paths`."""
+        folders = tuple(origin_of(path).rstrip(os.sep) + os.sep for path in paths if path.is_dir())
         found = {}
         for tenant in self._tenants():
-            entries = [entry for entry in self._remote.manifest(tenant) if entry.origin.startswith(self._folders)]
-            gone = set(filter(self._is_gone, {entry.origin for entry in entries}))
+            entries = [entry for entry in self._remote.manifest(tenant) if entry.origin.startswith(folders)]
+            origins = {entry.origin for entry in entries} - self.of_file.keys()
+            gone = {origin for origin in origins if not Path(origin).exists()}
             found[tenant] = [entry.id for entry in entries if entry.origin in gone]
         return found
 
-    def _is_gone(self, origin: str) -> bool:
-        return bool(origin) and origin not in self._origins and not Path(origin).exists()
-
-    def _tenants(self, origin: str = "", *, restricted_only: bool = False) -> Sequence[str]:
+    def _tenants(self, origin: str = "") -> Sequence[str]:
         if self._is_new:
             return []
-        return [self._tenant] if self._tenant else self._remote.tenants(origin, restricted_only=restricted_only)
+        return [self._tenant] if self._tenant else self._remote.tenants(origin).tenants
 
-    def _read(self, origin: str) -> Stored:
-        stored = {
-            tenant: {entry.id: tuple(entry.allowed_principals) for entry in self._remote.manifest(tenant, origin)}
-            for tenant in self._tenants(origin)
-        }
-        return {tenant: ids for tenant, ids in stored.items() if ids}
+    def _read(self, origin: str) -> FileHistory:
+        history = FileHistory()
+        for tenant in self._tenants(origin):
+            for entry in self._remote.manifest(tenant, origin):
+                if entry.allowed_principals[:1] == [_MARK]:
+                    principals = (name.removeprefix(_MARK) for name in entry.allowed_principals[1:])
+                    history.markers[tenant, entry.id] = audience_of(tenant, principals)
+                else:
+                    history.passages[tenant, entry.id] = audience_of(tenant, entry.allowed_principals)
+        return history
+
+
+def marker(origin: str, audience: Audience) -> Document:
+    principals = [(_MARK + name)[: limits.ID] for name in audience.principals[: limits.PRINCIPALS - 1]]
+    digest = hashlib.sha256(repr((origin, audience.principals)).encode()).hexdigest()
+    return Document(id=_MARK + digest[:16], origin=origin, allowed_principals=[_MARK, *principals])

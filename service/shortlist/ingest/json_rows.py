@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TextIO
 
-from shortlist.ingest.columns import access_fields, assign_roles
+from shortlist.ingest.columns import assign_roles
+from shortlist.ingest.statements import NO_ACCESS, AccessFields, keeping_repeats
 from shortlist.ingest.tally import BadInputError
 
 # A record, or what is wrong with it.
@@ -14,7 +15,7 @@ Row = tuple[int, Any] | BadInputError
 _CHUNK = 1024 * 1024
 _LARGEST_VALUE = 256 * _CHUNK
 _SPACE = re.compile(r"\s*")
-_DECODER = json.JSONDecoder()
+_DECODER = json.JSONDecoder(object_pairs_hook=keeping_repeats)
 
 
 def read_json_lines(file: TextIO) -> Iterator[Row]:
@@ -22,12 +23,12 @@ def read_json_lines(file: TextIO) -> Iterator[Row]:
         # Files that were joined end to end have byte order marks in the middle.
         if line := line.strip().lstrip("\ufeff"):
             try:
-                yield number, json.loads(line)
+                yield number, _DECODER.decode(line)
             except (ValueError, RecursionError) as error:
                 yield BadInputError(f"not valid JSON: {_what_is_wrong(error)}", number)
 
 
-def read_json(file: TextIO, named: Mapping[str, str]) -> Iterator[Row]:
+def read_json(file: TextIO, named: Mapping[str, str], access: AccessFields = NO_ACCESS) -> Iterator[Row]:
     """An array of records, an object that holds such an array, or records one after another."""
     stream = _Stream(file)
     while stream.peek():
@@ -44,8 +45,10 @@ def read_json(file: TextIO, named: Mapping[str, str]) -> Iterator[Row]:
         if len(arrays) != 1:
             yield line, value
             continue
-        shared = access_fields(value, named)
-        yield from ((line, shared | record if isinstance(record, dict) else record) for record in arrays[0])
+        around = {name: field for name, field in value.items() if field is not arrays[0]}
+        shared = access.take(around)[0].as_fields()
+        for record in arrays[0]:
+            yield line, keeping_repeats([*shared, *record.items()]) if isinstance(record, dict) else record
 
 
 class _Stream:

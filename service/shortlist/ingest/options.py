@@ -16,6 +16,7 @@ class IngestOptions:
     principals: tuple[str, ...] = ()
     public: bool = False
     columns: Mapping[str, str] = field(default_factory=dict)
+    plain_columns: tuple[str, ...] = ()
     number_columns: tuple[str, ...] = ()
     id_prefix: str = ""
     passage_tokens: int = 256

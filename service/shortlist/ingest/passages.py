@@ -5,20 +5,22 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from semantic_text_splitter import TextSplitter
 
 from shortlist.ingest import prose
 from shortlist.ingest.files import format_of, origin_of, printable
+from shortlist.ingest.front_matter import refuse_stray_access, split_front_matter
 from shortlist.ingest.json_rows import Row, read_json, read_json_lines
 from shortlist.ingest.options import IngestOptions
-from shortlist.ingest.records import Passage, read_record
+from shortlist.ingest.records import Passage, read_record, roles_of
+from shortlist.ingest.statements import AccessFields
 from shortlist.ingest.table_rows import read_table
 from shortlist.ingest.tally import BadInputError
 from shortlist.text.tokens import estimate_tokens
 from shortlist.v1.document_pb2 import Document
-from shortlist.values.documents import is_blank
+from shortlist.values.documents import HEADING_SEPARATOR, is_blank
 
 _LARGEST_PROSE_FILE = 256 * 1024 * 1024
 _PROSE_PARSERS = {"markdown": prose.parse_markdown, "html": prose.parse_html, "text": prose.parse_text}
@@ -32,6 +34,8 @@ class FileReader:
         self._origin = origin_of(path)
         self._splitter = TextSplitter.from_callback(estimate_tokens, options.passage_tokens)
         self._made_ids: Counter[str] = Counter()
+        self._access = AccessFields(options.columns, options.plain_columns)
+        self._has_read_a_row = False
 
     def read(self, file: TextIO) -> Iterator[Passage | BadInputError]:
         """Yields what is wrong with a row, and raises what is wrong with the whole file."""
@@ -39,10 +43,10 @@ class FileReader:
         if kind in _PROSE_PARSERS:
             passages = self._from_prose(file, kind)
         elif kind == "table":
-            passages = self._from_rows(read_table(file, named), is_table=True)
+            passages = self._from_rows(read_table(file, named, self._access), is_table=True)
         else:
             passages = self._from_rows(
-                read_json(file, named) if kind == "json" else read_json_lines(file), is_table=False
+                read_json(file, named, self._access) if kind == "json" else read_json_lines(file), is_table=False
             )
         for passage in passages:
             if isinstance(passage, Passage):
@@ -59,12 +63,16 @@ class FileReader:
             text.encode()
         except UnicodeEncodeError as error:
             raise BadInputError(_NOT_TEXT, text.count("\n", 0, error.start) + 1) from None
+        fields, text = split_front_matter(text, self._access) if kind == "markdown" else ({}, text)
+        refuse_stray_access(text, self._access)
+        statement, fields = self._access.take(fields)
         parsed = _PROSE_PARSERS[kind](text)
+        title = prose.as_heading(str(fields.pop("title", ""))) or parsed.title
         options = replace(self._options, columns={})
         for section in parsed.sections:
-            labels = {"title": parsed.title, "section": " > ".join(section.headings), "metadata": parsed.front_matter}
+            labels = {"title": title, "section": HEADING_SEPARATOR.join(section.headings), "metadata": fields}
             for piece in self._split(section.text):
-                yield read_record(section.line, labels | {"text": piece}, options, is_table=False)
+                yield Passage(section.line, statement, read_record(labels | {"text": piece}, options, is_table=False))
 
     def _from_rows(self, rows: Iterator[Row], *, is_table: bool) -> Iterator[Passage | BadInputError]:
         for row in rows:
@@ -72,12 +80,34 @@ class FileReader:
                 yield row
                 continue
             line, record = row
+            self._refuse_if_about_the_file(record, line)
             try:
-                yield from self._pieces(read_record(line, record, self._options, is_table=is_table))
+                yield from self._pieces(self._passage(line, record, is_table))
+            except RecursionError:
+                yield BadInputError("it is too deeply nested", line)
             except (UnicodeError, ValueError):
                 yield BadInputError(_NOT_TEXT, line)
             except BadInputError as error:
                 yield BadInputError(str(error), line)
+
+    def _passage(self, line: int, record: Any, is_table: bool) -> Passage:
+        if not isinstance(record, dict):
+            raise BadInputError("it is not a JSON object")
+        roles = roles_of(record, self._options)
+        statement, rest = self._access.take(record, prose=roles.values())
+        return Passage(line, statement, read_record(rest, self._options, is_table=is_table))
+
+    def _refuse_if_about_the_file(self, record: Any, line: int) -> None:
+        """A first record with access and no text may be meant for all that follow."""
+        is_first, self._has_read_a_row = not self._has_read_a_row, True
+        if is_first and isinstance(record, dict) and "text" not in roles_of(record, self._options):
+            statement, _ = self._access.take(record)
+            if statement.tenant or statement.principals:
+                raise BadInputError(
+                    "it names a tenant or principals but has no text, so it is not clear what they are for; "
+                    "if it has text, name that field with --text-column",
+                    line,
+                )
 
     def _pieces(self, passage: Passage) -> Iterator[Passage]:
         """A row with an id is kept whole unless asked otherwise, since other systems know it by that id."""
@@ -96,7 +126,7 @@ class FileReader:
             part = Document()
             part.CopyFrom(whole)
             part.text, part.id = piece, f"{whole.id}#{number}" if whole.id else ""
-            yield Passage(passage.line, passage.tenant, part)
+            yield replace(passage, document=part)
 
     def _split(self, text: str) -> list[str]:
         """At paragraphs where it can, else at sentences, Chinese ones too, else at words."""
@@ -105,7 +135,9 @@ class FileReader:
     def _make_id(self, passage: Passage) -> str:
         """From the file and the content, so that an edit elsewhere in the file leaves it, and its vector, alone."""
         document = passage.document
-        content = "\0".join((self._origin, passage.tenant or "", document.title, document.section, document.text))
+        content = "\0".join(
+            (self._origin, passage.statement.tenant or "", document.title, document.section, document.text)
+        )
         id_ = f"{Path(self._origin).name[:200]}#{hashlib.sha256(content.encode()).hexdigest()[:16]}"
         self._made_ids[id_] += 1
         return id_ if self._made_ids[id_] == 1 else f"{id_}-{self._made_ids[id_]}"

@@ -2,16 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from html.parser import HTMLParser
 from itertools import pairwise
-from typing import Any
 
-import yaml
 from markdown_it import MarkdownIt
 
-_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n([^\s:]+:.*?)\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
 _LONGEST_HEADING = 300
 
 
@@ -35,7 +31,6 @@ class Section:
 class Prose:
     title: str
     sections: list[Section]
-    front_matter: dict[str, Any] = field(default_factory=dict)
 
 
 def parse_text(text: str) -> Prose:
@@ -43,14 +38,6 @@ def parse_text(text: str) -> Prose:
 
 
 def parse_markdown(text: str) -> Prose:
-    fields: dict[str, Any] = {}
-    if front := _FRONT_MATTER.match(text):
-        # What is not YAML is ordinary text between two rules.
-        with suppress(yaml.YAMLError):
-            # The base loader leaves every value as text, so `no` and `3.10` stay as written.
-            if isinstance(loaded := yaml.load(front[1], yaml.BaseLoader), dict):
-                fields, text = loaded, "\n" * front[0].count("\n") + text[front.end() :]
-    title = str(fields.pop("title", ""))
     lines = text.split("\n")
     tokens = MarkdownIt("commonmark").disable("inline").parse(text)
     blocks, start = [], 0
@@ -59,7 +46,7 @@ def parse_markdown(text: str) -> Prose:
             blocks.append(Block(start + 1, 0, "\n".join(lines[start : token.map[0]])))
             blocks.append(Block(token.map[0] + 1, int(token.tag[1]), content.content))
             start = token.map[1]
-    return replace(_prose(title, [*blocks, Block(start + 1, 0, "\n".join(lines[start:]))]), front_matter=fields)
+    return _prose("", [*blocks, Block(start + 1, 0, "\n".join(lines[start:]))])
 
 
 def parse_html(text: str) -> Prose:
@@ -73,7 +60,7 @@ def parse_html(text: str) -> Prose:
 def _prose(title: str, blocks: Iterable[Block]) -> Prose:
     blocks = [block for block in blocks if block.text.strip()]
     first_heading = next((block.text for block in blocks if block.level == 1), "")
-    return Prose(_heading(title or first_heading), list(_sections(blocks)))
+    return Prose(as_heading(title or first_heading), list(_sections(blocks)))
 
 
 def _sections(blocks: list[Block]) -> Iterator[Section]:
@@ -85,10 +72,10 @@ def _sections(blocks: list[Block]) -> Iterator[Section]:
         is_bare = following is None or 0 < following.level <= block.level
         if not block.level or is_bare or len(block.text) > _LONGEST_HEADING:
             text = re.sub(r"[^\S\n]+\n", "\n", block.text).strip()
-            yield Section(block.line, tuple(_heading(each.text) for each in above), re.sub(r"\n{3,}", "\n\n", text))
+            yield Section(block.line, tuple(as_heading(each.text) for each in above), re.sub(r"\n{3,}", "\n\n", text))
 
 
-def _heading(text: str) -> str:
+def as_heading(text: str) -> str:
     return " ".join(text.split())[:_LONGEST_HEADING]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import grpc
 
 from shortlist.v1 import index_pb2 as pb
+from shortlist.v1.document_pb2 import Document
 from shortlist.v1.index_pb2_grpc import IndexServiceStub
 from shortlist.values import limits
 from shortlist.values.errors import InvalidArgumentError
@@ -41,10 +42,8 @@ class RemoteCollection:
         request.MergeFrom(asked)
         return self.index.CreateCollection(request).collection
 
-    def manifest(self, tenant: str, origin: str = "", *, restricted_only: bool = False) -> Iterator[pb.ManifestEntry]:
-        request = pb.ListManifestRequest(
-            collection=self.name, tenant=tenant, origin=origin, restricted_only=restricted_only
-        )
+    def manifest(self, tenant: str, origin: str = "") -> Iterator[pb.ManifestEntry]:
+        request = pb.ListManifestRequest(collection=self.name, tenant=tenant, origin=origin)
         while True:
             page = self.index.ListManifest(request)
             yield from page.entries
@@ -52,9 +51,11 @@ class RemoteCollection:
                 return
             request.page_token = page.next_page_token
 
-    def tenants(self, origin: str = "", *, restricted_only: bool = False) -> Sequence[str]:
-        request = pb.ListTenantsRequest(collection=self.name, origin=origin, restricted_only=restricted_only)
-        return self.index.ListTenants(request).tenants
+    def tenants(self, origin: str = "") -> pb.ListTenantsResponse:
+        return self.index.ListTenants(pb.ListTenantsRequest(collection=self.name, origin=origin))
+
+    def upsert(self, tenant: str, document: Document) -> None:
+        self.index.UpsertDocuments(pb.UpsertDocumentsRequest(collection=self.name, tenant=tenant, documents=[document]))
 
     def entries(self, tenant: str, ids: Sequence[str]) -> dict[str, pb.ManifestEntry]:
         """An id that is too long is left out here, and reported when its document is written."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from shortlist.ingest import backup
-from shortlist.ingest.files import open_text
+from shortlist.ingest.files import open_text, origin_of
 from shortlist.ingest.history import History
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.passages import FileReader
@@ -26,14 +26,17 @@ def ingest_files(
 ) -> None:
     """`files` are those found under `paths`."""
     remote = RemoteCollection(index, options.collection)
-    run = Run(remote, Uploader(remote, tally), History(remote, options.tenant, paths, files), options, tally)
+    run = Run(remote, Uploader(remote, tally), History(remote, options.tenant, files), options, tally)
     tally.bytes_total = sum(file.stat().st_size for file in files)
+    named = set(map(origin_of, paths))
     syncs, is_created, bytes_before = [], False, 0
     for path in files:
         sync = FileSync(path, run)
         try:
             with open_text(path, options.encoding, tally) as file:
-                if backup.is_export(file):
+                if backup.is_export(file) and origin_of(path) not in named:
+                    tally.skip(path, "it is an export, which is restored only when named")
+                elif backup.is_export(file):
                     backup.restore(
                         path, _tracked(file, file, run.uploader, bytes_before), remote, run.uploader, options, tally
                     )
@@ -58,24 +61,17 @@ def ingest_files(
     # Old passages go only once their replacements are stored, so an interrupted run loses nothing.
     run.uploader.finish()
     for sync in syncs:
-        _remove_stale(sync, run)
+        sync.remove_stale()
+        if not sync.passages and not sync.had_problems:
+            tally.skip(sync.path, "it has no text")
     if options.prune and tally.problems:
         tally.say("nothing is pruned until the problems above are mended")
     elif options.prune:
-        tally.removed += sum(remote.delete(tenant, ids) for tenant, ids in run.history.of_files_now_gone().items())
+        gone = run.history.of_files_now_gone(paths)
+        tally.removed += sum(remote.delete(tenant, ids) for tenant, ids in gone.items())
 
 
 def _tracked(items: Iterable[T], file: TextIOWrapper, uploader: Uploader, bytes_before: int) -> Iterator[T]:
     for item in items:
         uploader.bytes_read = bytes_before + os.lseek(file.fileno(), 0, os.SEEK_CUR)
         yield item
-
-
-def _remove_stale(sync: FileSync, run: Run) -> None:
-    for tenant, ids in sync.stale_ids():
-        if ids and (sync.had_problems or sync.path in run.uploader.refused_paths):
-            run.tally.say(f"{sync.path}: {len(ids):,} earlier passages are kept until its bad rows are mended")
-        else:
-            run.tally.removed += run.remote.delete(tenant, ids)
-    if not sync.passages and not sync.had_problems:
-        run.tally.skip(sync.path, "it has no text")

@@ -1,24 +1,24 @@
 """Brings a collection in step with one file, without loosening a permission or overwriting another file's document."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
+from shortlist.ingest.access import AccessRules, Audience, Principals, audience_of, worth_remembering
 from shortlist.ingest.files import origin_of
-from shortlist.ingest.history import History, Principals
+from shortlist.ingest.history import History, marker
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.records import Passage
 from shortlist.ingest.remote import RemoteCollection
 from shortlist.ingest.tally import BadInputError, Tally
 from shortlist.ingest.uploader import Upload, Uploader
 from shortlist.v1.index_pb2 import ManifestEntry
-from shortlist.values import limits
 from shortlist.values.errors import quoted
 
 _LOOK_UP_AT_ONCE = 256
-_NEEDS_PERMISSIONS = "give it principals, or pass --public"
 
 
 @dataclass(slots=True)
@@ -35,6 +35,8 @@ class Run:
 
 
 class FileSync:
+    """One file's part in a run."""
+
     def __init__(self, path: Path, run: Run) -> None:
         self.path = path
         self.origin = origin_of(path)
@@ -42,11 +44,11 @@ class FileSync:
         self.had_problems = False
         self._run = run
         self._options = run.options
-        self._before = run.history.of(self.origin)
-        self._audiences = {principals for ids in self._before.values() for principals in ids.values()}
-        self._undecided: list[tuple[str, Passage]] = []
+        self._before = run.history.of_file[self.origin]
+        self._rules = AccessRules(run.options, self._before.audiences, run.history.of_collection)
+        self._audiences: set[Audience] = set()
         self._contested: list[tuple[str, Passage, ManifestEntry]] = []
-        self._states_principals = False
+        self._refusals: set[str] = set()
         self._states_tenants = False
 
     def send(self, passages: Iterable[Passage | BadInputError]) -> None:
@@ -56,11 +58,13 @@ class FileSync:
             for passage in chunk:
                 if isinstance(passage, BadInputError):
                     self.report(passage)
-                elif (tenant := self._tenant_of(passage)) is not None:
+                    continue
+                self._states_tenants |= passage.statement.tenant is not None
+                with self._refusing(passage):
+                    tenant = self._rules.tenant(passage.statement)
                     by_tenant[tenant].append(passage)
             for tenant, group in by_tenant.items():
                 self._send_group(tenant, group)
-        self._send_undecided()
 
     def send_contested(self, read_whole: Container[str]) -> None:
         """Passages whose ids another file had. One that was `read_whole` and lacks them has let them go."""
@@ -73,53 +77,64 @@ class FileSync:
                     BadInputError(f"the id {quoted(other.id)} belongs to {other.origin}; {advice}", passage.line)
                 )
 
-    def stale_ids(self) -> Iterable[tuple[str, list[str]]]:
-        """For each tenant, what the file had before and no file of this run has now."""
-        # When the rows name their tenants, the file speaks for every tenant, even one that no row names any more.
-        speaks_for_all = self._states_tenants or not self.passages
-        for tenant, before in self._before.items():
-            if speaks_for_all or tenant == (self._options.tenant or ""):
-                yield tenant, [id_ for id_ in before if (tenant, id_) not in self._run.seen]
+    def remove_stale(self) -> None:
+        """Removes what the file had before and no file of this run has now, once the rest is stored."""
+        stale = [key for key in self._before.passages if self._speaks_for(key[0]) and key not in self._run.seen]
+        if self.had_problems or self.path in self._run.uploader.refused_paths:
+            if stale:
+                self._run.tally.say(f"{self.path}: {len(stale):,} earlier passages are kept until it is mended")
+            return
+        self._delete(self._update_markers(stale))
+        self._run.tally.removed += self._delete(stale)
 
     def report(self, error: BadInputError) -> None:
         self.had_problems = True
         self._run.tally.problem(self.path, error)
 
-    def _tenant_of(self, passage: Passage) -> str | None:
-        given, own = self._options.tenant, passage.tenant
-        self._states_tenants |= own is not None
-        if own is not None and given and own != given:
-            self.report(BadInputError(f"its tenant is {quoted(own)}, but --tenant is {quoted(given)}", passage.line))
-        elif len(own or "") > limits.TENANT:
-            self.report(BadInputError(f"its tenant is over {limits.TENANT} characters", passage.line))
-        elif own is None and given is None and self._before and "" not in self._before:
-            earlier = quoted(next(iter(self._before)))
-            raise BadInputError(
-                f"it was ingested for the tenant {earlier}; name the tenant or its column, or pass --tenant ''"
-            )
-        else:
-            return own or given or ""
-        return None
+    def _speaks_for(self, tenant: str) -> bool:
+        """When the rows name their tenants, the file speaks for every tenant, even one that no row names any more."""
+        return self._states_tenants or not self.passages or tenant == next(iter(self._audiences)).tenant
+
+    def _update_markers(self, stale: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Writes those that are needed, and returns those that no longer are."""
+        old = {key: audience for key, audience in self._before.markers.items() if self._speaks_for(key[0])}
+        is_restated = self.passages and (self._options.public or self._options.principals)
+        lost = {self._before.passages[key] for key in stale} | (set() if is_restated else set(old.values()))
+        for audience in worth_remembering(lost, self._audiences):
+            document = marker(self.origin, audience)
+            if old.pop((audience.tenant, document.id), None) is None:
+                self._run.remote.upsert(audience.tenant, document)
+        return list(old)
+
+    def _delete(self, keys: Iterable[tuple[str, str]]) -> int:
+        by_tenant = groupby(sorted(keys), key=lambda key: key[0])
+        return sum(self._run.remote.delete(tenant, [id_ for _, id_ in group]) for tenant, group in by_tenant)
+
+    @contextmanager
+    def _refusing(self, passage: Passage) -> Iterator[None]:
+        """Each reason is given once for a file, since it tends to hold for every row."""
+        try:
+            yield
+        except BadInputError as error:
+            if str(error) in self._refusals:
+                self._run.tally.problems += 1
+            else:
+                self._refusals.add(str(error))
+                self.report(BadInputError(str(error), passage.line))
 
     def _send_group(self, tenant: str, passages: Sequence[Passage]) -> None:
-        before = self._before.get(tenant, {})
-        others = self._run.remote.entries(
-            tenant, [each.document.id for each in passages if each.document.id not in before]
-        )
+        before = self._before.passages
+        unknown = [each.document.id for each in passages if (tenant, each.document.id) not in before]
+        others = self._run.remote.entries(tenant, unknown)
         for passage in passages:
-            other = others.get(passage.document.id)
+            own, other = before.get((tenant, passage.document.id)), others.get(passage.document.id)
+            if other is None:
+                self._send_one(tenant, passage, own.principals if own else None)
             # A file that is no longer there was moved or renamed.
-            if (
-                other
-                and other.origin not in ("", self.origin)
-                and not self._options.replace
-                and Path(other.origin).exists()
-            ):
-                self._contested.append((tenant, passage, other))
+            elif other.origin in ("", self.origin) or self._options.replace or not Path(other.origin).exists():
+                self._send_one(tenant, passage, tuple(other.allowed_principals))
             else:
-                self._send_one(
-                    tenant, passage, tuple(other.allowed_principals) if other else before.get(passage.document.id)
-                )
+                self._contested.append((tenant, passage, other))
 
     def _send_one(self, tenant: str, passage: Passage, earlier: Principals | None) -> None:
         id_ = passage.document.id
@@ -129,40 +144,13 @@ class FileSync:
                 BadInputError(f"the id {quoted(id_)} is already used at {seen[0]}:{seen[1]}{advice}", passage.line)
             )
             return
-        self._run.seen[tenant, id_] = (self.path, passage.line)
-        self.passages += 1
-        self._states_principals |= bool(passage.document.allowed_principals)
-        if passage.document.allowed_principals or self._options.principals or self._options.public:
-            self._upload(tenant, passage, self._options.principals)
-        elif earlier is not None:
-            self._keep(tenant, passage, earlier)
-        elif any(self._audiences) if self._before else self._run.history.suspects_new_files(tenant):
-            self._undecided.append((tenant, passage))
-        else:
-            self._upload(tenant, passage, ())
-
-    def _send_undecided(self) -> None:
-        """New passages that state no principals, where earlier ones were restricted."""
-        for tenant, passage in self._undecided:
-            if self._states_principals and (() in self._audiences or not self._before):
-                # The file says row by row what is restricted.
-                self._upload(tenant, passage, ())
-            elif len(self._audiences) == 1:
-                self._keep(tenant, passage, next(iter(self._audiences)))
-            elif self._before:
-                self.report(
-                    BadInputError(f"it is new in a file with restricted passages; {_NEEDS_PERMISSIONS}", passage.line)
-                )
-            else:
-                raise BadInputError(
-                    f"it is new, and {self._run.history.suspects_new_files(tenant)}; {_NEEDS_PERMISSIONS}"
-                )
-
-    def _keep(self, tenant: str, passage: Passage, earlier: Principals) -> None:
-        self._run.tally.kept_restricted += bool(earlier)
-        self._upload(tenant, passage, earlier)
-
-    def _upload(self, tenant: str, passage: Passage, default_principals: Principals) -> None:
-        if not passage.document.allowed_principals:
-            passage.document.allowed_principals.extend(default_principals)
-        self._run.uploader.add(tenant, Upload(self.path, passage.line, passage.document))
+        with self._refusing(passage):
+            principals = self._rules.principals(passage.statement, earlier)
+            self._run.seen[tenant, id_] = (self.path, passage.line)
+            self.passages += 1
+            self._audiences.add(audience_of(tenant, principals))
+            self._run.tally.kept_restricted += bool(principals) and not (
+                passage.statement.principals or self._options.principals
+            )
+            passage.document.allowed_principals.extend(principals)
+            self._run.uploader.add(tenant, Upload(self.path, passage.line, passage.document))

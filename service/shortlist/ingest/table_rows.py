@@ -9,6 +9,7 @@ from typing import TextIO
 
 from shortlist.ingest.columns import assign_roles
 from shortlist.ingest.json_rows import Row
+from shortlist.ingest.statements import NO_ACCESS, AccessFields, unclear
 from shortlist.ingest.tally import BadInputError
 from shortlist.values import limits
 
@@ -23,16 +24,18 @@ class _Header:
     names: list[str]
 
 
-def read_table(file: TextIO, named: Mapping[str, str]) -> Iterator[Row]:
+def read_table(file: TextIO, named: Mapping[str, str], access: AccessFields = NO_ACCESS) -> Iterator[Row]:
     csv.field_size_limit(limits.MESSAGE_BYTES)
-    header = _find_header(list(islice(file, _HEADER_WITHIN_LINES)), named)
+    opening = list(islice(file, _HEADER_WITHIN_LINES))
+    header = _find_header(opening, named)
+    for number, title in enumerate(opening[: header.line - 1], 1):
+        if mentioned := [*access.mentions(title), *filter(access.is_access, _names(title, header.separator))]:
+            raise unclear(mentioned[0], number)
     # TSV from a spreadsheet quotes its cells, and TSV from a program has quotes that are only text.
     is_quoted = header.separator != "\t" or not any(
         isinstance(row, BadInputError) for row in _cells(file, header, True)
     )
-    essential = {
-        name for role, name in assign_roles(header.names, named).items() if role in ("text", "tenant", "principals")
-    }
+    essential = {assign_roles(header.names, named)["text"], *filter(access.is_access, header.names)}
     for row in _cells(file, header, is_quoted):
         if isinstance(row, BadInputError):
             yield row
@@ -73,7 +76,9 @@ def _find_header(lines: list[str], named: Mapping[str, str]) -> _Header:
     for name, count in Counter(header.names).items():
         if name and count > 1:
             raise BadInputError(f"two columns are named {name!r}", header.line)
-    if missing := [name for role, name in named.items() if role not in assign_roles(header.names, named)]:
+    found_roles = assign_roles(header.names, named)
+    # A name with a dot may be a path into a cell that holds JSON.
+    if missing := [name for role, name in named.items() if role not in found_roles and "." not in name]:
         raise BadInputError(f"no column is named {missing[0]!r}; there are {', '.join(header.names)}", header.line)
     return header
 

@@ -1,9 +1,9 @@
 """The `[rerankers.NAME]` and `[embedders.NAME]` sections of the configuration."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from shortlist.resilience.breaker import BreakerSettings
 from shortlist.values.settings import Section
@@ -29,6 +29,8 @@ class Remote(Section):
     max_tokens: int | None = Field(None, ge=32)
     max_request_tokens: int | None = Field(None, ge=32)
     max_concurrency: int | None = Field(None, ge=1)
+    extra_body: dict[str, Any] = Field(default_factory=dict)
+    omit_body: tuple[str, ...] = ()
     breaker: BreakerSettings = BreakerSettings()
 
     @field_validator("url")
@@ -61,13 +63,26 @@ class RemoteRerankerSettings(Remote, _Reranking):
     scale: Scale = "probability"
     independent: bool | None = None
     instruction: str = ""
+    access_key_env: str | None = None
+    secret_key_env: str | None = None
+    region: str = Field("cn-beijing", pattern=r"^[a-z0-9-]+$")
+
+    @model_validator(mode="after")
+    def _key_pair_is_whole(self) -> Self:
+        if self.access_key_env or self.secret_key_env:
+            if self.kind != "volcengine" or self.api_key_env:
+                raise ValueError("an access-key pair is only for volcengine, in place of api_key_env")
+            if not (self.access_key_env and self.secret_key_env):
+                raise ValueError("an access-key pair needs both access_key_env and secret_key_env")
+        return self
 
 
 class LocalEmbedderSettings(_Local):
     query_prefix: str | None = None
     passage_prefix: str | None = None
-    max_windows: int = Field(1, ge=1, le=64)
+    max_windows: int | None = Field(None, ge=1, le=64)
     dimensions: int | None = Field(None, ge=1)
+    similarity: Literal["cosine"] | None = None
 
 
 class RemoteEmbedderSettings(Remote):

@@ -8,6 +8,7 @@ from cachetools import LRUCache
 
 from shortlist.resilience.deadline import Caller
 from shortlist.telemetry import signals
+from shortlist.values.steps import Steps
 
 T = TypeVar("T")
 
@@ -19,7 +20,7 @@ class Cache(Generic[T]):
         self._name = name
         self._entries: LRUCache[bytes, T] = LRUCache(size)
 
-    def keys(self, context: Iterable[str], contents: Sequence[str]) -> list[bytes]:
+    def keys(self, context: Iterable[str], contents: Sequence[str]) -> Steps[list[bytes]]:
         """`context` is all else that the values depend on. It includes the tenant, or a hit would be a leak."""
         if not self._entries.maxsize:
             return [b""] * len(contents)
@@ -31,6 +32,7 @@ class Cache(Generic[T]):
             digest = shared.copy()
             digest.update(content.encode())
             keys.append(digest.digest())
+            yield None
         return keys
 
     def get(self, keys: Sequence[bytes], caller: Caller) -> list[T | None]:

@@ -3,21 +3,39 @@
 import asyncio
 import uuid
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import chain
 
 from shortlist.pipeline.embedding import GuardedEmbedder
 from shortlist.pipeline.storage import GuardedStore
+from shortlist.resilience.deadline import NO_DEADLINE, Deadline
 from shortlist.resilience.racing import as_they_come
 from shortlist.values import limits
-from shortlist.values.collections import NO_EMBEDDER, Collection, Fusion, RankingSettings, built_in_models
+from shortlist.values.collections import (
+    NO_EMBEDDER,
+    AccessHistory,
+    Collection,
+    Fusion,
+    RankingSettings,
+    built_in_models,
+)
 from shortlist.values.errors import (
     AlreadyExistsError,
+    DependencyError,
     EmbedderMismatchError,
     InvalidArgumentError,
     NotFoundError,
     quoted,
     unknown_name,
 )
+
+_LISTING_WAIT_S = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    collections: list[Collection]
+    unreachable_stores: list[str]
 
 
 class Catalog:
@@ -38,21 +56,34 @@ class Catalog:
     async def find(self, name: str, field: str = "collection") -> Collection:
         """Asks the store that had it last, and only then all at once: one silent engine must not hold up the others."""
         home = self._homes.get(name)
-        if home and (collection := await home.store.collection(name)):
+        if home and (collection := await home.collection(name)):
             return collection
         self._homes.pop(name, None)
-        async with as_they_come(each.store.collection(name) for each in self._stores.values()) as answers:
+        async with as_they_come(store.collection(name) for store in self._stores.values()) as answers:
             async for found in answers:
                 if found:
                     self._homes[name] = self.store_of(found)
                     return found
         raise NotFoundError(f"there is no collection named {quoted(name)}", field=field)
 
-    async def collections(self) -> list[Collection]:
-        listed = [collection for each in self._stores.values() for collection in await each.store.collections()]
-        return sorted(listed, key=lambda collection: collection.name)
+    async def collections(self, deadline: Deadline = NO_DEADLINE) -> Listing:
+        """A store that is slow to answer gives the collections that it had when it last did."""
+        deadline = deadline.within(min(_LISTING_WAIT_S, deadline.remaining / 2))
+        unreachable = []
 
-    async def create(self, name: str, language: str, embedder: str, store: str, ranking: RankingSettings) -> Collection:
+        async def ask(store: GuardedStore) -> list[Collection]:
+            try:
+                return await store.collections(deadline)
+            except DependencyError:
+                unreachable.append(store.name)
+                return store.last_seen_collections()
+
+        listed = chain.from_iterable(await asyncio.gather(*map(ask, self._stores.values())))
+        return Listing(sorted(listed, key=lambda collection: collection.name), sorted(unreachable))
+
+    async def create(
+        self, name: str, language: str, embedder: str, store: str, ranking: RankingSettings, deadline: Deadline
+    ) -> Collection:
         embedder = embedder or self._default_embedder or built_in_models(language)
         store = store or self._default_store
         if embedder != NO_EMBEDDER and embedder not in self._embedders:
@@ -60,31 +91,30 @@ class Catalog:
         if store not in self._stores:
             raise unknown_name("store", store, self._stores)
         collection = Collection(name, uuid.uuid4().hex, store, language, embedder, ranking=ranking)
+        collection = replace(collection, access_history=AccessHistory())
         if guarded := self._embedders.get(embedder):
             space, dimensions = guarded.embedder.vector_space, guarded.configured_dimensions or 0
             collection = replace(collection, vector_space=space, dimensions=dimensions)
+        await self.collections(deadline)
         async with self._creating:
-            existing = await self.collections()
+            existing = [other for each in self._stores.values() for other in each.last_seen_collections()]
             if any(other.name == name for other in existing):
                 raise AlreadyExistsError(f"{quoted(name)} already exists", field="name")
             if len(existing) >= limits.COLLECTIONS:
                 raise InvalidArgumentError(
                     f"there are {limits.COLLECTIONS} collections already; use tenants", field="name"
                 )
-            with self._stores[store].writing("create_collection", collection):
-                await self._stores[store].store.create_collection(collection)
+            await self._stores[store].create_collection(collection)
         return collection
 
     async def update(self, name: str, ranking: RankingSettings) -> Collection:
         collection = replace(await self.find(name, "name"), ranking=ranking)
-        with self.store_of(collection).writing("update_collection", collection):
-            await self.store_of(collection).store.update_ranking(collection)
+        await self.store_of(collection).change_collection(collection, lambda saved: replace(saved, ranking=ranking))
         return collection
 
     async def delete(self, name: str) -> None:
         collection = await self.find(name, "name")
-        with self.store_of(collection).writing("delete_collection", collection):
-            await self.store_of(collection).store.delete_collection(collection)
+        await self.store_of(collection).delete_collection(collection)
 
     def store_of(self, collection: Collection) -> GuardedStore:
         return self._stores[collection.store]

@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from shortlist.text.tokens import LETTERS_PER_TOKEN, clip_to_tokens, estimate_tokens
 from shortlist.values.documents import Document
 from shortlist.values.results import Citation, Context
+from shortlist.values.steps import SLOW, Steps
 
 _BETWEEN = "\n\n"
 _CUT_MARK = "…"
+_QUICK_CHARACTERS = 100_000
 
 
-def build_context(documents: Sequence[Document], budget: int) -> Context:
+def build_context(documents: Sequence[Document], budget: int) -> Steps[Context]:
     blocks: list[str] = []
     citations: list[Citation] = []
     left = budget
     for document in documents:
+        yield SLOW if len(document.text) > _QUICK_CHARACTERS else None
         block = _block(len(blocks) + 1, document, budget)
         size = estimate_tokens(_BETWEEN + block if blocks else block)
         if size > left and blocks:

@@ -11,6 +11,7 @@ from shortlist.telemetry import signals
 from shortlist.values.collections import Collection, Fusion
 from shortlist.values.errors import DependencyError, Reason
 from shortlist.values.results import Report
+from shortlist.values.steps import finish
 from shortlist.values.vectors import Matrix, Vector
 
 
@@ -36,12 +37,14 @@ class GuardedEmbedder:
         }
 
     async def embed_query(self, collection: Collection, query: str, caller: Caller, report: Report) -> Vector:
-        [key] = self._cache.keys((caller.tenant, self.name, str(collection.dimensions)), [query])
+        [key] = finish(self._cache.keys((caller.tenant, self.name, str(collection.dimensions)), [query]))
         [vector] = self._cache.get([key], caller)
         attributes: signals.Attributes = {**self._attributes, signals.CACHE_HITS: int(vector is not None)}
         with (
             timed(report, "embed"),
-            self.guard.attempt(self._span_name, attributes, report, cached=vector is not None) as attempt,
+            self.guard.attempt(
+                self._span_name, attributes, report, caller.deadline, cached=vector is not None
+            ) as attempt,
         ):
             if vector is None:
                 embeddings = await self.embedder.embed_query(query, caller)
@@ -53,7 +56,7 @@ class GuardedEmbedder:
         return vector
 
     async def embed_passages(self, collection: Collection, texts: Sequence[str], caller: Caller) -> Matrix:
-        with self._ingest_guard.attempt(self._span_name, self._attributes) as attempt:
+        with self._ingest_guard.attempt(self._span_name, self._attributes, None, caller.deadline) as attempt:
             embeddings = await self.embedder.embed_passages(texts, caller)
             _check_dimensions(collection, embeddings)
             self._ingest_guard.count_tokens(attempt, embeddings.tokens)

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from shortlist.pipeline.recall import Recalled
 from shortlist.values.documents import Document, Scope
-from shortlist.values.results import Explanation, Outcome, Recall
+from shortlist.values.filters import check
+from shortlist.values.results import Explanation, Outcome, Recall, Recalled
+from shortlist.values.steps import Steps
 
 
 def recall_places(recalled: Sequence[Recalled], ids: Collection[str]) -> Mapping[str, list[Recall]]:
@@ -41,7 +42,15 @@ class Fates:
         ]
 
 
-def explain_absence(id_: str, readable: Document | None, scope: Scope) -> Explanation:
-    if readable is None:
-        return Explanation(id_, Outcome.NOT_FOUND)
-    return Explanation(id_, Outcome.NOT_RECALLED if scope.admits(readable) else Outcome.FILTERED_OUT)
+def explain_absent(ids: Sequence[str], readable: Mapping[str, Document], scope: Scope) -> Steps[list[Explanation]]:
+    """Of documents that no channel recalled."""
+    explanations = []
+    for id_ in ids:
+        if id_ not in readable:
+            outcome = Outcome.NOT_FOUND
+        elif scope.filter and not (yield from check(scope.filter, readable[id_].metadata)):
+            outcome = Outcome.FILTERED_OUT
+        else:
+            outcome = Outcome.NOT_RECALLED
+        explanations.append(Explanation(id_, outcome))
+    return explanations

@@ -6,15 +6,21 @@ from math import fsum, sqrt
 
 from shortlist.values.collections import Fusion
 from shortlist.values.requests import LEAST_RECALLED, Ranking
+from shortlist.values.steps import Steps, finish
 
 
 def fuse(rankings: Sequence[Ranking], fusion: Fusion) -> dict[str, float]:
     """Each id's fused score, best first and equal scores by id."""
+    return finish(fuse_in_steps(rankings, fusion))
+
+
+def fuse_in_steps(rankings: Sequence[Ranking], fusion: Fusion) -> Steps[dict[str, float]]:
     parts: defaultdict[str, list[float]] = defaultdict(list)
     for ranking in rankings:
         if ranking.ids:
             for id_, part in zip(ranking.ids, _contributions(ranking, fusion), strict=True):
                 parts[id_].append(part)
+        yield None
     # fsum is exact, so the order of the rankings cannot break a tie.
     return {id_: -score for score, id_ in sorted((-fsum(each), id_) for id_, each in parts.items())}
 

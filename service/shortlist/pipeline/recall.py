@@ -12,21 +12,15 @@ from shortlist.resilience.guard import Guard, timed
 from shortlist.resilience.patience import share_of
 from shortlist.resilience.racing import abandon
 from shortlist.stores.protocol import Matches, Search
-from shortlist.telemetry import signals
 from shortlist.values.collections import DENSE, KEYWORD
-from shortlist.values.errors import DeadlineExceededError, DependencyError, Reason, UnavailableError
-from shortlist.values.results import Report
+from shortlist.values.errors import DeadlineExceededError, DependencyError, Reason, RejectedError, UnavailableError
+from shortlist.values.results import Recalled, Report
 from shortlist.values.vectors import Vector
 
 # A remote dependency is given until just before the cut-off, so that it can say why it failed.
 _GRACE_S = 0.005
-
-
-@dataclass(frozen=True, slots=True)
-class Recalled:
-    channel: str
-    variant: int
-    matches: Matches
+# When every channel failed for this one reason, asking again as it is would not help.
+_ERRORS: dict[Reason, type[Exception]] = {Reason.DEADLINE: DeadlineExceededError, Reason.REJECTED: RejectedError}
 
 
 @dataclass(slots=True)
@@ -44,7 +38,7 @@ class Recaller:
         deadline = self.search.deadline
         # With another channel to fall back on, a slow one must leave time for the stages that follow.
         patience = share_of(deadline) if len(channels) > 1 else deadline.remaining
-        self.search = replace(self.search, deadline=deadline.within(patience))
+        self.search = replace(self.search, deadline=deadline.within(patience), searches=len(channels) * len(queries))
         legs: list[_Leg] = []
         # Dense first, so that the query is being embedded while the keywords are searched.
         for channel in reversed(channels):
@@ -75,14 +69,8 @@ class Recaller:
         return await self._search(DENSE, vector)
 
     async def _search(self, channel: str, wanted: str | Vector) -> Matches:
-        store, search = self.store.store, self.search
-        with timed(self.report, channel), self.store.recalling(channel, search.collection, self.report) as attempt:
-            searching = (
-                store.search_keyword(search, wanted) if isinstance(wanted, str) else store.search_dense(search, wanted)
-            )
-            matches = await searching
-            attempt.span.set_attribute(signals.CANDIDATES, len(matches))
-            return matches
+        with timed(self.report, channel):
+            return await self.store.search(self.search, wanted, self.report)
 
     def _collect(self, legs: Sequence["_Leg"]) -> list[Recalled]:
         for leg in legs:
@@ -94,8 +82,8 @@ class Recaller:
             return recalled
         failures = self.report.degradations
         causes = "; ".join(f"{each.stage} {each.dependency}: {each.detail}" for each in failures)
-        ran_out_of_time = all(each.reason is Reason.DEADLINE for each in failures)
-        raise (DeadlineExceededError if ran_out_of_time else UnavailableError)(f"no recall channel answered ({causes})")
+        errors = {_ERRORS.get(failure.reason, UnavailableError) for failure in failures}
+        raise (errors.pop() if len(errors) == 1 else UnavailableError)(f"no recall channel answered ({causes})")
 
 
 class _Leg:

@@ -1,39 +1,56 @@
 """Rerank: the caller's own documents, fused if they come with rankings, through the same chain as Retrieve."""
 
-from shortlist.pipeline.fusion import fuse
-from shortlist.pipeline.ordering import order
+from functools import partial
+
+from shortlist.pipeline.fusion import fuse_in_steps
+from shortlist.pipeline.ranking import Verdict, rank
 from shortlist.pipeline.rerank_chain import RerankChain, rerank
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.guard import timed
+from shortlist.resilience.turns import in_turns
 from shortlist.telemetry import signals
 from shortlist.values.collections import Fusion
 from shortlist.values.documents import is_blank
 from shortlist.values.requests import RerankRequest
 from shortlist.values.results import Report, Reranked, RerankResult
+from shortlist.values.steps import one_step
+
+_QUICK_DOCUMENTS = 1_000
 
 
 async def rerank_documents(chain: RerankChain, request: RerankRequest, caller: Caller) -> Reranked:
-    rerankers = chain.select(request.rerank.reranker)
+    choices = chain.choose(request.rerank)
     report = Report()
-    first_with_id: dict[str | int, int] = {}
-    for index, id_ in enumerate(request.ids):
-        first_with_id.setdefault(id_ or index, index)
     fused: dict[str, float] = {}
     if request.rankings:
         with timed(report, "fuse"), signals.span("fuse", {signals.FUSION_METHOD: "rrf"}):
-            fused = fuse(request.rankings, request.fusion.over(Fusion()))
-    indexes = [first_with_id[id_] for id_ in fused] + [
-        index for id_, index in first_with_id.items() if id_ not in fused
-    ]
-    if not request.rankings:
-        indexes.sort(key=lambda index: is_blank(request.texts[index]))
-
+            fused = await in_turns(fuse_in_steps(request.rankings, request.fusion.over(Fusion())), caller.tenant)
+    indexes = _candidate_indexes(request, fused)
     passages = [(request.ids[index] or str(index), request.texts[index]) for index in indexes]
-    verdict = await rerank(rerankers, request.query, passages, request.rerank, caller, report)
-    ordering = order(len(indexes), verdict)
+    verdict = await rerank(choices, request.query, passages, request.rerank, caller, report)
+    conclude = partial(_conclude, request, indexes, fused, verdict, report)
+    return await in_turns(one_step(conclude, slow=len(indexes) > _QUICK_DOCUMENTS), caller.tenant)
+
+
+def _candidate_indexes(request: RerankRequest, fused: dict[str, float]) -> list[int]:
+    """The first document with each id: in fused order, then as they came."""
+    first_with_id: dict[str | int, int] = {}
+    for index, id_ in enumerate(request.ids):
+        first_with_id.setdefault(id_ or index, index)
+    unranked = [index for id_, index in first_with_id.items() if id_ not in fused]
+    if not request.rankings:
+        unranked.sort(key=lambda index: is_blank(request.texts[index]))
+    return [first_with_id[id_] for id_ in fused] + unranked
+
+
+def _conclude(
+    request: RerankRequest, indexes: list[int], fused: dict[str, float], verdict: Verdict, report: Report
+) -> Reranked:
+    ordering = rank([request.ids[index] for index in indexes], verdict, request.top_n)
     report.evidence = ordering.evidence
-    scores = {position: judgement.score for position, judgement in verdict.judgements.items()}
-    kept = ordering.kept[: request.top_n]
-    return Reranked(
-        [RerankResult(indexes[at], scores.get(at), fused.get(request.ids[indexes[at]])) for at in kept], report
-    )
+    results = []
+    for position in ordering.kept[: request.top_n]:
+        index, judgement = indexes[position], verdict.judgements.get(position)
+        score, logit = (judgement.score, judgement.logit) if judgement else (None, None)
+        results.append(RerankResult(index, score, logit, fused.get(request.ids[index])))
+    return Reranked(results, report)

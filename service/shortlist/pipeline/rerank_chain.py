@@ -1,27 +1,27 @@
 """Tries each reranker in turn while time remains. When none answers, nothing is scored: that is Noop."""
 
-import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
 
 from shortlist.models.protocol import Reranker, Score
 from shortlist.models.settings import RerankerSettings
 from shortlist.pipeline.cache import Cache
-from shortlist.pipeline.ordering import Verdict, judge
+from shortlist.pipeline.ranking import Verdict, judge
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.guard import Guard, timed
 from shortlist.resilience.patience import share_of
+from shortlist.resilience.turns import in_turns
 from shortlist.telemetry import signals
-from shortlist.values.collections import NOOP, built_in_models
+from shortlist.values.collections import NOOP, Calibration, RankingSettings, built_in_models
 from shortlist.values.documents import is_blank
-from shortlist.values.errors import DependencyError, Reason, unknown_name
+from shortlist.values.errors import DependencyError, InvalidArgumentError, Reason, unknown_name
 from shortlist.values.requests import RerankOptions
 from shortlist.values.results import Report, SkipReason
 
 # The share of the time left that a reranker of unknown speed gets when a spare follows it.
 _UNKNOWN_SPEED_SHARE = 0.65
-_HASH_ON_THE_LOOP = 1_000_000
+_NO_SETTINGS = RankingSettings()
 
 
 class GuardedReranker:
@@ -39,17 +39,22 @@ class GuardedReranker:
         }
 
     async def score(
-        self, query: str, texts: Sequence[str], instruction: str, caller: Caller, report: Report
+        self, query: str, texts: Sequence[str], instruction: str, caller: Caller, report: Report, *, keep_gaps: bool
     ) -> list[Score | None]:
-        """Some scores, or a `DependencyError`. Either way `report` has been told what went wrong."""
+        """Some scores, or a `DependencyError`. Either way `report` has been told what went wrong.
+
+        Scores after one that missed the deadline are dropped, or it would fall behind worse ones that made it. A
+        threshold needs `keep_gaps`: a candidate that failed it must not come back as one that was never scored.
+        """
         cacheable = texts if self.reranker.independent else []
-        make_keys = partial(self._cache.keys, (caller.tenant, self.name, instruction, query), cacheable)
-        keys = make_keys() if sum(map(len, cacheable)) <= _HASH_ON_THE_LOOP else await asyncio.to_thread(make_keys)
+        make_keys = self._cache.keys((caller.tenant, self.name, instruction, query), cacheable)
+        keys = await in_turns(make_keys, caller.tenant)
         scores = self._cache.get(keys, caller) or [None] * len(texts)
         missing = [position for position, score in enumerate(scores) if score is None]
         hits = len(texts) - len(missing)
         attributes: signals.Attributes = {**self._attributes, signals.CANDIDATES: len(texts), signals.CACHE_HITS: hits}
-        with self._guard.attempt(f"rerank {self.reranker.model}", attributes, report, cached=not missing) as attempt:
+        span_name = f"rerank {self.reranker.model}"
+        with self._guard.attempt(span_name, attributes, report, caller.deadline, cached=not missing) as attempt:
             if missing:
                 if not caller.deadline.remaining:
                     raise DependencyError(Reason.DEADLINE, "no time was left to call it")
@@ -64,8 +69,7 @@ class GuardedReranker:
                     if score and keys:
                         self._cache.put(keys[position], score)
                 attempt.error = reply.shortfall
-            if attempt.error and attempt.error.reason is not Reason.INCOMPLETE:
-                # A candidate that missed the deadline must not fall behind worse ones that happened to make it.
+            if attempt.error and attempt.error.reason is not Reason.INCOMPLETE and not keep_gaps:
                 depth = scores.index(None)
                 scores[depth:] = [None] * (len(scores) - depth)
             if attempt.error and not any(scores):
@@ -73,6 +77,15 @@ class GuardedReranker:
             attempt.span.set_attribute(signals.SCORED, len(scores) - scores.count(None))
         report.cached_scores = sum(map(bool, scores)) - sum(bool(scores[position]) for position in missing)
         return scores
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """One of the rerankers that a request may use, with the threshold and prior that apply if it answers."""
+
+    guarded: GuardedReranker
+    min_score: float | None
+    prior: float
 
 
 class RerankChain:
@@ -87,16 +100,31 @@ class RerankChain:
         default = [built_in_models(language)] if self._configured is None else self._configured
         return [self._rerankers[each] for each in ([name] if name else default) if each != NOOP]
 
+    def choose(
+        self, options: RerankOptions, language: str = "", settings: RankingSettings = _NO_SETTINGS
+    ) -> list[Choice]:
+        """A threshold or prior is on one reranker's scale, so none follows a request to another."""
+        choices = []
+        for position, guarded in enumerate(self.select(options.reranker, language)):
+            calibration = Calibration(guarded.settings.prior, guarded.settings.min_score)
+            calibration = settings.rerankers.get(guarded.name, Calibration()).over(calibration)
+            if position == 0 and not options.reranker:
+                calibration = Calibration(settings.prior, settings.min_rerank_score).over(calibration)
+            if position == 0:
+                calibration = Calibration(options.prior, options.min_score).over(calibration)
+            choices.append(Choice(guarded, calibration.min_rerank_score, calibration.prior or 0))
+        if options.checked_only and (not choices or choices[0].min_score is None):
+            raise InvalidArgumentError("needs a reranker and a min_rerank_score", field="checked_only")
+        return choices
 
-def threshold_of(rerankers: Sequence[GuardedReranker], position: int, options: RerankOptions) -> float | None:
-    """A caller's threshold is on the first reranker's scale, and means nothing to a spare."""
-    if position == 0 and options.min_score is not None:
-        return options.min_score
-    return rerankers[position].settings.min_score
+    def require_known(self, names: Iterable[str], field: str) -> None:
+        for name in names:
+            if name not in self._rerankers:
+                raise unknown_name(field, name, self._rerankers)
 
 
 async def rerank(
-    rerankers: Sequence[GuardedReranker],
+    choices: Sequence[Choice],
     query: str,
     passages: Sequence[tuple[str, str]],
     options: RerankOptions,
@@ -106,29 +134,30 @@ async def rerank(
     """`passages` holds each candidate's id and text, most promising first."""
     report.candidates = len(passages)
     positions = [position for position, (_, text) in enumerate(passages) if not is_blank(text)]
-    if not rerankers:
+    is_recall_whole, checked_only = not report.degradations, options.checked_only
+    if not choices:
         report.skip_reason = SkipReason.NOOP_REQUESTED
         return Verdict({})
     if not positions:
         report.skip_reason = SkipReason.NOTHING_TO_RERANK
-        return Verdict({}, is_complete=not report.degradations, min_score=threshold_of(rerankers, 0, options))
+        return Verdict({}, is_recall_whole, choices[0].min_score, checked_only=checked_only)
     texts = [passages[position][1] for position in positions]
     with timed(report, "rerank"):
-        for attempt, guarded in enumerate(rerankers):
-            turn = caller if guarded is rerankers[-1] else _leaving_time_for_a_spare(guarded, query, texts, caller)
+        for choice in choices:
+            guarded, has_threshold = choice.guarded, choice.min_score is not None
+            turn = caller if choice is choices[-1] else _leaving_time_for_a_spare(guarded, query, texts, caller)
             with suppress(DependencyError):
-                scores = await guarded.score(query, texts, options.instruction, turn, report)
+                scores = await guarded.score(query, texts, options.instruction, turn, report, keep_gaps=has_threshold)
                 scored = {position: score for position, score in zip(positions, scores, strict=True) if score}
                 report.reranker, report.scored = guarded.name, len(scored)
                 report.clipped_ids = [passages[position][0] for position, score in scored.items() if score.clipped]
-                return Verdict(
-                    {position: judge(score.value, guarded.settings.scale) for position, score in scored.items()},
-                    is_complete=len(scored) == len(positions),
-                    min_score=threshold_of(rerankers, attempt, options),
-                    prior=guarded.settings.prior if attempt or options.prior is None else options.prior,
-                )
+                judgements = {
+                    position: judge(score.value, guarded.settings.scale) for position, score in scored.items()
+                }
+                is_complete = is_recall_whole and len(scored) == len(positions)
+                return Verdict(judgements, is_complete, choice.min_score, choice.prior, checked_only)
     report.skip_reason = SkipReason.DEGRADED
-    return Verdict({})
+    return Verdict({}, checked_only=checked_only)
 
 
 def _leaving_time_for_a_spare(guarded: GuardedReranker, query: str, texts: Sequence[str], caller: Caller) -> Caller:

@@ -1,68 +1,80 @@
 """Retrieve: recall, fuse, rerank, threshold, top k, context."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress, islice
 
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.context import build_context
-from shortlist.pipeline.explain import Fates, explain_absence, recall_places
-from shortlist.pipeline.fusion import fuse, recall_support
-from shortlist.pipeline.ordering import Ordering, Verdict, order
-from shortlist.pipeline.recall import Recalled, Recaller
-from shortlist.pipeline.rerank_chain import GuardedReranker, RerankChain, rerank, threshold_of
+from shortlist.pipeline.explain import Fates, explain_absent, recall_places
+from shortlist.pipeline.ranking import FusedRecall, Ordering, Verdict, rank
+from shortlist.pipeline.recall import Recaller
+from shortlist.pipeline.rerank_chain import Choice, RerankChain, rerank
 from shortlist.pipeline.variety import most_marginally_relevant, within_source_cap
-from shortlist.resilience.deadline import Caller
-from shortlist.resilience.guard import timed
+from shortlist.resilience.deadline import Caller, Deadline
+from shortlist.resilience.guard import report_degradation, timed
+from shortlist.resilience.turns import in_turns
 from shortlist.stores.protocol import Search
 from shortlist.telemetry import signals
 from shortlist.values.collections import CHANNELS, DENSE, KEYWORD, NO_EMBEDDER, Collection, Fusion, RankingSettings
 from shortlist.values.documents import Document
-from shortlist.values.errors import InvalidArgumentError
-from shortlist.values.requests import DEFAULT_CANDIDATES, LEAST_RECALLED, Ranking, RerankOptions, RetrieveRequest
-from shortlist.values.results import Explanation, Hit, Outcome, Report, Retrieved, SkipReason
+from shortlist.values.errors import InvalidArgumentError, Reason
+from shortlist.values.requests import DEFAULT_CANDIDATES, LEAST_RECALLED, RetrieveRequest
+from shortlist.values.results import Degradation, Explanation, Hit, Outcome, Recalled, Report, Retrieved, SkipReason
+from shortlist.values.steps import SLOW, Steps, map_steps, one_step
 
 # With a cap on hits from one source, that source gets this many candidates for each hit it may have.
 _CANDIDATES_PER_CAPPED_HIT = 4
+_QUICK_MATCHES = 1_000
+# A reranker may use all of the time. Diversity among the usual few candidates then fits in what is kept for the reply.
+_DIVERSITY_GRACE_S = 0.005
 
 
 class Retriever:
+    """Answers `Retrieve`."""
+
     def __init__(self, catalog: Catalog, chain: RerankChain) -> None:
         self._catalog = catalog
         self._chain = chain
 
     async def retrieve(self, request: RetrieveRequest, caller: Caller) -> Retrieved:
         collection = await self._catalog.find(request.collection)
-        rerankers = self._chain.select(request.rerank.reranker, collection.language)
+        choices = self._chain.choose(request.rerank, collection.language, collection.ranking)
         depth = max(request.candidates or collection.ranking.candidates or DEFAULT_CANDIDATES, request.top_k)
         search = Search(collection, request.scope, max(depth, LEAST_RECALLED), caller.deadline)
         fusion = request.fusion.over(self._catalog.default_fusion(collection))
         report, fates = Report(), Fates()
 
         recalled = await self._recall(request, search, caller, report)
+        is_large = sum(len(each.matches) for each in recalled) > _QUICK_MATCHES
         with timed(report, "fuse"):
-            rankings = _rankings(recalled, fusion)
-            fused = _fuse(rankings, fusion)
-            candidates = await self._read_candidates(request, search, fused, depth, fates)
+            fused = await in_turns(one_step(partial(_fuse, recalled, fusion), slow=is_large), caller.tenant)
+            candidates = await self._read_candidates(request, search, fused.scores, depth, fates)
 
-        options = _rerank_options(request.rerank, collection.ranking)
-        if skip_reason := _reason_to_skip(request, collection.ranking, recalled, candidates, rerankers, options):
+        if skip_reason := _reason_to_skip(request, collection.ranking, recalled, candidates, choices):
             report.skip_reason, report.candidates, verdict = skip_reason, len(candidates), Verdict({})
         else:
-            passages = [(document.id, document.passage) for document in candidates]
-            verdict = await rerank(rerankers, request.query, passages, options, caller, report)
-        support = recall_support(rankings) if verdict.prior else {}
-        ordering = order(len(candidates), verdict, [support.get(document.id, 0) for document in candidates])
-        report.evidence = ordering.evidence
-        fates.reranked = {candidates[at].id: verdict.judgements[at].score for at in ordering.strengths}
+            passages = map_steps(lambda document: (document.id, document.passage), candidates)
+            passages_read = (
+                await in_turns(passages, caller.tenant) if choices else [(each.id, "") for each in candidates]
+            )
+            verdict = await rerank(choices, request.query, passages_read, request.rerank, caller, report)
 
-        chosen = await _choose(request, candidates, ordering, fates)
-        places = recall_places(recalled, {document.id for document in chosen})
-        hits = [Hit(each, places[each.id], fused[each.id], fates.reranked.get(each.id)) for each in chosen]
-        context = build_context(chosen, request.context_tokens) if request.context_tokens else None
-        explanations = fates.explain(recalled, fused) if request.explain else []
-        return Retrieved(hits, report, context, explanations + await self._explain_absent(request, search, fates))
+        def conclude() -> Steps[Retrieved]:
+            yield SLOW if is_large else None
+            ordering = rank([document.id for document in candidates], verdict, request.top_k, fused)
+            report.evidence, report.prior = ordering.evidence, verdict.prior
+            fates.reranked = {candidates[at].id: verdict.judgements[at].score for at in ordering.strengths}
+            chosen = yield from _choose(request, candidates, ordering, fates, caller.deadline, report)
+            places = recall_places(recalled, {document.id for document in chosen})
+            hits = [Hit(each, places[each.id], fused.scores[each.id], fates.reranked.get(each.id)) for each in chosen]
+            context = (yield from build_context(chosen, request.context_tokens)) if request.context_tokens else None
+            return Retrieved(hits, report, context, fates.explain(recalled, fused.scores) if request.explain else [])
+
+        retrieved = await in_turns(conclude(), caller.tenant)
+        absent = await self._explain_absent(request, search, fates)
+        return replace(retrieved, explanations=[*retrieved.explanations, *absent]) if absent else retrieved
 
     async def _recall(self, request: RetrieveRequest, search: Search, caller: Caller, report: Report) -> list[Recalled]:
         collection, vector = search.collection, request.query_vector
@@ -96,7 +108,7 @@ class Retriever:
             return []
         unfiltered = replace(search, scope=replace(search.scope, filter=None))
         readable = await self._catalog.store_of(search.collection).documents(unfiltered, absent)
-        return [explain_absence(id_, readable.get(id_), search.scope) for id_ in absent]
+        return await in_turns(explain_absent(absent, readable, search.scope), search.scope.tenant)
 
 
 def _channels(request: RetrieveRequest, collection: Collection) -> Sequence[str]:
@@ -109,28 +121,11 @@ def _channels(request: RetrieveRequest, collection: Collection) -> Sequence[str]
     return [KEYWORD]
 
 
-def _fuse(rankings: Sequence[Ranking], fusion: Fusion) -> dict[str, float]:
+def _fuse(recalled: Sequence[Recalled], fusion: Fusion) -> FusedRecall:
     with signals.span("fuse", {signals.FUSION_METHOD: str(fusion.method)}) as span:
-        fused = fuse(rankings, fusion)
-        span.set_attribute(signals.CANDIDATES, len(fused))
+        fused = FusedRecall(recalled, fusion)
+        span.set_attribute(signals.CANDIDATES, len(fused.scores))
         return fused
-
-
-def _rankings(recalled: Sequence[Recalled], fusion: Fusion) -> list[Ranking]:
-    # A channel of weight 0 still gives the order when it is the only one left.
-    has_weight = any(fusion.weight(each.channel) for each in recalled)
-    return [Ranking.of(each.matches, fusion.weight(each.channel) if has_weight else 1) for each in recalled]
-
-
-def _rerank_options(asked: RerankOptions, defaults: RankingSettings) -> RerankOptions:
-    """A collection's threshold and prior suit the configured chain, so they do not follow a request to another."""
-    if asked.reranker:
-        return asked
-    return replace(
-        asked,
-        min_score=defaults.min_rerank_score if asked.min_score is None else asked.min_score,
-        prior=defaults.prior if asked.prior is None else asked.prior,
-    )
 
 
 def _reason_to_skip(
@@ -138,11 +133,10 @@ def _reason_to_skip(
     settings: RankingSettings,
     recalled: Sequence[Recalled],
     candidates: Sequence[Document],
-    rerankers: Sequence[GuardedReranker],
-    options: RerankOptions,
+    choices: Sequence[Choice],
 ) -> SkipReason | None:
     """A threshold needs scores, so nothing is skipped while one applies."""
-    if not rerankers or not candidates or threshold_of(rerankers, 0, options) is not None:
+    if not choices or not candidates or choices[0].min_score is not None:
         return None
     if settings.skip_rerank_when_few and len(candidates) <= request.top_k:
         return SkipReason.FEW_CANDIDATES
@@ -153,18 +147,28 @@ def _reason_to_skip(
     return None
 
 
-async def _choose(
-    request: RetrieveRequest, candidates: Sequence[Document], ordering: Ordering, fates: Fates
-) -> list[Document]:
+def _choose(
+    request: RetrieveRequest,
+    candidates: Sequence[Document],
+    ordering: Ordering,
+    fates: Fates,
+    deadline: Deadline,
+    report: Report,
+) -> Steps[list[Document]]:
     passed = [candidates[position] for position in ordering.kept]
     positions = list(compress(ordering.kept, within_source_cap(passed, request.max_hits_per_source)))
     eligible = [candidates[position] for position in positions]
     chosen = eligible[: request.top_k]
     if request.diversity and eligible:
         all_scored = all(position in ordering.strengths for position in positions)
-        strengths = [ordering.strengths[at] if all_scored else -rank for rank, at in enumerate(positions)]
-        picks = await asyncio.to_thread(most_marginally_relevant, eligible, strengths, request.diversity, request.top_k)
-        chosen = [eligible[pick] for pick in picks]
+        strengths = [ordering.strengths[at] if all_scored else -place for place, at in enumerate(positions)]
+        deadline = Deadline(deadline.at + _DIVERSITY_GRACE_S)
+        picks = yield from most_marginally_relevant(eligible, strengths, request.diversity, request.top_k, deadline)
+        if len(picks) < len(chosen):
+            detail = f"there was time to choose only {len(picks)} hits"
+            report_degradation(report, Degradation("diversity", "mmr", Reason.DEADLINE, detail))
+        in_order = dict.fromkeys([*picks, *range(len(eligible))])
+        chosen = [eligible[pick] for pick in islice(in_order, request.top_k)]
     fates.settle(chosen, Outcome.RETURNED)
     fates.settle(eligible[: request.top_k], Outcome.TOO_SIMILAR)
     fates.settle(eligible, Outcome.BELOW_TOP_K)

@@ -1,73 +1,152 @@
 """A configured store behind its breakers."""
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractContextManager
-from time import monotonic
 
 from shortlist.resilience.breaker import BreakerSettings
+from shortlist.resilience.deadline import NO_DEADLINE, Deadline
 from shortlist.resilience.guard import Attempt, Guard
-from shortlist.stores.protocol import Search, Store
+from shortlist.resilience.turns import in_turns
+from shortlist.stores.protocol import Listed, Matches, Search, Store
 from shortlist.telemetry import signals
 from shortlist.values import limits
-from shortlist.values.collections import CHANNELS, Collection
-from shortlist.values.documents import Document
+from shortlist.values.collections import CHANNELS, DENSE, KEYWORD, Collection
+from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import ReplyTooLargeError
 from shortlist.values.results import Report
-
-_READ_AT_ONCE = 128
-_LONGEST_TURN_S = 0.002
+from shortlist.values.steps import Steps
+from shortlist.values.vectors import Vector
 
 
 class GuardedStore:
-    """Each channel has its own breaker, as do reads and writes: one may fail while the others work."""
+    """The only way to a store. Each channel has its own breaker, as do reads and writes, since one may fail alone.
+
+    A store answers for its collections from memory where it can, and guards the calls that refresh them itself.
+    """
 
     def __init__(self, name: str, store: Store, breaker: BreakerSettings) -> None:
         self.name = name
-        self.store = store
+        self._store = store
         self.channel_guards = {
             channel: Guard("recall", channel, breaker, in_process=store.in_process, owner=name) for channel in CHANNELS
         }
-        self._guards = {stage: Guard(stage, name, breaker, in_process=store.in_process) for stage in ("read", "write")}
+        self._reads = Guard("read", name, breaker, in_process=store.in_process)
+        self._writes = Guard("write", name, breaker, in_process=store.in_process)
 
-    def recalling(self, channel: str, collection: Collection, report: Report) -> AbstractContextManager[Attempt]:
-        operation = f"{channel}_search"
-        attributes = {**self._attributes(operation, collection), signals.OPENINFERENCE_KIND: "RETRIEVER"}
-        return self.channel_guards[channel].attempt(f"{operation} {collection.name}", attributes, report)
+    async def collections(self, deadline: Deadline) -> list[Collection]:
+        return await self._store.collections(deadline)
 
-    def reading(self, operation: str, collection: Collection) -> AbstractContextManager[Attempt]:
-        return self._guards["read"].attempt(f"{operation} {collection.name}", self._attributes(operation, collection))
+    def last_seen_collections(self) -> list[Collection]:
+        return self._store.last_seen_collections()
 
-    def writing(self, operation: str, collection: Collection) -> AbstractContextManager[Attempt]:
-        return self._guards["write"].attempt(f"{operation} {collection.name}", self._attributes(operation, collection))
+    async def collection(self, name: str) -> Collection | None:
+        return await self._store.collection(name)
+
+    async def search(self, search: Search, wanted: str | Vector, report: Report) -> Matches:
+        """By keywords for a text, and by cosine for a vector."""
+        channel = KEYWORD if isinstance(wanted, str) else DENSE
+        guard, operation = self.channel_guards[channel], f"{channel}_search"
+        with self._attempt(guard, operation, search.collection, search.deadline, report) as attempt:
+            attempt.span.set_attribute(signals.OPENINFERENCE_KIND, "RETRIEVER")
+            if isinstance(wanted, str):
+                matches = await self._store.search_keyword(search, wanted)
+            else:
+                matches = await self._store.search_dense(search, wanted)
+            attempt.span.set_attribute(signals.CANDIDATES, len(matches))
+            return matches
 
     async def documents(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> dict[str, Document]:
-        """Those in scope, in the order of `ids`.
+        """Those in scope, in the order of `ids`."""
+        admitted: dict[str, Document] = {}
+        total = 0
+        async for documents, characters in self.read(search, ids, vectors=vectors):
+            admitted |= {document.id: document for document in documents}
+            total += characters
+            if total > limits.READ_CHARACTERS:
+                raise ReplyTooLargeError("the documents to read come to over 256 Mi characters; ask for fewer")
+        return admitted
+
+    async def read(
+        self, search: Search, ids: Sequence[str], *, vectors: bool = False
+    ) -> AsyncIterator[tuple[list[Document], int]]:
+        """Those in scope, in the order of `ids`, a few MiB at a time and each time with how many characters were read.
 
         All text leaves the store through here, where it is held against the scope as it now stands. So no index,
         however stale, can show a caller what they may not read.
         """
-        admitted: dict[str, Document] = {}
-        size = 0
-        for start in range(0, len(ids), _READ_AT_ONCE):
-            with self.reading("get", search.collection):
-                found = await self.store.get(search, ids[start : start + _READ_AT_ONCE], vectors=vectors)
-            size += sum(len(document.text) for document in found)
-            if size > limits.READ_CHARACTERS:
-                raise ReplyTooLargeError("the documents to read come to over 256 Mi characters; ask for fewer")
-            rested_at = monotonic()
-            for document in found:
-                if search.scope.admits(document):
-                    admitted[document.id] = document
-                # A large filter over long lists takes long enough to hold up other callers.
-                if monotonic() - rested_at > _LONGEST_TURN_S:
-                    await asyncio.sleep(0)
-                    rested_at = monotonic()
-        return {id_: admitted[id_] for id_ in ids if id_ in admitted}
+        while ids:
+            with self._attempt(self._reads, "get", search.collection, search.deadline):
+                fetched = await self._store.get(search, ids, vectors=vectors)
+            admitted = await in_turns(_admitted(fetched.documents, search.scope), search.scope.tenant)
+            yield [admitted[id_] for id_ in ids[: fetched.count] if id_ in admitted], fetched.characters
+            ids = ids[fetched.count :]
 
-    def _attributes(self, operation: str, collection: Collection) -> signals.Attributes:
-        return {
-            signals.DB_SYSTEM: self.store.system,
+    async def list_ids(self, search: Search, after: str) -> list[Listed]:
+        with self._attempt(self._reads, "list", search.collection):
+            return await self._store.list_ids(search, after)
+
+    async def count(self, collection: Collection, tenant: str) -> int:
+        with self._attempt(self._reads, "count", collection):
+            return await self._store.count(collection, tenant)
+
+    async def tenants(self, collection: Collection, scope: Scope) -> list[str]:
+        with self._attempt(self._reads, "tenants", collection):
+            return await self._store.tenants(collection, scope)
+
+    async def export(self, collection: Collection) -> AsyncIterator[tuple[str, Document]]:
+        """The breaker hears how the first read went. A permit held for a whole export could keep it half open."""
+        rows = self._store.export(collection)
+        with self._attempt(self._reads, "export", collection):
+            first = await anext(rows, None)
+        if first:
+            yield first
+            async for row in rows:
+                yield row
+
+    async def create_collection(self, collection: Collection) -> None:
+        with self._attempt(self._writes, "create_collection", collection):
+            await self._store.create_collection(collection)
+
+    async def change_collection(self, collection: Collection, change: Callable[[Collection], Collection]) -> None:
+        with self._attempt(self._writes, "update_collection", collection):
+            await self._store.change_collection(collection, change)
+
+    async def delete_collection(self, collection: Collection) -> None:
+        with self._attempt(self._writes, "delete_collection", collection):
+            await self._store.delete_collection(collection)
+
+    async def upsert(self, collection: Collection, tenant: str, documents: Sequence[Document]) -> None:
+        with self._attempt(self._writes, "upsert", collection) as attempt:
+            attempt.span.set_attribute(signals.DB_BATCH_SIZE, len(documents))
+            await self._store.upsert(collection, tenant, documents)
+
+    async def delete(self, collection: Collection, scope: Scope, ids: Sequence[str]) -> int:
+        """By `ids`, or by the scope's filter when there are none."""
+        with self._attempt(self._writes, "delete", collection):
+            if ids:
+                return await self._store.delete(collection, scope.tenant, ids)
+            return await self._store.delete_matching(collection, scope)
+
+    def _attempt(
+        self,
+        guard: Guard,
+        operation: str,
+        collection: Collection,
+        deadline: Deadline = NO_DEADLINE,
+        report: Report | None = None,
+    ) -> AbstractContextManager[Attempt]:
+        attributes = {
+            signals.DB_SYSTEM: self._store.system,
             signals.DB_OPERATION: operation,
             signals.DB_COLLECTION: collection.name,
         }
+        return guard.attempt(f"{operation} {collection.name}", attributes, report, deadline)
+
+
+def _admitted(documents: Sequence[Document], scope: Scope) -> Steps[dict[str, Document]]:
+    admitted = {}
+    for document in documents:
+        if (yield from scope.admits(document)):
+            admitted[document.id] = document
+        yield None
+    return admitted

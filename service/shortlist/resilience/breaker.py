@@ -5,6 +5,7 @@ outcome is replayed through pybreaker.
 """
 
 import logging
+import math
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from shortlist.values.settings import Section
 log = logging.getLogger(__name__)
 
 _LONGEST_RETRY_AFTER_S = 60.0
+# A caller counts as more patient than those who gave up when it has this many times as long.
+_MORE_PATIENT = 1.5
 
 
 class BreakerSettings(Section):
@@ -48,13 +51,17 @@ class Breaker(pybreaker.CircuitBreakerListener):
         self._epoch = 0
         self._probe_at = 0.0
         self._probing = False
+        self._longest_failed_wait = 0.0
         signals.breaker_open.add(0, self._labels)
 
     @property
     def state(self) -> str:
         return self._machine.current_state
 
-    def admit(self) -> Permit:
+    def admit(self, seconds_left: float = math.inf) -> Permit:
+        """A breaker that only impatient callers opened is open only to callers as impatient."""
+        if seconds_left > _MORE_PATIENT * self._longest_failed_wait:
+            return Permit(self._epoch)
         if self.state == pybreaker.STATE_OPEN and monotonic() >= self._probe_at:
             self._machine.half_open()
         if self.state == pybreaker.STATE_OPEN or self._probing:
@@ -66,10 +73,16 @@ class Breaker(pybreaker.CircuitBreakerListener):
     def succeeded(self, permit: Permit) -> None:
         if permit.epoch == self._epoch:
             self._recent_failures.append(False)
+            if self.state == pybreaker.STATE_OPEN:
+                self._machine.close()
             self._machine.call(lambda: None)
+            self._longest_failed_wait = 0
 
-    def failed(self, permit: Permit, retry_after: float | None = None) -> None:
+    def failed(self, permit: Permit, retry_after: float | None = None, waited: float = math.inf) -> None:
         if permit.epoch != self._epoch:
+            return
+        self._longest_failed_wait = max(self._longest_failed_wait, waited)
+        if self.state == pybreaker.STATE_OPEN:
             return
         self._recent_failures.append(True)
         with suppress(_ReplayedError):

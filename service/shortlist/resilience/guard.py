@@ -9,6 +9,7 @@ from time import monotonic
 from opentelemetry.trace import Span, SpanKind
 
 from shortlist.resilience.breaker import Breaker, BreakerSettings
+from shortlist.resilience.deadline import NO_DEADLINE, Deadline
 from shortlist.telemetry import signals
 from shortlist.values.errors import DependencyError, Reason, ShortlistError
 from shortlist.values.results import Degradation, Report
@@ -36,7 +37,13 @@ class Guard:
 
     @contextmanager
     def attempt(
-        self, span_name: str, attributes: signals.Attributes, report: Report | None = None, *, cached: bool = False
+        self,
+        span_name: str,
+        attributes: signals.Attributes,
+        report: Report | None = None,
+        deadline: Deadline = NO_DEADLINE,
+        *,
+        cached: bool = False,
     ) -> Iterator[Attempt]:
         """Any failure leaves as a `DependencyError`, already added to `report`. A `cached` answer needs no permit."""
         started = monotonic()
@@ -44,7 +51,7 @@ class Guard:
         with signals.span(span_name, attributes, self._kind) as span:
             attempt, permit, returned = Attempt(span), None, False
             try:
-                permit = None if cached else self._breaker.admit()
+                permit = None if cached else self._breaker.admit(deadline.remaining)
                 yield attempt
                 returned = True
             except DependencyError as error:
@@ -58,18 +65,17 @@ class Guard:
                 raise attempt.error from None
             finally:
                 if permit and attempt.error and attempt.error.is_dependency_fault:
-                    self._breaker.failed(permit, attempt.error.retry_after)
+                    self._breaker.failed(permit, attempt.error.retry_after, attempt.error.waited)
                 elif permit and returned:
                     self._breaker.succeeded(permit)
                 elif permit:
                     self._breaker.abandoned(permit)
                 self._record(attempt, report, monotonic() - started)
+                # The error's traceback holds this frame, and the cycle would keep the whole request in memory.
+                attempt.error = None
 
     def degrade(self, report: Report, error: DependencyError) -> None:
-        degradation = Degradation(self.stage, self.dependency, error.reason, str(error))
-        if degradation not in report.degradations:
-            report.degradations.append(degradation)
-            signals.degradations.add(1, {**self._labels, signals.REASON: error.reason.value})
+        report_degradation(report, Degradation(self.stage, self.dependency, error.reason, str(error)), self._label)
 
     def count_tokens(self, attempt: Attempt, tokens: int) -> None:
         if tokens:
@@ -89,6 +95,14 @@ class Guard:
             log.warning("%s %s: %s: %s", self.stage, self._label, error.reason, error, extra=topic)
         if report:
             self.degrade(report, error)
+
+
+def report_degradation(report: Report, degradation: Degradation, label: str = "") -> None:
+    """`label` names the dependency in metrics, where that differs from what callers are told."""
+    if degradation not in report.degradations:
+        report.degradations.append(degradation)
+        labels = {signals.STAGE: degradation.stage, signals.DEPENDENCY: label or degradation.dependency}
+        signals.degradations.add(1, {**labels, signals.REASON: degradation.reason.value})
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """How long to wait for a remote dependency, and whose fault it is when the wait runs out."""
 
 import asyncio
+import math
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from statistics import median_low
@@ -16,8 +17,8 @@ LEAST_FAIR_S = 0.25
 _FAIR_MULTIPLE = 3
 # After this long a measurement no longer limits work, so that a provider that has recovered is found out.
 _FRESH_S = 10.0
-# After this many timeouts in a row, one call at a time runs on past its caller's deadline. Otherwise impatient callers
-# would keep us from ever learning that a dependency is slow, not dead.
+# Until a latency is known, and after this many timeouts in a row, one call at a time runs on past its caller's
+# deadline. Otherwise impatient callers would keep us from ever learning that a dependency is slow, not dead.
 _SCOUT_AFTER = 2
 
 
@@ -29,6 +30,7 @@ class Patience:
         self._samples: defaultdict[int, deque[tuple[float, int]]] = defaultdict(lambda: deque(maxlen=5))
         self._measured_at: dict[int, float] = {}
         self._unanswered = 0
+        self._blamed_at = -math.inf
         self._scout: asyncio.Task[Any] | None = None
 
     def fair_time(self, size: int) -> float | None:
@@ -53,9 +55,10 @@ class Patience:
         allowed = min(self._timeout, deadline.remaining)
         if not allowed:
             raise DependencyError(Reason.DEADLINE, "no time was left to call it")
-        pending = self._measured(call, size)
+        pending, started = self._measured(call, size), monotonic()
         scout = None
-        if self._unanswered >= _SCOUT_AFTER and allowed < self._timeout and (self._scout is None or self._scout.done()):
+        is_in_doubt = not self._samples or self._unanswered >= _SCOUT_AFTER
+        if is_in_doubt and allowed < self._timeout and (self._scout is None or self._scout.done()):
             scout = self._scout = asyncio.create_task(asyncio.wait_for(pending, self._timeout))
             scout.add_done_callback(lambda done: done.cancelled() or done.exception())
         try:
@@ -67,11 +70,19 @@ class Patience:
             raise
         except TimeoutError:
             self._unanswered += 1
-            was_fair = allowed >= (self.fair_time(size) or min(LEAST_FAIR_S, self._timeout))
-            reason = Reason.TIMEOUT if was_fair else Reason.DEADLINE
-            raise DependencyError(reason, f"no answer within {allowed * 1000:.0f} ms") from None
+            raise self._blame(started, allowed, size) from None
         self._measured_at[size.bit_length()] = monotonic()
         return result
+
+    def _blame(self, started: float, allowed: float, size: int) -> DependencyError:
+        detail = f"no answer within {allowed * 1000:.0f} ms"
+        if allowed >= (self.fair_time(size) or self._timeout):
+            return DependencyError(Reason.TIMEOUT, detail)
+        # With no latency to go by, calls that waited side by side are one piece of evidence, and a weak one.
+        if not self._samples and allowed >= LEAST_FAIR_S and started >= self._blamed_at:
+            self._blamed_at = monotonic()
+            return DependencyError(Reason.TIMEOUT, detail, waited=allowed)
+        return DependencyError(Reason.DEADLINE, detail)
 
     async def _measured(self, call: Callable[[], Awaitable[T]], size: int) -> T:
         started = monotonic()

@@ -1,4 +1,4 @@
-"""Asks several dependencies at once, when any of them may have the answer."""
+"""Makes several calls at once, and leaves none running."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Iterable
@@ -29,6 +29,18 @@ async def as_they_come(calls: Iterable[Coroutine[Any, Any, T]]) -> AsyncIterator
 
     try:
         yield answers()
+    finally:
+        abandon(tasks)
+
+
+async def all_or_first_error(calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Runs calls side by side. The first error cancels the others and is raised as itself."""
+    first, *others = calls
+    if not others:
+        return [await first]
+    tasks = [asyncio.create_task(call) for call in (first, *others)]
+    try:
+        return await asyncio.gather(*tasks)
     finally:
         abandon(tasks)
 

@@ -1,7 +1,8 @@
 """A limit on concurrent calls whose queue takes tenants in turn."""
 
 import asyncio
-from collections import deque
+import math
+from collections import Counter, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from time import monotonic
@@ -12,47 +13,61 @@ from shortlist.values.errors import DependencyError, Reason
 
 
 class FairSlots:
-    def __init__(self, name: str, count: int, longest_wait: float) -> None:
+    """The last `reserved` slots go only to tenants that hold none, so that one tenant's slow calls cannot fill all."""
+
+    def __init__(self, name: str, count: int, longest_wait: float, reserved: int = 0) -> None:
         self._labels = {signals.QUEUE: name}
         self._free = count
+        self._reserved = reserved
         self._longest_wait = longest_wait
+        self._held: Counter[str] = Counter()
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
 
     @asynccontextmanager
     async def hold(self, caller: Caller) -> AsyncIterator[None]:
-        if self._free:
-            self._free -= 1
-        else:
-            await self._wait(caller)
+        await self.take(caller)
         try:
             yield
         finally:
-            self._hand_on()
+            self.give_back(caller.tenant)
 
-    async def _wait(self, caller: Caller) -> None:
+    async def take(self, caller: Caller) -> None:
+        if self._has_room_for(caller.tenant):
+            self._grant(caller.tenant)
+            return
         turn, started = asyncio.get_running_loop().create_future(), monotonic()
         self._waiting.setdefault(caller.tenant, deque()).append(turn)
+        # A slot that comes free at the last moment is of no use.
+        longest_wait = min(self._longest_wait, caller.deadline.remaining / 2)
         try:
-            # A slot that comes free at the last moment is of no use.
-            async with asyncio.timeout(min(self._longest_wait, caller.deadline.remaining / 2)):
+            async with asyncio.timeout(None if math.isinf(longest_wait) else longest_wait):
                 await turn
         except BaseException as error:
             if turn.done() and not turn.cancelled():
-                self._hand_on()
+                self.give_back(caller.tenant)
             if isinstance(error, TimeoutError):
                 raise DependencyError(Reason.OVERLOADED, "too many calls are waiting for it") from None
             raise
         finally:
             signals.queue_wait.record(monotonic() - started, self._labels)
 
-    def _hand_on(self) -> None:
-        while self._waiting:
-            tenant = next(iter(self._waiting))
-            queue = self._waiting.pop(tenant)
+    def give_back(self, tenant: str) -> None:
+        self._free += 1
+        self._held[tenant] -= 1
+        if not self._held[tenant]:
+            del self._held[tenant]
+        while (next_tenant := next(filter(self._has_room_for, self._waiting), None)) is not None:
+            queue = self._waiting.pop(next_tenant)
             turn = queue.popleft()
             if queue:
-                self._waiting[tenant] = queue
+                self._waiting[next_tenant] = queue
             if not turn.done():
+                self._grant(next_tenant)
                 turn.set_result(None)
-                return
-        self._free += 1
+
+    def _has_room_for(self, tenant: str) -> bool:
+        return self._free > (self._reserved if tenant in self._held else 0)
+
+    def _grant(self, tenant: str) -> None:
+        self._free -= 1
+        self._held[tenant] += 1

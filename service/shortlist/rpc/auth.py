@@ -56,10 +56,12 @@ class Grant:
     def covers(self, tenant: str) -> bool:
         return self.tenants is None or tenant in self.tenants
 
-    def require(self, method: str, access: Access, tenant: str | None) -> None:
+    def require_access(self, method: str, access: Access) -> None:
         if self.access < access:
             raise PermissionDeniedError(f"{method} needs a key with {access.name.lower()} access")
-        if tenant is not None and not self.covers(tenant):
+
+    def require_tenant(self, tenant: str) -> None:
+        if not self.covers(tenant):
             raise PermissionDeniedError(f"the key does not cover {quoted(tenant)}", field="tenant")
 
     def principals_for(self, stated: Sequence[str]) -> frozenset[str]:

@@ -1,92 +1,131 @@
-"""What surrounds every call: its span, key, admission, deadline and status."""
+"""The gate that every call passes, whatever carried it: span, key, admission, deadline and status."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-import grpc
+from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
-from grpc import StatusCode
+from google.rpc import code_pb2, status_pb2
 from opentelemetry import propagate
 from opentelemetry.trace import Span, SpanKind
 
 from shortlist.resilience.admission import Admission
 from shortlist.resilience.deadline import Caller, Deadline
+from shortlist.resilience.turns import in_turns
 from shortlist.rpc import checks
 from shortlist.rpc.auth import Access, Grant, Keyring
 from shortlist.rpc.status import status_of
 from shortlist.telemetry import signals
 from shortlist.values import limits
+from shortlist.values.steps import Steps, finish
 
 T = TypeVar("T")
 
-RpcContext = grpc.aio.ServicerContext[Any, Any]
+_SERVER_FAULTS = {code_pb2.UNKNOWN, code_pb2.DEADLINE_EXCEEDED, code_pb2.INTERNAL, code_pb2.UNAVAILABLE}
+_QUICK_BYTES = 64 * 1024
+# A request's tenant is not known until it is parsed, so large ones take turns under a name too long for any tenant.
+_UNPARSED = "?" * (limits.TENANT + 1)
 
-_SERVER_FAULTS = {StatusCode.UNKNOWN, StatusCode.DEADLINE_EXCEEDED, StatusCode.INTERNAL, StatusCode.UNAVAILABLE}
-# Converting a message takes about a millisecond at this size; a larger one is converted off the event loop.
-_CONVERT_ON_THE_LOOP_BYTES = 128 * 1024
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A call as a transport hands it over. `send` takes the reply, or each part of a streamed one."""
+
+    system: str
+    method: str
+    headers: Mapping[str, str]
+    seconds_left: float | None
+    request_bytes: int
+    request: Steps[Any]
+    send: Callable[[Message], Awaitable[None]]
 
 
 @dataclass(slots=True)
 class Call:
+    """What a service's method knows of its call."""
+
     grant: Grant
     caller: Caller
     span: Span
     started: float
-    request_bytes: int
+    send: Callable[[Message], Awaitable[None]]
     degraded: bool = False
 
-    async def convert(self, conversion: Callable[[], T], size: int | None = None) -> T:
-        """`size` is that of the message in bytes, when it is not the request."""
-        is_small = (self.request_bytes if size is None else size) <= _CONVERT_ON_THE_LOOP_BYTES
-        return conversion() if is_small else await asyncio.to_thread(conversion)
+    async def run(self, steps: Steps[T]) -> T:
+        return await in_turns(steps, self.caller.tenant)
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """The key must cover the request's tenant, unless that is empty and `needs_tenant` is false."""
+
+    handle: Callable[[Any, Call], Awaitable[Message | None]]
+    access: Access
+    needs_tenant: bool = True
+
+
+class Service(Protocol):
+    descriptor: ServiceDescriptor
+
+    def methods(self) -> Mapping[str, Method]: ...
 
 
 class Gate:
     """Each service has its own, and so its own admission: a bulk ingest cannot take the places of queries."""
 
-    def __init__(self, service: str, keyring: Keyring, admission: Admission) -> None:
-        self._service = service
-        self._keyring = keyring
+    def __init__(self, service: Service, keyring: Keyring, admission: Admission) -> None:
+        self.descriptor = service.descriptor
         self.admission = admission
+        self._methods = service.methods()
+        self._keyring = keyring
 
-    @asynccontextmanager
-    async def call(
-        self, method: str, request: Message, context: RpcContext, access: Access, tenant: str | None = None
-    ) -> AsyncIterator[Call]:
-        """`tenant` is None for a call that touches no tenant's documents, or, with admin access, all of them."""
-        started, deadline = monotonic(), Deadline.for_reply_within(context.time_remaining())
-        metadata = {key: value for key, value in context.invocation_metadata() or () if isinstance(value, str)}
-        name = f"{self._service}/{method}"
-        labels: dict[str, str | bool] = {signals.RPC_SYSTEM: "grpc", signals.RPC_METHOD: name}
-        code, call, status = StatusCode.OK, None, None
-        with signals.span(name, labels, SpanKind.SERVER, propagate.extract(metadata)) as span:
+    async def serve(self, arrival: Arrival) -> status_pb2.Status | None:
+        """None on success. Errors are returned, not raised: a traceback would keep the request in memory."""
+        started, deadline = monotonic(), Deadline.for_reply_within(arrival.seconds_left)
+        name = f"{self.descriptor.full_name}/{arrival.method}"
+        labels: dict[str, str | bool] = {signals.RPC_SYSTEM: arrival.system, signals.RPC_METHOD: name}
+        code, call = code_pb2.OK, None
+        with signals.span(name, labels, SpanKind.SERVER, propagate.extract(arrival.headers)) as span:
             try:
-                grant = self._keyring.grant_for(metadata.get("authorization", ""))
-                grant.require(method, access, tenant)
-                tenant = checks.short(grant.home_tenant if tenant is None else tenant, limits.TENANT, "tenant")
-                caller = Caller(tenant, deadline, getattr(request, "bypass_cache", False))
-                call = Call(grant, caller, span, started, request.ByteSize())
-                with self.admission.admit(caller.tenant, call.request_bytes):
-                    yield call
+                method = self._methods[arrival.method]
+                grant = self._keyring.grant_for(arrival.headers.get("authorization", ""))
+                grant.require_access(arrival.method, method.access)
+                is_small = arrival.request_bytes <= _QUICK_BYTES
+                request = finish(arrival.request) if is_small else await in_turns(arrival.request, _UNPARSED)
+                caller = Caller(_tenant(request, method, grant), deadline, getattr(request, "bypass_cache", False))
+                call = Call(grant, caller, span, started, arrival.send)
+                with self.admission.admit(caller.tenant, arrival.request_bytes):
+                    if (reply := await method.handle(request, call)) is not None:
+                        await call.send(reply)
+                return None
             except (asyncio.CancelledError, GeneratorExit):
-                code = StatusCode.CANCELLED if deadline.remaining else StatusCode.DEADLINE_EXCEEDED
+                code = code_pb2.CANCELLED if deadline.remaining else code_pb2.DEADLINE_EXCEEDED
                 raise
             except Exception as error:
                 status = status_of(error)
                 code = status.code
+                return status
             finally:
-                outcome: dict[str, str | bool] = {
-                    signals.RPC_STATUS: code.name,
-                    signals.DEGRADED: bool(call and call.degraded),
-                }
-                if code in _SERVER_FAULTS:
-                    outcome[signals.ERROR_TYPE] = code.name
-                    signals.mark_failed(span, code.name)
-                span.set_attributes(outcome)
+                outcome = _outcome(span, code, bool(call and call.degraded))
                 signals.rpc_duration.record(monotonic() - started, labels | outcome)
-        if status:
-            await context.abort(status.code, status.details, status.trailing_metadata)
+
+
+def _tenant(request: Message, method: Method, grant: Grant) -> str:
+    tenant = getattr(request, "tenant", None)
+    if tenant is None or (not tenant and not method.needs_tenant):
+        return grant.home_tenant
+    grant.require_tenant(tenant)
+    return checks.short(tenant, limits.TENANT, "tenant")
+
+
+def _outcome(span: Span, code: int, degraded: bool) -> dict[str, str | bool]:
+    name = code_pb2.Code.Name(code)
+    outcome: dict[str, str | bool] = {signals.RPC_STATUS: name, signals.DEGRADED: degraded}
+    if code in _SERVER_FAULTS:
+        outcome[signals.ERROR_TYPE] = name
+        signals.mark_failed(span, name)
+    span.set_attributes(outcome)
+    return outcome

@@ -39,7 +39,11 @@ def few(values: Sized, limit: int, field: str) -> None:
 
 def names(values: Sequence[str], limit: int, field: str) -> list[str]:
     few(values, limit, field)
-    return [required(value, limits.ID, f"{field}[{index}]") for index, value in enumerate(values)]
+    checked = list(values)
+    for index, value in enumerate(checked):
+        if len(value) > limits.ID or is_blank(value):
+            required(value, limits.ID, f"{field}[{index}]")
+    return checked
 
 
 def whole(value: int, lowest: int, highest: int, field: str) -> int:

@@ -1,6 +1,6 @@
 """Documents and metadata, to and from protobuf."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from google.protobuf.internal.containers import MessageMap
 
@@ -10,18 +10,23 @@ from shortlist.values import limits
 from shortlist.values.documents import Document
 from shortlist.values.errors import InvalidArgumentError, quoted
 from shortlist.values.filters import Metadata, Scalar
+from shortlist.values.steps import SLOW, Steps, finish, map_steps
+
+_QUICK_VALUES = 1_000
 
 
-def read_document(message: document_pb2.Document, field: str) -> Document:
+def read_document(message: document_pb2.Document, field: str) -> Steps[Document]:
     labels = {
         name: checks.short(getattr(message, name), limits.LABEL, f"{field}.{name}")
         for name in ("title", "source", "section", "origin")
     }
     principals = checks.names(message.allowed_principals, limits.PRINCIPALS, f"{field}.allowed_principals")
+    metadata = yield from _read_metadata(message.metadata, f"{field}.metadata")
+    yield None
     return Document(
         id=checks.required(message.id, limits.ID, f"{field}.id"),
         text=checks.text(message.text, f"{field}.text"),
-        metadata=_read_metadata(message.metadata, f"{field}.metadata"),
+        metadata=metadata,
         allowed_principals=tuple(principals),
         vector=checks.vector(message.vector, f"{field}.vector"),
         **labels,
@@ -36,7 +41,11 @@ def read_scalar(message: document_pb2.Value, field: str) -> Scalar:
     return checks.finite(value, field) if isinstance(value, float) else value
 
 
-def document_message(document: Document) -> document_pb2.Document:
+def read_scalars(messages: Sequence[document_pb2.Value], field: str) -> Steps[list[Scalar]]:
+    return map_steps(lambda pair: read_scalar(pair[1], f"{field}[{pair[0]}]"), enumerate(messages))
+
+
+def document_message(document: Document) -> Steps[document_pb2.Document]:
     message = document_pb2.Document(
         id=document.id,
         text=document.text,
@@ -47,12 +56,18 @@ def document_message(document: Document) -> document_pb2.Document:
         allowed_principals=document.allowed_principals,
         vector=None if document.vector is None else document.vector.tolist(),
     )
-    write_metadata(document.metadata, message.metadata)
+    yield from write_metadata_in_steps(document.metadata, message.metadata)
+    yield None
     return message
 
 
 def write_metadata(metadata: Metadata, target: "MessageMap[str, document_pb2.Value]") -> None:
+    finish(write_metadata_in_steps(metadata, target))
+
+
+def write_metadata_in_steps(metadata: Metadata, target: "MessageMap[str, document_pb2.Value]") -> Steps[None]:
     for key, value in metadata.items():
+        yield SLOW if isinstance(value, list) and len(value) > _QUICK_VALUES else None
         write_value(value, target[key])
 
 
@@ -71,7 +86,7 @@ def write_value(value: Scalar | list[Scalar], target: document_pb2.Value) -> Non
         target.string_value = value
 
 
-def _read_metadata(messages: Mapping[str, document_pb2.Value], field: str) -> Metadata:
+def _read_metadata(messages: Mapping[str, document_pb2.Value], field: str) -> Steps[Metadata]:
     checks.few(messages, limits.METADATA_KEYS, field)
     if sum(len(key) + message.ByteSize() for key, message in messages.items()) > limits.METADATA_BYTES:
         raise InvalidArgumentError("is over 256 KiB", field=field)
@@ -81,7 +96,7 @@ def _read_metadata(messages: Mapping[str, document_pb2.Value], field: str) -> Me
         if not 1 <= len(key) <= limits.FIELD_NAME:
             raise InvalidArgumentError(f"a key must have 1 to {limits.FIELD_NAME} characters", field=path)
         if message.HasField("list_value"):
-            metadata[key] = [read_scalar(each, f"{path}[{at}]") for at, each in enumerate(message.list_value.values)]
+            metadata[key] = yield from read_scalars(message.list_value.values, path)
         else:
             metadata[key] = read_scalar(message, path)
     return metadata

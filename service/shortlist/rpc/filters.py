@@ -1,17 +1,18 @@
 """Reads a filter from protobuf, within its limits."""
 
 from shortlist.rpc import checks
-from shortlist.rpc.documents import read_scalar
+from shortlist.rpc.documents import read_scalar, read_scalars
 from shortlist.v1 import filter_pb2
 from shortlist.values import limits
 from shortlist.values.errors import InvalidArgumentError
 from shortlist.values.filters import AllOf, AnyOf, Bound, Exists, Filter, NoneOf, OneOf, Range, kind_of
+from shortlist.values.steps import Steps
 
 _COMBINATIONS: dict[str, type[AllOf | AnyOf | NoneOf]] = {"all_of": AllOf, "any_of": AnyOf, "none_of": NoneOf}
 
 
-def read_filter(message: filter_pb2.Filter) -> Filter | None:
-    return _Reader().read(message, "filter", 1) if message.WhichOneof("condition") else None
+def read_filter(message: filter_pb2.Filter) -> Steps[Filter | None]:
+    return (yield from _Reader().read(message, "filter", 1)) if message.WhichOneof("condition") else None
 
 
 class _Reader:
@@ -19,7 +20,8 @@ class _Reader:
         self._conditions = 0
         self._values = 0
 
-    def read(self, message: filter_pb2.Filter, field: str, depth: int) -> Filter:
+    def read(self, message: filter_pb2.Filter, field: str, depth: int) -> Steps[Filter]:
+        yield None
         kind = message.WhichOneof("condition")
         if kind is None:
             raise InvalidArgumentError("sets no condition", field=field)
@@ -34,7 +36,9 @@ class _Reader:
                 raise InvalidArgumentError(f"has more than {limit:,} {what}", field="filter")
         body, field = getattr(message, kind), f"{field}.{kind}"
         if kind in _COMBINATIONS:
-            parts = (self.read(each, f"{field}.filters[{at}]", depth + 1) for at, each in enumerate(body.filters))
+            parts = []
+            for at, part in enumerate(body.filters):
+                parts.append((yield from self.read(part, f"{field}.filters[{at}]", depth + 1)))
             return _COMBINATIONS[kind](tuple(parts))
         if not body.field:
             raise InvalidArgumentError("is required", field=f"{field}.field")
@@ -42,7 +46,7 @@ class _Reader:
         if kind == "equals":
             return OneOf(name, (read_scalar(body.value, f"{field}.value"),))
         if kind == "one_of":
-            return OneOf(name, tuple(read_scalar(each, f"{field}.values[{at}]") for at, each in enumerate(body.values)))
+            return OneOf(name, tuple((yield from read_scalars(body.values, f"{field}.values"))))
         return _read_range(body, field) if kind == "range" else Exists(name)
 
 

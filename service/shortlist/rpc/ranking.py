@@ -1,12 +1,13 @@
 """Fusion and ranking settings, to and from protobuf."""
 
+import dataclasses
 from collections.abc import Collection
 from typing import Any
 
 from shortlist.rpc import checks
 from shortlist.v1 import ranking_pb2
 from shortlist.values import limits
-from shortlist.values.collections import CHANNELS, Fusion, RankingSettings
+from shortlist.values.collections import CHANNELS, Calibration, Fusion, RankingSettings
 from shortlist.values.errors import InvalidArgumentError, quoted, unknown_name
 
 _PLAIN_SETTINGS = ("candidates", "prior", "min_rerank_score", "skip_rerank_when_few", "skip_rerank_when_agreed")
@@ -34,14 +35,26 @@ def fusion_message(fusion: Fusion) -> ranking_pb2.Fusion:
 
 def read_settings(message: ranking_pb2.RankingSettings) -> RankingSettings:
     checks.whole(message.candidates, 0, limits.CANDIDATES, "ranking.candidates")
-    checks.between(message.prior, 0, limits.PRIOR, "ranking.prior")
-    checks.finite(message.min_rerank_score, "ranking.min_rerank_score")
+    _read_calibration(message, "ranking")
     checks.whole(message.skip_rerank_when_agreed, 0, limits.AGREEMENT, "ranking.skip_rerank_when_agreed")
     given = {descriptor.name: value for descriptor, value in message.ListFields() if descriptor.name in _PLAIN_SETTINGS}
-    return RankingSettings(read_fusion(message.fusion, CHANNELS, "ranking.fusion"), **given)
+    rerankers = {
+        name: _read_calibration(entry, f"ranking.rerankers[{quoted(name)}]")
+        for name, entry in message.rerankers.items()
+    }
+    return RankingSettings(read_fusion(message.fusion, CHANNELS, "ranking.fusion"), rerankers=rerankers, **given)
+
+
+def _read_calibration(message: ranking_pb2.Calibration | ranking_pb2.RankingSettings, field: str) -> Calibration:
+    prior = checks.between(message.prior, 0, limits.PRIOR, f"{field}.prior")
+    threshold = checks.finite(message.min_rerank_score, f"{field}.min_rerank_score")
+    return Calibration(
+        prior if message.HasField("prior") else None, threshold if message.HasField("min_rerank_score") else None
+    )
 
 
 def settings_message(settings: RankingSettings) -> ranking_pb2.RankingSettings:
     plain: dict[str, Any] = {name: getattr(settings, name) for name in _PLAIN_SETTINGS}
+    plain["rerankers"] = {name: dataclasses.asdict(entry) for name, entry in settings.rerankers.items()}
     has_fusion = settings.fusion.method or settings.fusion.weights
     return ranking_pb2.RankingSettings(fusion=fusion_message(settings.fusion) if has_fusion else None, **plain)

@@ -1,6 +1,6 @@
 """Reads and checks Retrieve and Rerank requests."""
 
-from collections.abc import Sequence
+from collections.abc import Container
 
 from shortlist.rpc import checks
 from shortlist.rpc.filters import read_filter
@@ -11,9 +11,10 @@ from shortlist.values.collections import CHANNELS, Fusion
 from shortlist.values.documents import Scope
 from shortlist.values.errors import InvalidArgumentError, quoted, unknown_name
 from shortlist.values.requests import DEFAULT_TOP_K, Ranking, RerankOptions, RerankRequest, RetrieveRequest
+from shortlist.values.steps import Steps
 
 
-def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[str]) -> RetrieveRequest:
+def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[str]) -> Steps[RetrieveRequest]:
     checks.few(message.query_variants, limits.QUERY_VARIANTS, "query_variants")
     for channel in message.channels:
         if channel not in CHANNELS:
@@ -26,7 +27,7 @@ def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[
     return RetrieveRequest(
         collection=checks.collection(message.collection),
         query=checks.required(message.query, limits.QUERY, "query"),
-        scope=Scope(message.tenant, principals, read_filter(message.filter)),
+        scope=Scope(message.tenant, principals, (yield from read_filter(message.filter))),
         top_k=checks.whole(message.top_k, 0, limits.CANDIDATES, "top_k") or DEFAULT_TOP_K,
         candidates=checks.whole(message.candidates, 0, limits.CANDIDATES, "candidates") or None,
         rerank=_read_options(message, prior),
@@ -45,7 +46,7 @@ def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[
     )
 
 
-def read_rerank(message: retrieval_pb2.RerankRequest) -> RerankRequest:
+def read_rerank(message: retrieval_pb2.RerankRequest) -> Steps[RerankRequest]:
     checks.few(message.documents, limits.BATCH, "documents")
     checks.few(message.rankings, limits.RANKINGS, "rankings")
     if message.top_n < 0:
@@ -54,16 +55,21 @@ def read_rerank(message: retrieval_pb2.RerankRequest) -> RerankRequest:
     for at, document in enumerate(message.documents):
         ids.append(checks.short(document.id, limits.ID, f"documents[{at}].id"))
         texts.append(checks.text(document.text, f"documents[{at}].text"))
+        yield None
     fusion = read_fusion(message.fusion, [ranking.name for ranking in message.rankings])
     if fusion.method not in (None, "rrf"):
         raise InvalidArgumentError("must be rrf, since rankings carry no scores", field="fusion")
+    rankings, known = [], set(ids) - {""}
+    for at, ranking in enumerate(message.rankings):
+        rankings.append(_read_ranking(ranking, known, fusion, f"rankings[{at}]"))
+        yield None
     return RerankRequest(
         query=checks.required(message.query, limits.QUERY, "query"),
         ids=ids,
         texts=texts,
         top_n=message.top_n or None,
         rerank=_read_options(message),
-        rankings=[_read_ranking(each, ids, fusion, f"rankings[{at}]") for at, each in enumerate(message.rankings)],
+        rankings=rankings,
         fusion=fusion,
     )
 
@@ -77,13 +83,13 @@ def _read_options(
         min_score=checks.finite(message.min_rerank_score, "min_rerank_score") if has_threshold else None,
         instruction=checks.short(message.instruction, limits.LABEL, "instruction"),
         prior=prior,
+        checked_only=message.checked_only,
     )
 
 
-def _read_ranking(message: retrieval_pb2.Ranking, document_ids: Sequence[str], fusion: Fusion, field: str) -> Ranking:
+def _read_ranking(message: retrieval_pb2.Ranking, known: Container[str], fusion: Fusion, field: str) -> Ranking:
     checks.short(message.name, limits.ID, f"{field}.name")
     checks.few(message.ids, limits.BATCH, f"{field}.ids")
-    known = set(document_ids) - {""}
     for at, id_ in enumerate(message.ids):
         if id_ not in known:
             raise InvalidArgumentError(f"{quoted(id_)} is not the id of a document", field=f"{field}.ids[{at}]")

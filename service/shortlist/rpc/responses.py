@@ -3,18 +3,27 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shortlist.rpc.documents import write_metadata
+from shortlist.rpc.documents import write_metadata_in_steps
 from shortlist.telemetry.signals import current_trace_id
 from shortlist.v1 import retrieval_pb2
+from shortlist.values import limits
+from shortlist.values.errors import ReplyTooLargeError
 from shortlist.values.results import Context, Explanation, Recall, Report, Reranked, Retrieved
+from shortlist.values.steps import Steps
+
+# Room in a reply for all that is not a hit, an explanation or the context.
+_REPORT_BYTES = 64 * 1024
 
 
-def retrieve_response(retrieved: Retrieved) -> retrieval_pb2.RetrieveResponse:
+def retrieve_response(retrieved: Retrieved) -> Steps[retrieval_pb2.RetrieveResponse]:
     response = retrieval_pb2.RetrieveResponse(
         context=_context(retrieved.context) if retrieved.context else None,
-        explanations=map(_explanation, retrieved.explanations),
         **_report_fields(retrieved.report),
     )
+    for explanation in retrieved.explanations:
+        response.explanations.append(_explanation(explanation))
+        yield None
+    size = response.ByteSize() if retrieved.context or retrieved.explanations else 0
     for hit in retrieved.hits:
         document = hit.document
         message = response.hits.add(
@@ -27,15 +36,26 @@ def retrieve_response(retrieved: Retrieved) -> retrieval_pb2.RetrieveResponse:
             fusion_score=hit.fusion_score,
             rerank_score=hit.rerank_score,
         )
-        write_metadata(document.metadata, message.metadata)
+        yield from write_metadata_in_steps(document.metadata, message.metadata)
+        size += message.ByteSize()
+        if size > limits.MESSAGE_BYTES - _REPORT_BYTES:
+            raise ReplyTooLargeError("the hits come to over 64 MiB; ask for fewer", field="top_k")
+        yield None
     return response
 
 
-def rerank_response(reranked: Reranked, ids: Sequence[str]) -> retrieval_pb2.RerankResponse:
+def rerank_response(reranked: Reranked, ids: Sequence[str]) -> Steps[retrieval_pb2.RerankResponse]:
     response = retrieval_pb2.RerankResponse(**_report_fields(reranked.report))
     add = response.results.add
     for each in reranked.results:
-        add(index=each.index, id=ids[each.index], rerank_score=each.rerank_score, fusion_score=each.fusion_score)
+        add(
+            index=each.index,
+            id=ids[each.index],
+            rerank_score=each.rerank_score,
+            rerank_logit=each.rerank_logit,
+            fusion_score=each.fusion_score,
+        )
+        yield None
     return response
 
 
@@ -55,6 +75,7 @@ def _report_fields(report: Report) -> dict[str, Any]:
         "rerank_report": {
             "candidates": report.candidates,
             "scored": report.scored,
+            "prior": report.prior,
             "clipped_ids": report.clipped_ids,
             "skip_reason": f"SKIP_REASON_{report.skip_reason.name}" if report.skip_reason else None,
         },

@@ -1,7 +1,7 @@
 """The grpc.aio server: listening, TLS, health, reflection and graceful shutdown."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -13,16 +13,12 @@ from grpc_reflection.v1alpha import reflection
 from pydantic import Field, field_validator, model_validator
 
 from shortlist.rpc.auth import Keyring
-from shortlist.rpc.index_service import IndexService
-from shortlist.rpc.retrieval_service import RetrievalService
-from shortlist.v1 import index_pb2, index_pb2_grpc, retrieval_pb2, retrieval_pb2_grpc
+from shortlist.rpc.calls import Gate
+from shortlist.rpc.handlers import add_to_server
 from shortlist.values import limits
 from shortlist.values.addresses import is_loopback, split_address
 from shortlist.values.errors import SetupError
 from shortlist.values.settings import Section
-
-RETRIEVAL_SERVICE = retrieval_pb2.DESCRIPTOR.services_by_name["RetrievalService"].full_name
-INDEX_SERVICE = index_pb2.DESCRIPTOR.services_by_name["IndexService"].full_name
 
 _LAST_REPLIES_S = 1.0
 _OPTIONS = [
@@ -43,6 +39,7 @@ class ServerSettings(Section):
     tls_client_ca: Path | None = None
     max_in_flight: int = Field(1_024, ge=2)
     shutdown_grace_s: float = Field(10, ge=0)
+    max_connection_age_s: float = Field(300, ge=1, le=1_000_000)
 
     @field_validator("listen")
     @classmethod
@@ -67,16 +64,19 @@ def refuse_open_access(settings: ServerSettings, keyring: Keyring) -> None:
 
 
 @asynccontextmanager
-async def listening(settings: ServerSettings, retrieval: RetrievalService, index: IndexService) -> AsyncIterator[str]:
+async def listening(settings: ServerSettings, gates: Sequence[Gate]) -> AsyncIterator[str]:
     """Serves until the block ends, and yields the address, whose port is real even if 0 was asked for."""
-    server = grpc.aio.server(options=_OPTIONS)
-    retrieval_pb2_grpc.add_RetrievalServiceServicer_to_server(retrieval, server)
-    index_pb2_grpc.add_IndexServiceServicer_to_server(index, server)
+    # A client looks its target up again only when a connection ends. Calls in progress are left to finish.
+    connection_age = ("grpc.max_connection_age_ms", round(settings.max_connection_age_s * 1000))
+    server = grpc.aio.server(options=[*_OPTIONS, connection_age])
+    names = [gate.descriptor.full_name for gate in gates]
+    for gate in gates:
+        add_to_server(gate, server)
     health_service = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
-    for name in (RETRIEVAL_SERVICE, INDEX_SERVICE):
+    for name in names:
         await health_service.set(name, health_pb2.HealthCheckResponse.SERVING)
-    services = (RETRIEVAL_SERVICE, INDEX_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
+    services = (*names, health.SERVICE_NAME, reflection.SERVICE_NAME)
     reflection.enable_server_reflection(services, server, _PoolWithMethods())
     port = _bind(server, settings)
     await server.start()
@@ -85,7 +85,7 @@ async def listening(settings: ServerSettings, retrieval: RetrievalService, index
     finally:
         await health_service.enter_graceful_shutdown()
         stopping = asyncio.create_task(server.stop(settings.shutdown_grace_s))
-        while not stopping.done() and not (retrieval.gate.admission.is_idle and index.gate.admission.is_idle):
+        while not stopping.done() and not all(gate.admission.is_idle for gate in gates):
             await asyncio.wait([stopping], timeout=0.05)
         # What is left is replies on their way, and health watches, which would never end by themselves.
         await server.stop(_LAST_REPLIES_S)

@@ -1,15 +1,19 @@
 """Metadata, permissions and origins as plain terms, so that any inverted index can filter exactly.
 
 A term is ASCII letters and digits. Within a field and a kind, terms sort as their values do; int64 and doubles mix.
+A date or time has two terms, one that sorts as its text and one as its instant.
 """
 
 import hashlib
 import struct
+from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 from shortlist.values import limits
 from shortlist.values.documents import Document, Scope
 from shortlist.values.filters import (
+    AnyOf,
     Bound,
     Exists,
     Filter,
@@ -17,14 +21,19 @@ from shortlist.values.filters import (
     OneOf,
     Range,
     Scalar,
-    kind_of,
     values_of,
 )
+from shortlist.values.instants import instant_of
+from shortlist.values.steps import Steps, map_steps
 
 FACETS = "facets"
 PUBLIC = "public"
 # A value's term begins with this many characters for its field, then one for its kind.
 FIELD_TERM_LENGTH = 33
+
+_BOOL, _NUMBER, _TEXT, _DATE, _INSTANT = "bntdi"
+# In nanoseconds, and earlier than the year 1.
+_EARLIEST_INSTANT = -(2**67)
 
 
 def facet_terms(document: Document) -> list[str]:
@@ -32,21 +41,28 @@ def facet_terms(document: Document) -> list[str]:
     terms.append(_origin(document.origin))
     for field in document.metadata:
         if values := values_of(document.metadata, field):
-            terms += [_field(field), *(_value(field, value) for value in values)]
+            prefix = _field(field)
+            terms += [prefix, *(prefix + key for value in values for key in _keys(value))]
     return terms
 
 
-def scope_conditions(scope: Scope) -> list[Filter]:
+def is_ordered(term: str) -> bool:
+    """Whether a range can match this term."""
+    return len(term) > FIELD_TERM_LENGTH and term[FIELD_TERM_LENGTH] != _BOOL
+
+
+def scope_conditions(scope: Scope) -> Steps[list[Filter]]:
     """What a document of the scope's tenant must all meet, as filters on its terms."""
     conditions: list[Filter] = []
     if scope.principals is not None:
-        conditions.append(OneOf(FACETS, (PUBLIC, *map(_principal, sorted(scope.principals)))))
+        principals = yield from map_steps(_principal, sorted(scope.principals))
+        conditions.append(OneOf(FACETS, (PUBLIC, *principals)))
     if scope.restricted_only:
         conditions.append(NoneOf((OneOf(FACETS, (PUBLIC,)),)))
     if scope.origin is not None:
         conditions.append(OneOf(FACETS, (_origin(scope.origin),)))
     if scope.filter is not None:
-        conditions.append(_condition(scope.filter))
+        conditions.append((yield from _condition(scope.filter)))
     return conditions
 
 
@@ -54,20 +70,39 @@ def digest(name: str) -> str:
     return hashlib.blake2b(name.encode(), digest_size=16).hexdigest()
 
 
-def _condition(condition: Filter) -> Filter:
+def _condition(condition: Filter) -> Steps[Filter]:
+    yield None
     match condition:
         case OneOf(field, values):
-            return OneOf(FACETS, tuple(_value(field, value) for value in values))
+            keys = yield from map_steps(_equal_keys, values)
+            return OneOf(FACETS, tuple(_field(field) + key for equal in keys for key in equal))
         case Exists(field):
             return OneOf(FACETS, (_field(field),))
-        case Range(field, lower, upper):
-            # No term lies between a term and the same with "0" added, and "z" sorts after every hexadecimal digit.
-            prefix = _field(field) + condition.kind[0]
-            start = _value(field, lower.value) + ("" if lower.inclusive else "0") if lower else prefix
-            stop = _value(field, upper.value) + ("0" if upper.inclusive else "") if upper else prefix + "z"
-            return Range(FACETS, Bound(start, True), Bound(stop, False)) if start < stop else OneOf(FACETS, ())
-        case _:
-            return type(condition)(tuple(map(_condition, condition.filters)))
+        case Range() if condition.kind == "number":
+            return _term_range(condition, _NUMBER, _number_key)
+        case Range():
+            instants = condition.as_instants
+            dates = (
+                _term_range(instants, _INSTANT, _instant_key) if instants else _term_range(condition, _DATE, _text_key)
+            )
+            return AnyOf((dates, _term_range(condition, _TEXT, _text_key)))
+    parts = []
+    for part in condition.filters:
+        parts.append((yield from _condition(part)))
+    return type(condition)(tuple(parts))
+
+
+def _term_range(condition: Range, kind: str, key_of: Callable[[Any], str]) -> Filter:
+    """No term lies between a term and the same with "0" added, and "z" sorts after every hexadecimal digit."""
+    start, stop = "", "z"
+    if lower := condition.lower:
+        start = key_of(lower.value) + ("" if lower.inclusive else "0")
+    if upper := condition.upper:
+        stop = key_of(upper.value) + ("0" if upper.inclusive else "")
+    if start >= stop:
+        return OneOf(FACETS, ())
+    prefix = _field(condition.field) + kind
+    return Range(FACETS, Bound(prefix + start, True), Bound(prefix + stop, False))
 
 
 def _principal(principal: str) -> str:
@@ -83,8 +118,23 @@ def _field(field: str) -> str:
     return "f" + digest(field)
 
 
-def _value(field: str, value: Scalar) -> str:
-    return _field(field) + kind_of(value)[0] + (_text_key(value) if isinstance(value, str) else _number_key(value))
+def _keys(value: Scalar) -> list[str]:
+    """What follows the field in each of a stored value's terms."""
+    if not isinstance(value, str):
+        return [(_BOOL if isinstance(value, bool) else _NUMBER) + _number_key(value)]
+    if (instant := instant_of(value)) is None:
+        return [_TEXT + _text_key(value)]
+    return [_DATE + _text_key(value), _INSTANT + _instant_key(instant)]
+
+
+def _equal_keys(value: Scalar) -> list[str]:
+    key = _keys(value)[0]
+    # An engine's records from format 1 hold a date as any other text.
+    return [key, _TEXT + key[1:]] if key[0] == _DATE else [key]
+
+
+def _instant_key(nanoseconds: int) -> str:
+    return f"{nanoseconds - _EARLIEST_INSTANT:018x}"
 
 
 def _text_key(text: str) -> str:

@@ -1,23 +1,52 @@
 """What the pipeline needs of a store. `tests/contract` holds every store to it."""
 
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
 
 from shortlist.resilience.deadline import NO_DEADLINE, Deadline
+from shortlist.resilience.turns import in_turns
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
+from shortlist.values.steps import Steps
 from shortlist.values.vectors import Vector
 
+T = TypeVar("T")
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(slots=True)
 class Search:
-    """The scope applies before the limit. A remote store gives up at the deadline."""
+    """What one request reads from a collection. The scope applies before the limit.
+
+    A remote store gives up at the deadline. `searches` is how many the request makes, over its channels and variants.
+    """
 
     collection: Collection
     scope: Scope
     limit: int
     deadline: Deadline = NO_DEADLINE
+    searches: int = 1
+    _prepared: list[Any] = field(default_factory=list, init=False)
+    _preparing: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
+
+    async def prepared_scope(self, prepare: Callable[[], Steps[T]]) -> T:
+        """The store's own form of the scope, made by the first search to need it and shared with the rest."""
+        if not self._prepared:
+            async with self._preparing:
+                if not self._prepared:
+                    self._prepared.append(await in_turns(prepare(), self.scope.tenant))
+        prepared: T = self._prepared[0]
+        return prepared
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    """The documents that exist among the first `count` ids asked for, and about how many characters they hold."""
+
+    documents: Sequence[Document]
+    count: int
+    characters: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,14 +73,17 @@ class Store(Protocol):
     @property
     def in_process(self) -> bool: ...
 
-    async def collections(self) -> list[Collection]: ...
+    async def collections(self, deadline: Deadline) -> list[Collection]: ...
+
+    def last_seen_collections(self) -> list[Collection]:
+        """Without asking, for when it does not answer."""
 
     async def collection(self, name: str) -> Collection | None: ...
 
     async def create_collection(self, collection: Collection) -> None: ...
 
-    async def update_ranking(self, collection: Collection) -> None:
-        """Saves `collection.ranking`."""
+    async def change_collection(self, collection: Collection, change: Callable[[Collection], Collection]) -> None:
+        """Applies `change` to the settings as they now are."""
 
     async def delete_collection(self, collection: Collection) -> None: ...
 
@@ -67,8 +99,11 @@ class Store(Protocol):
     async def tenants(self, collection: Collection, scope: Scope) -> list[str]:
         """Those that have a document within the scope, whatever tenant it names."""
 
-    async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> list[Document]:
-        """In any order. Only the scope's tenant is applied: the caller holds each document against the rest."""
+    async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> Fetched:
+        """As many as make a short read, and at least one.
+
+        Only the scope's tenant is applied: the caller holds each document against the rest.
+        """
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
         """In an order that writes do not disturb, from the start when `after` is empty."""

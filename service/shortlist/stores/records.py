@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import orjson
 
-from shortlist.values.collections import Collection, Fusion, RankingSettings
+from shortlist.values.collections import AccessHistory, Calibration, Collection, Fusion, RankingSettings
 from shortlist.values.documents import Document
 from shortlist.values.errors import InvalidArgumentError, NotFoundError, quoted
 from shortlist.values.vectors import Vector
@@ -44,8 +44,12 @@ def collection_to_json(collection: Collection) -> str:
 def collection_from_json(saved: str, store: str) -> Collection:
     record = orjson.loads(saved)
     ranking = record.pop("ranking")
+    ranking["fusion"] = Fusion(**ranking["fusion"])
+    # Format 1 has neither of these.
+    ranking["rerankers"] = {name: Calibration(**fields) for name, fields in ranking.get("rerankers", {}).items()}
+    history = record.pop("access_history", None)
     return Collection(
-        **record, store=store, ranking=RankingSettings(**ranking | {"fusion": Fusion(**ranking["fusion"])})
+        **record, store=store, ranking=RankingSettings(**ranking), access_history=history and AccessHistory(**history)
     )
 
 

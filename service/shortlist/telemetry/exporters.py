@@ -17,7 +17,6 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 from shortlist.values.addresses import split_address
-from shortlist.values.errors import SetupError
 
 log = logging.getLogger(__name__)
 
@@ -30,16 +29,15 @@ def exporting(prometheus_address: str) -> Iterator[None]:
     """Once a process: OpenTelemetry's providers are global."""
     resource = Resource.create({"service.name": "shortlist", "service.version": version("shortlist")})
     resource = resource.merge(OTELResourceDetector().detect())
-    span_exporter = _exporter("TRACES")
+    span_exporters = _exporters("TRACES")
     # With nowhere to send spans none is recorded, but each call still gets a trace id for its reply and its logs.
-    tracing = TracerProvider(None if span_exporter else ALWAYS_OFF, resource, shutdown_on_exit=False)
-    if span_exporter:
+    tracing = TracerProvider(None if span_exporters else ALWAYS_OFF, resource, shutdown_on_exit=False)
+    for span_exporter in span_exporters:
         tracing.add_span_processor(BatchSpanProcessor(span_exporter))
     trace.set_tracer_provider(tracing)
     with ExitStack() as stack:
         readers = _prometheus_reader(prometheus_address, stack) if prometheus_address else []
-        if metric_exporter := _exporter("METRICS"):
-            readers.append(PeriodicExportingMetricReader(metric_exporter))
+        readers += map(PeriodicExportingMetricReader, _exporters("METRICS"))
         metering = MeterProvider(readers, resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False)
         if readers:
             metrics.set_meter_provider(metering)
@@ -47,20 +45,31 @@ def exporting(prometheus_address: str) -> Iterator[None]:
         yield
 
 
-def _exporter(signal: str) -> Any:
+def _exporters(signal: str) -> list[Any]:
     """Traces go out once an endpoint is set. Metrics must be asked for by name, since Jaeger takes none."""
-    endpoints = [f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT", *(["OTEL_EXPORTER_OTLP_ENDPOINT"] * (signal == "TRACES"))]
-    name = os.environ.get(f"OTEL_{signal}_EXPORTER") or ("otlp" if any(map(os.environ.get, endpoints)) else "none")
-    if name in ("none", "prometheus"):
-        return None
-    if name == "otlp":
-        protocol = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_PROTOCOL") or os.environ.get(
-            "OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"
-        )
-        name = _OTLP_EXPORTERS.get(protocol, protocol)
-    for exporter in entry_points(group=f"opentelemetry_{signal.lower()}_exporter", name=name):
-        return exporter.load()()
-    raise SetupError(f"no OpenTelemetry exporter for {signal.lower()} is installed under the name {name!r}")
+    endpoints = [f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT"]
+    if signal == "TRACES":
+        endpoints.append("OTEL_EXPORTER_OTLP_ENDPOINT")
+    listed = _choice(f"OTEL_{signal}_EXPORTER") or ("otlp" if any(map(_choice, endpoints)) else "")
+    exporters = []
+    for name in dict.fromkeys(map(str.strip, listed.split(","))):
+        if name == "otlp":
+            protocol = _choice(f"OTEL_EXPORTER_OTLP_{signal}_PROTOCOL") or _choice("OTEL_EXPORTER_OTLP_PROTOCOL")
+            name = _OTLP_EXPORTERS.get(protocol or "grpc", protocol)
+        if name in ("", "none", "prometheus"):
+            continue
+        installed = entry_points(group=f"opentelemetry_{signal.lower()}_exporter", name=name)
+        exporters += [entry.load()() for entry in installed]
+        if not installed:
+            # OpenTelemetry's specification asks for this, and not for a failure to start.
+            message = "ignoring %r: no OpenTelemetry exporter for %s is installed under that name"
+            log.warning(message, name, signal.lower(), extra={"topic": (signal, name)})
+    return exporters
+
+
+def _choice(variable: str) -> str:
+    """As OpenTelemetry reads one: in any letter case, and empty when unset."""
+    return os.environ.get(variable, "").strip().lower()
 
 
 def _prometheus_reader(address: str, stack: ExitStack) -> list[MetricReader]:

@@ -10,7 +10,7 @@ Attributes = Mapping[str, str | int | float | bool]
 
 RPC_SYSTEM = "rpc.system.name"
 RPC_METHOD = "rpc.method"
-RPC_STATUS = "rpc.response.status_code"
+RPC_STATUS = "rpc.status_code"
 DB_SYSTEM = "db.system.name"
 DB_COLLECTION = "db.collection.name"
 DB_OPERATION = "db.operation.name"
@@ -55,7 +55,7 @@ stage_duration = _meter.create_histogram(
 queue_wait = _meter.create_histogram(
     "shortlist.queue.wait",
     "s",
-    "Wait for a model worker or a provider",
+    "Wait for a worker, a provider or a store",
     explicit_bucket_boundaries_advisory=_FINE_BUCKETS,
 )
 degradations = _meter.create_counter("shortlist.degradations", description="Degradations reported to callers")

@@ -10,6 +10,8 @@ from functools import lru_cache
 
 import Stemmer
 
+from shortlist.values.steps import Steps, finish
+
 # A store searches for at most this many of a query's terms.
 MOST_QUERY_TERMS = 256
 
@@ -27,6 +29,11 @@ _VERSION_MARK = re.compile(r"^v(?=\d+\.\d)")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200d\u2060\ufeff]")
 _LONGEST_TERM = 128
+# Normalising is quadratic in a run of combining marks, so a long run is broken up, as UAX #15's stream-safe format is.
+_POSSIBLE_MARKS = re.compile(r"(?:[^\w\s]|[\uff9e\uff9f]){30}")
+_GRAPHEME_JOINER = "\u034f"
+# A long text is analysed about this much at a time, cut where no term is.
+_PIECE = re.compile(r".{1,16384}(?:\Z|[\s,，。])|.{16384}", re.DOTALL)
 
 # Left out of queries only, so that a query made of nothing else, or "IT" in capitals, still finds its documents.
 _STOP_WORDS = frozenset(
@@ -40,8 +47,17 @@ _STOP_WORDS = frozenset(
 
 
 def document_terms(text: str) -> list[str]:
-    text = _normalize(text)
-    return _cjk_terms(text) + [term for word in _WORD.findall(text) for term in _word_terms(word)]
+    return finish(analyse_document(text))
+
+
+def analyse_document(text: str) -> Steps[list[str]]:
+    terms: list[str] = []
+    for piece in _PIECE.finditer(text):
+        normal = _normalize(piece[0])
+        terms += _cjk_terms(normal)
+        terms += [term for word in _WORD.findall(normal) for term in _word_terms(word)]
+        yield None
+    return terms
 
 
 def query_terms(query: str) -> Counter[str]:
@@ -53,7 +69,10 @@ def query_terms(query: str) -> Counter[str]:
 
 
 def _normalize(text: str) -> str:
-    return text if text.isascii() else _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
+    if text.isascii():
+        return text
+    stream_safe = _POSSIBLE_MARKS.sub(rf"\g<0>{_GRAPHEME_JOINER}", text)
+    return _INVISIBLE.sub("", unicodedata.normalize("NFKC", stream_safe))
 
 
 def _is_acronym(word: str, query: str) -> bool:

@@ -6,6 +6,8 @@ from math import ceil
 _DIGITS_AND_SYMBOLS = bytes(byte for byte in range(33, 127) if not chr(byte).isalpha())
 # No token is estimated at more characters than this, which bounds how much of a text need be looked at.
 LETTERS_PER_TOKEN = 4
+# Fits the 512-token window of most self-hosted models, even when the estimate is a quarter short.
+SAFE_TOKENS = 384
 
 
 def estimate_tokens(text: str) -> int:

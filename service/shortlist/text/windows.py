@@ -11,6 +11,8 @@ from shortlist.text.tokens import LETTERS_PER_TOKEN, clip_to_tokens
 # Cross-encoders overlook an answer that comes late in a long window, so the windows after the opening are short.
 _LATER_WINDOW_TOKENS = 128
 _MOST_QUERY_TERMS = 64
+_STRETCHES = 8
+_CHARACTERS_PER_SENT_TOKEN = 64
 
 
 def token_windows(query: Sequence[int], passage: Sequence[int], size: int, most: int) -> tuple[list[slice], bool]:
@@ -31,6 +33,7 @@ def token_windows(query: Sequence[int], passage: Sequence[int], size: int, most:
 
 def best_text_window(query: str, passage: str, size: int) -> str:
     """The most promising stretch of at most `size` estimated tokens."""
+    passage = condense(query, passage.strip(), size * _CHARACTERS_PER_SENT_TOKEN)
     windows, start = [], 0
     while True:
         windows.append(clip_to_tokens(passage[start : start + size * LETTERS_PER_TOKEN], size))
@@ -38,10 +41,23 @@ def best_text_window(query: str, passage: str, size: int) -> str:
             break
         start += max(len(windows[-1]) * 7 // 8, 1)
     windows = [window for window in windows if not window.isspace()]
+    return windows[_most_promising(query, windows)[0]] if windows else passage[:1]
+
+
+def condense(query: str, passage: str, characters: int) -> str:
+    """A very long passage's opening and its most promising stretches, in order, and about so long in all."""
+    if len(passage) <= characters:
+        return passage
+    width = characters // _STRETCHES
+    opening, *later = (passage[start : start + width] for start in range(0, len(passage), width - width // 8))
+    chosen = sorted(_most_promising(query, later)[: _STRETCHES - 1])
+    return "\n".join([opening, *(later[index] for index in chosen)])[:characters]
+
+
+def _most_promising(query: str, windows: Sequence[str]) -> list[int]:
     terms = list(query_terms(query))[:_MOST_QUERY_TERMS]
     # A stem is nearly always the start of its word, so a substring test stands in for analysing the passage.
-    found = [{term for term in terms if term in window} for window in map(str.casefold, windows)]
-    return windows[_by_promise(found)[0]]
+    return _by_promise([{term for term in terms if term in window} for window in map(str.casefold, windows)])
 
 
 def _by_promise(found: Sequence[AbstractSet[Hashable]]) -> list[int]:

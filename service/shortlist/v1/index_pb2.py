@@ -27,7 +27,7 @@ from shortlist.v1 import filter_pb2 as shortlist_dot_v1_dot_filter__pb2
 from shortlist.v1 import ranking_pb2 as shortlist_dot_v1_dot_ranking__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18shortlist/v1/index.proto\x12\x0cshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\"\xd5\x01\n\nCollection\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08language\x18\x02 \x01(\t\x12\x10\n\x08\x65mbedder\x18\x03 \x01(\t\x12\r\n\x05store\x18\x04 \x01(\t\x12\x14\n\x0cvector_space\x18\x05 \x01(\t\x12\x12\n\ndimensions\x18\x06 \x01(\x05\x12.\n\x07ranking\x18\x07 \x01(\x0b\x32\x1d.shortlist.v1.RankingSettings\x12,\n\x0e\x64\x65\x66\x61ult_fusion\x18\x08 \x01(\x0b\x32\x14.shortlist.v1.Fusion\"\x8a\x01\n\x17\x43reateCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08language\x18\x02 \x01(\t\x12\x10\n\x08\x65mbedder\x18\x03 \x01(\t\x12\r\n\x05store\x18\x04 \x01(\t\x12.\n\x07ranking\x18\x05 \x01(\x0b\x32\x1d.shortlist.v1.RankingSettings\"H\n\x18\x43reateCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\"4\n\x14GetCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"u\n\x15GetCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\x12\x1b\n\x0e\x64ocument_count\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x11\n\x0f_document_count\"\x18\n\x16ListCollectionsRequest\"H\n\x17ListCollectionsResponse\x12-\n\x0b\x63ollections\x18\x01 \x03(\x0b\x32\x18.shortlist.v1.Collection\"W\n\x17UpdateCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12.\n\x07ranking\x18\x02 \x01(\x0b\x32\x1d.shortlist.v1.RankingSettings\"H\n\x18UpdateCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\"\'\n\x17\x44\x65leteCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x1a\n\x18\x44\x65leteCollectionResponse\"g\n\x16UpsertDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12)\n\tdocuments\x18\x03 \x03(\x0b\x32\x16.shortlist.v1.Document\"=\n\x17UpsertDocumentsResponse\x12\x10\n\x08upserted\x18\x01 \x01(\x05\x12\x10\n\x08\x65mbedded\x18\x02 \x01(\x05\"Z\n\x13GetDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x12\n\nprincipals\x18\x03 \x03(\t\x12\x0b\n\x03ids\x18\x04 \x03(\t\"A\n\x14GetDocumentsResponse\x12)\n\tdocuments\x18\x01 \x03(\x0b\x32\x16.shortlist.v1.Document\"\x9b\x01\n\x14ListDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x12\n\nprincipals\x18\x03 \x03(\t\x12$\n\x06\x66ilter\x18\x04 \x01(\x0b\x32\x14.shortlist.v1.Filter\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"[\n\x15ListDocumentsResponse\x12)\n\tdocuments\x18\x01 \x03(\x0b\x32\x16.shortlist.v1.Document\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x83\x01\n\x13ListManifestRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12\x0e\n\x06origin\x18\x04 \x01(\t\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x17\n\x0frestricted_only\x18\x06 \x01(\x08\"]\n\x14ListManifestResponse\x12,\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1b.shortlist.v1.ManifestEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"G\n\rManifestEntry\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x1a\n\x12\x61llowed_principals\x18\x03 \x03(\t\"Q\n\x12ListTenantsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x17\n\x0frestricted_only\x18\x03 \x01(\x08\"&\n\x13ListTenantsResponse\x12\x0f\n\x07tenants\x18\x01 \x03(\t\"o\n\x16\x44\x65leteDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12$\n\x06\x66ilter\x18\x04 \x01(\x0b\x32\x14.shortlist.v1.Filter\"*\n\x17\x44\x65leteDocumentsResponse\x12\x0f\n\x07\x64\x65leted\x18\x01 \x01(\x03\"\'\n\x17\x45xportCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x83\x01\n\x18\x45xportCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12)\n\tdocuments\x18\x03 \x03(\x0b\x32\x16.shortlist.v1.Document2\xf2\x08\n\x0cIndexService\x12\x61\n\x10\x43reateCollection\x12%.shortlist.v1.CreateCollectionRequest\x1a&.shortlist.v1.CreateCollectionResponse\x12X\n\rGetCollection\x12\".shortlist.v1.GetCollectionRequest\x1a#.shortlist.v1.GetCollectionResponse\x12^\n\x0fListCollections\x12$.shortlist.v1.ListCollectionsRequest\x1a%.shortlist.v1.ListCollectionsResponse\x12\x61\n\x10UpdateCollection\x12%.shortlist.v1.UpdateCollectionRequest\x1a&.shortlist.v1.UpdateCollectionResponse\x12\x61\n\x10\x44\x65leteCollection\x12%.shortlist.v1.DeleteCollectionRequest\x1a&.shortlist.v1.DeleteCollectionResponse\x12^\n\x0fUpsertDocuments\x12$.shortlist.v1.UpsertDocumentsRequest\x1a%.shortlist.v1.UpsertDocumentsResponse\x12U\n\x0cGetDocuments\x12!.shortlist.v1.GetDocumentsRequest\x1a\".shortlist.v1.GetDocumentsResponse\x12X\n\rListDocuments\x12\".shortlist.v1.ListDocumentsRequest\x1a#.shortlist.v1.ListDocumentsResponse\x12U\n\x0cListManifest\x12!.shortlist.v1.ListManifestRequest\x1a\".shortlist.v1.ListManifestResponse\x12R\n\x0bListTenants\x12 .shortlist.v1.ListTenantsRequest\x1a!.shortlist.v1.ListTenantsResponse\x12^\n\x0f\x44\x65leteDocuments\x12$.shortlist.v1.DeleteDocumentsRequest\x1a%.shortlist.v1.DeleteDocumentsResponse\x12\x63\n\x10\x45xportCollection\x12%.shortlist.v1.ExportCollectionRequest\x1a&.shortlist.v1.ExportCollectionResponse0\x01\x42\x46\n\x0cshortlist.v1B\nIndexProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18shortlist/v1/index.proto\x12\x0cshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\"\xd5\x01\n\nCollection\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08language\x18\x02 \x01(\t\x12\x10\n\x08\x65mbedder\x18\x03 \x01(\t\x12\r\n\x05store\x18\x04 \x01(\t\x12\x14\n\x0cvector_space\x18\x05 \x01(\t\x12\x12\n\ndimensions\x18\x06 \x01(\x05\x12.\n\x07ranking\x18\x07 \x01(\x0b\x32\x1d.shortlist.v1.RankingSettings\x12,\n\x0e\x64\x65\x66\x61ult_fusion\x18\x08 \x01(\x0b\x32\x14.shortlist.v1.Fusion\"\x8a\x01\n\x17\x43reateCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08language\x18\x02 \x01(\t\x12\x10\n\x08\x65mbedder\x18\x03 \x01(\t\x12\r\n\x05store\x18\x04 \x01(\t\x12.\n\x07ranking\x18\x05 \x01(\x0b\x32\x1d.shortlist.v1.RankingSettings\"H\n\x18\x43reateCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\"4\n\x14GetCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"u\n\x15GetCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\x12\x1b\n\x0e\x64ocument_count\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x11\n\x0f_document_count\"\x18\n\x16ListCollectionsRequest\"]\n\x17ListCollectionsResponse\x12-\n\x0b\x63ollections\x18\x01 \x03(\x0b\x32\x18.shortlist.v1.Collection\x12\x13\n\x0bunreachable\x18\x02 \x03(\t\"W\n\x17UpdateCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12.\n\x07ranking\x18\x02 \x01(\x0b\x32\x1d.shortlist.v1.RankingSettings\"H\n\x18UpdateCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\"\'\n\x17\x44\x65leteCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x1a\n\x18\x44\x65leteCollectionResponse\"g\n\x16UpsertDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12)\n\tdocuments\x18\x03 \x03(\x0b\x32\x16.shortlist.v1.Document\"=\n\x17UpsertDocumentsResponse\x12\x10\n\x08upserted\x18\x01 \x01(\x05\x12\x10\n\x08\x65mbedded\x18\x02 \x01(\x05\"Z\n\x13GetDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x12\n\nprincipals\x18\x03 \x03(\t\x12\x0b\n\x03ids\x18\x04 \x03(\t\"A\n\x14GetDocumentsResponse\x12)\n\tdocuments\x18\x01 \x03(\x0b\x32\x16.shortlist.v1.Document\"\x9b\x01\n\x14ListDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x12\n\nprincipals\x18\x03 \x03(\t\x12$\n\x06\x66ilter\x18\x04 \x01(\x0b\x32\x14.shortlist.v1.Filter\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"[\n\x15ListDocumentsResponse\x12)\n\tdocuments\x18\x01 \x03(\x0b\x32\x16.shortlist.v1.Document\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x83\x01\n\x13ListManifestRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12\x0e\n\x06origin\x18\x04 \x01(\t\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x17\n\x0frestricted_only\x18\x06 \x01(\x08\"]\n\x14ListManifestResponse\x12,\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1b.shortlist.v1.ManifestEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"G\n\rManifestEntry\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x1a\n\x12\x61llowed_principals\x18\x03 \x03(\t\"Q\n\x12ListTenantsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x17\n\x0frestricted_only\x18\x03 \x01(\x08\"c\n\x13ListTenantsResponse\x12\x0f\n\x07tenants\x18\x01 \x03(\t\x12\x1b\n\x13has_held_restricted\x18\x02 \x01(\x08\x12\x1e\n\x16has_held_other_tenants\x18\x03 \x01(\x08\"o\n\x16\x44\x65leteDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12$\n\x06\x66ilter\x18\x04 \x01(\x0b\x32\x14.shortlist.v1.Filter\"*\n\x17\x44\x65leteDocumentsResponse\x12\x0f\n\x07\x64\x65leted\x18\x01 \x01(\x03\"\'\n\x17\x45xportCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x83\x01\n\x18\x45xportCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12)\n\tdocuments\x18\x03 \x03(\x0b\x32\x16.shortlist.v1.Document2\xf2\x08\n\x0cIndexService\x12\x61\n\x10\x43reateCollection\x12%.shortlist.v1.CreateCollectionRequest\x1a&.shortlist.v1.CreateCollectionResponse\x12X\n\rGetCollection\x12\".shortlist.v1.GetCollectionRequest\x1a#.shortlist.v1.GetCollectionResponse\x12^\n\x0fListCollections\x12$.shortlist.v1.ListCollectionsRequest\x1a%.shortlist.v1.ListCollectionsResponse\x12\x61\n\x10UpdateCollection\x12%.shortlist.v1.UpdateCollectionRequest\x1a&.shortlist.v1.UpdateCollectionResponse\x12\x61\n\x10\x44\x65leteCollection\x12%.shortlist.v1.DeleteCollectionRequest\x1a&.shortlist.v1.DeleteCollectionResponse\x12^\n\x0fUpsertDocuments\x12$.shortlist.v1.UpsertDocumentsRequest\x1a%.shortlist.v1.UpsertDocumentsResponse\x12U\n\x0cGetDocuments\x12!.shortlist.v1.GetDocumentsRequest\x1a\".shortlist.v1.GetDocumentsResponse\x12X\n\rListDocuments\x12\".shortlist.v1.ListDocumentsRequest\x1a#.shortlist.v1.ListDocumentsResponse\x12U\n\x0cListManifest\x12!.shortlist.v1.ListManifestRequest\x1a\".shortlist.v1.ListManifestResponse\x12R\n\x0bListTenants\x12 .shortlist.v1.ListTenantsRequest\x1a!.shortlist.v1.ListTenantsResponse\x12^\n\x0f\x44\x65leteDocuments\x12$.shortlist.v1.DeleteDocumentsRequest\x1a%.shortlist.v1.DeleteDocumentsResponse\x12\x63\n\x10\x45xportCollection\x12%.shortlist.v1.ExportCollectionRequest\x1a&.shortlist.v1.ExportCollectionResponse0\x01\x42\x46\n\x0cshortlist.v1B\nIndexProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -48,45 +48,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTCOLLECTIONSREQUEST']._serialized_start=730
   _globals['_LISTCOLLECTIONSREQUEST']._serialized_end=754
   _globals['_LISTCOLLECTIONSRESPONSE']._serialized_start=756
-  _globals['_LISTCOLLECTIONSRESPONSE']._serialized_end=828
-  _globals['_UPDATECOLLECTIONREQUEST']._serialized_start=830
-  _globals['_UPDATECOLLECTIONREQUEST']._serialized_end=917
-  _globals['_UPDATECOLLECTIONRESPONSE']._serialized_start=919
-  _globals['_UPDATECOLLECTIONRESPONSE']._serialized_end=991
-  _globals['_DELETECOLLECTIONREQUEST']._serialized_start=993
-  _globals['_DELETECOLLECTIONREQUEST']._serialized_end=1032
-  _globals['_DELETECOLLECTIONRESPONSE']._serialized_start=1034
-  _globals['_DELETECOLLECTIONRESPONSE']._serialized_end=1060
-  _globals['_UPSERTDOCUMENTSREQUEST']._serialized_start=1062
-  _globals['_UPSERTDOCUMENTSREQUEST']._serialized_end=1165
-  _globals['_UPSERTDOCUMENTSRESPONSE']._serialized_start=1167
-  _globals['_UPSERTDOCUMENTSRESPONSE']._serialized_end=1228
-  _globals['_GETDOCUMENTSREQUEST']._serialized_start=1230
-  _globals['_GETDOCUMENTSREQUEST']._serialized_end=1320
-  _globals['_GETDOCUMENTSRESPONSE']._serialized_start=1322
-  _globals['_GETDOCUMENTSRESPONSE']._serialized_end=1387
-  _globals['_LISTDOCUMENTSREQUEST']._serialized_start=1390
-  _globals['_LISTDOCUMENTSREQUEST']._serialized_end=1545
-  _globals['_LISTDOCUMENTSRESPONSE']._serialized_start=1547
-  _globals['_LISTDOCUMENTSRESPONSE']._serialized_end=1638
-  _globals['_LISTMANIFESTREQUEST']._serialized_start=1641
-  _globals['_LISTMANIFESTREQUEST']._serialized_end=1772
-  _globals['_LISTMANIFESTRESPONSE']._serialized_start=1774
-  _globals['_LISTMANIFESTRESPONSE']._serialized_end=1867
-  _globals['_MANIFESTENTRY']._serialized_start=1869
-  _globals['_MANIFESTENTRY']._serialized_end=1940
-  _globals['_LISTTENANTSREQUEST']._serialized_start=1942
-  _globals['_LISTTENANTSREQUEST']._serialized_end=2023
-  _globals['_LISTTENANTSRESPONSE']._serialized_start=2025
-  _globals['_LISTTENANTSRESPONSE']._serialized_end=2063
-  _globals['_DELETEDOCUMENTSREQUEST']._serialized_start=2065
-  _globals['_DELETEDOCUMENTSREQUEST']._serialized_end=2176
-  _globals['_DELETEDOCUMENTSRESPONSE']._serialized_start=2178
-  _globals['_DELETEDOCUMENTSRESPONSE']._serialized_end=2220
-  _globals['_EXPORTCOLLECTIONREQUEST']._serialized_start=2222
-  _globals['_EXPORTCOLLECTIONREQUEST']._serialized_end=2261
-  _globals['_EXPORTCOLLECTIONRESPONSE']._serialized_start=2264
-  _globals['_EXPORTCOLLECTIONRESPONSE']._serialized_end=2395
-  _globals['_INDEXSERVICE']._serialized_start=2398
-  _globals['_INDEXSERVICE']._serialized_end=3536
+  _globals['_LISTCOLLECTIONSRESPONSE']._serialized_end=849
+  _globals['_UPDATECOLLECTIONREQUEST']._serialized_start=851
+  _globals['_UPDATECOLLECTIONREQUEST']._serialized_end=938
+  _globals['_UPDATECOLLECTIONRESPONSE']._serialized_start=940
+  _globals['_UPDATECOLLECTIONRESPONSE']._serialized_end=1012
+  _globals['_DELETECOLLECTIONREQUEST']._serialized_start=1014
+  _globals['_DELETECOLLECTIONREQUEST']._serialized_end=1053
+  _globals['_DELETECOLLECTIONRESPONSE']._serialized_start=1055
+  _globals['_DELETECOLLECTIONRESPONSE']._serialized_end=1081
+  _globals['_UPSERTDOCUMENTSREQUEST']._serialized_start=1083
+  _globals['_UPSERTDOCUMENTSREQUEST']._serialized_end=1186
+  _globals['_UPSERTDOCUMENTSRESPONSE']._serialized_start=1188
+  _globals['_UPSERTDOCUMENTSRESPONSE']._serialized_end=1249
+  _globals['_GETDOCUMENTSREQUEST']._serialized_start=1251
+  _globals['_GETDOCUMENTSREQUEST']._serialized_end=1341
+  _globals['_GETDOCUMENTSRESPONSE']._serialized_start=1343
+  _globals['_GETDOCUMENTSRESPONSE']._serialized_end=1408
+  _globals['_LISTDOCUMENTSREQUEST']._serialized_start=1411
+  _globals['_LISTDOCUMENTSREQUEST']._serialized_end=1566
+  _globals['_LISTDOCUMENTSRESPONSE']._serialized_start=1568
+  _globals['_LISTDOCUMENTSRESPONSE']._serialized_end=1659
+  _globals['_LISTMANIFESTREQUEST']._serialized_start=1662
+  _globals['_LISTMANIFESTREQUEST']._serialized_end=1793
+  _globals['_LISTMANIFESTRESPONSE']._serialized_start=1795
+  _globals['_LISTMANIFESTRESPONSE']._serialized_end=1888
+  _globals['_MANIFESTENTRY']._serialized_start=1890
+  _globals['_MANIFESTENTRY']._serialized_end=1961
+  _globals['_LISTTENANTSREQUEST']._serialized_start=1963
+  _globals['_LISTTENANTSREQUEST']._serialized_end=2044
+  _globals['_LISTTENANTSRESPONSE']._serialized_start=2046
+  _globals['_LISTTENANTSRESPONSE']._serialized_end=2145
+  _globals['_DELETEDOCUMENTSREQUEST']._serialized_start=2147
+  _globals['_DELETEDOCUMENTSREQUEST']._serialized_end=2258
+  _globals['_DELETEDOCUMENTSRESPONSE']._serialized_start=2260
+  _globals['_DELETEDOCUMENTSRESPONSE']._serialized_end=2302
+  _globals['_EXPORTCOLLECTIONREQUEST']._serialized_start=2304
+  _globals['_EXPORTCOLLECTIONREQUEST']._serialized_end=2343
+  _globals['_EXPORTCOLLECTIONRESPONSE']._serialized_start=2346
+  _globals['_EXPORTCOLLECTIONRESPONSE']._serialized_end=2477
+  _globals['_INDEXSERVICE']._serialized_start=2480
+  _globals['_INDEXSERVICE']._serialized_end=3618
 # @@protoc_insertion_point(module_scope)

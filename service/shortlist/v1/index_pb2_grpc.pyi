@@ -37,7 +37,7 @@ class IndexServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> IndexServiceAsyncStub: ...
     CreateCollection: _grpc.UnaryUnaryMultiCallable[_index_pb2.CreateCollectionRequest, _index_pb2.CreateCollectionResponse]
-    """Needs admin access. ALREADY_EXISTS when the name is taken."""
+    """Needs admin access. ALREADY_EXISTS when the name is taken, in any store that answers or as last seen in another."""
     GetCollection: _grpc.UnaryUnaryMultiCallable[_index_pb2.GetCollectionRequest, _index_pb2.GetCollectionResponse]
     """Needs read access."""
     ListCollections: _grpc.UnaryUnaryMultiCallable[_index_pb2.ListCollectionsRequest, _index_pb2.ListCollectionsResponse]
@@ -49,8 +49,9 @@ class IndexServiceStub:
     UpsertDocuments: _grpc.UnaryUnaryMultiCallable[_index_pb2.UpsertDocumentsRequest, _index_pb2.UpsertDocumentsResponse]
     """Adds documents, replacing whole any that have the same id. Once it returns they are durable and searchable; a
     rejected batch changes nothing, though an outside engine that fails midway may keep a part, and the error says so.
-    It never degrades: UNAVAILABLE when it cannot embed, FAILED_PRECONDITION when the
-    embedder is not the one that made the collection, RESOURCE_EXHAUSTED when the disk is full. Needs write access.
+    It never degrades: UNAVAILABLE when it cannot embed; FAILED_PRECONDITION when the embedder is not the one that made
+    the collection, or it or the store refuses the content; RESOURCE_EXHAUSTED when the disk is full. Needs write
+    access.
     """
     GetDocuments: _grpc.UnaryUnaryMultiCallable[_index_pb2.GetDocumentsRequest, _index_pb2.GetDocumentsResponse]
     """Needs read access."""
@@ -76,7 +77,7 @@ class IndexServiceAsyncStub(IndexServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateCollection: _aio.UnaryUnaryMultiCallable[_index_pb2.CreateCollectionRequest, _index_pb2.CreateCollectionResponse]  # type: ignore[assignment]
-    """Needs admin access. ALREADY_EXISTS when the name is taken."""
+    """Needs admin access. ALREADY_EXISTS when the name is taken, in any store that answers or as last seen in another."""
     GetCollection: _aio.UnaryUnaryMultiCallable[_index_pb2.GetCollectionRequest, _index_pb2.GetCollectionResponse]  # type: ignore[assignment]
     """Needs read access."""
     ListCollections: _aio.UnaryUnaryMultiCallable[_index_pb2.ListCollectionsRequest, _index_pb2.ListCollectionsResponse]  # type: ignore[assignment]
@@ -88,8 +89,9 @@ class IndexServiceAsyncStub(IndexServiceStub):
     UpsertDocuments: _aio.UnaryUnaryMultiCallable[_index_pb2.UpsertDocumentsRequest, _index_pb2.UpsertDocumentsResponse]  # type: ignore[assignment]
     """Adds documents, replacing whole any that have the same id. Once it returns they are durable and searchable; a
     rejected batch changes nothing, though an outside engine that fails midway may keep a part, and the error says so.
-    It never degrades: UNAVAILABLE when it cannot embed, FAILED_PRECONDITION when the
-    embedder is not the one that made the collection, RESOURCE_EXHAUSTED when the disk is full. Needs write access.
+    It never degrades: UNAVAILABLE when it cannot embed; FAILED_PRECONDITION when the embedder is not the one that made
+    the collection, or it or the store refuses the content; RESOURCE_EXHAUSTED when the disk is full. Needs write
+    access.
     """
     GetDocuments: _aio.UnaryUnaryMultiCallable[_index_pb2.GetDocumentsRequest, _index_pb2.GetDocumentsResponse]  # type: ignore[assignment]
     """Needs read access."""
@@ -118,7 +120,7 @@ class IndexServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _index_pb2.CreateCollectionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_index_pb2.CreateCollectionResponse, _abc.Awaitable[_index_pb2.CreateCollectionResponse]]:
-        """Needs admin access. ALREADY_EXISTS when the name is taken."""
+        """Needs admin access. ALREADY_EXISTS when the name is taken, in any store that answers or as last seen in another."""
 
     @_abc_1.abstractmethod
     def GetCollection(
@@ -160,8 +162,9 @@ class IndexServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_index_pb2.UpsertDocumentsResponse, _abc.Awaitable[_index_pb2.UpsertDocumentsResponse]]:
         """Adds documents, replacing whole any that have the same id. Once it returns they are durable and searchable; a
         rejected batch changes nothing, though an outside engine that fails midway may keep a part, and the error says so.
-        It never degrades: UNAVAILABLE when it cannot embed, FAILED_PRECONDITION when the
-        embedder is not the one that made the collection, RESOURCE_EXHAUSTED when the disk is full. Needs write access.
+        It never degrades: UNAVAILABLE when it cannot embed; FAILED_PRECONDITION when the embedder is not the one that made
+        the collection, or it or the store refuses the content; RESOURCE_EXHAUSTED when the disk is full. Needs write
+        access.
         """
 
     @_abc_1.abstractmethod

@@ -180,18 +180,42 @@ class RankingSettings(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class RerankersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Calibration: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Calibration | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     FUSION_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
     PRIOR_FIELD_NUMBER: _builtins.int
     MIN_RERANK_SCORE_FIELD_NUMBER: _builtins.int
     SKIP_RERANK_WHEN_FEW_FIELD_NUMBER: _builtins.int
     SKIP_RERANK_WHEN_AGREED_FIELD_NUMBER: _builtins.int
+    RERANKERS_FIELD_NUMBER: _builtins.int
     candidates: _builtins.int
     """As in RetrieveRequest. Default 20."""
     prior: _builtins.float
-    """As in RetrieveRequest. Default: the reranker's own."""
+    """As in RetrieveRequest, for the first reranker of the configured chain, when a request names none. Default: its
+    entry in rerankers.
+    """
     min_rerank_score: _builtins.float
-    """As in RetrieveRequest, for the first reranker of the configured chain. Default: the reranker's own, if any."""
+    """As in RetrieveRequest, and for the same reranker as prior. Default: its entry in rerankers."""
     skip_rerank_when_few: _builtins.bool
     """Do not rerank when there are no more candidates than top_k and no threshold applies. Default false."""
     skip_rerank_when_agreed: _builtins.int
@@ -202,6 +226,12 @@ class RankingSettings(_message.Message):
     def fusion(self) -> Global___Fusion:
         """Default: chosen for the collection's embedder; GetCollection shows it."""
 
+    @_builtins.property
+    def rerankers(self) -> _containers.MessageMap[_builtins.str, Global___Calibration]:
+        """By a reranker's configured name; an unknown one is INVALID_ARGUMENT. An entry applies whenever that reranker
+        answers: first in the chain, as a spare, or named by the request.
+        """
+
     def __init__(
         self,
         *,
@@ -211,10 +241,11 @@ class RankingSettings(_message.Message):
         min_rerank_score: _builtins.float | None = ...,
         skip_rerank_when_few: _builtins.bool | None = ...,
         skip_rerank_when_agreed: _builtins.int | None = ...,
+        rerankers: _abc.Mapping[_builtins.str, Global___Calibration] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_candidates", b"_candidates", "_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "_skip_rerank_when_agreed", b"_skip_rerank_when_agreed", "_skip_rerank_when_few", b"_skip_rerank_when_few", "candidates", b"candidates", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "prior", b"prior", "skip_rerank_when_agreed", b"skip_rerank_when_agreed", "skip_rerank_when_few", b"skip_rerank_when_few"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_candidates", b"_candidates", "_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "_skip_rerank_when_agreed", b"_skip_rerank_when_agreed", "_skip_rerank_when_few", b"_skip_rerank_when_few", "candidates", b"candidates", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "prior", b"prior", "skip_rerank_when_agreed", b"skip_rerank_when_agreed", "skip_rerank_when_few", b"skip_rerank_when_few"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_candidates", b"_candidates", "_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "_skip_rerank_when_agreed", b"_skip_rerank_when_agreed", "_skip_rerank_when_few", b"_skip_rerank_when_few", "candidates", b"candidates", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "prior", b"prior", "rerankers", b"rerankers", "skip_rerank_when_agreed", b"skip_rerank_when_agreed", "skip_rerank_when_few", b"skip_rerank_when_few"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__candidates: _TypeAlias = _typing.Literal["candidates"]  # noqa: Y015
     _WhichOneofArgType__candidates: _TypeAlias = _typing.Literal["_candidates", b"_candidates"]  # noqa: Y015
@@ -238,3 +269,36 @@ class RankingSettings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__skip_rerank_when_few) -> _WhichOneofReturnType__skip_rerank_when_few | None: ...
 
 Global___RankingSettings: _TypeAlias = RankingSettings  # noqa: Y015
+
+@_typing.final
+class Calibration(_message.Message):
+    """The settings that depend on one reranker's scale."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PRIOR_FIELD_NUMBER: _builtins.int
+    MIN_RERANK_SCORE_FIELD_NUMBER: _builtins.int
+    prior: _builtins.float
+    """As in RetrieveRequest. Default: the reranker's own."""
+    min_rerank_score: _builtins.float
+    """As in RetrieveRequest. Default: the reranker's own, if any."""
+    def __init__(
+        self,
+        *,
+        prior: _builtins.float | None = ...,
+        min_rerank_score: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "min_rerank_score", b"min_rerank_score", "prior", b"prior"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "min_rerank_score", b"min_rerank_score", "prior", b"prior"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__min_rerank_score: _TypeAlias = _typing.Literal["min_rerank_score"]  # noqa: Y015
+    _WhichOneofArgType__min_rerank_score: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score"]  # noqa: Y015
+    _WhichOneofReturnType__prior: _TypeAlias = _typing.Literal["prior"]  # noqa: Y015
+    _WhichOneofArgType__prior: _TypeAlias = _typing.Literal["_prior", b"_prior"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_rerank_score) -> _WhichOneofReturnType__min_rerank_score | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__prior) -> _WhichOneofReturnType__prior | None: ...
+
+Global___Calibration: _TypeAlias = Calibration  # noqa: Y015

@@ -102,6 +102,7 @@ class RetrieveRequest(_message.Message):
     EXPLAIN_IDS_FIELD_NUMBER: _builtins.int
     INSTRUCTION_FIELD_NUMBER: _builtins.int
     BYPASS_CACHE_FIELD_NUMBER: _builtins.int
+    CHECKED_ONLY_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
     """Required. NOT_FOUND when there is no such collection."""
     query: _builtins.str
@@ -121,7 +122,7 @@ class RetrieveRequest(_message.Message):
     """
     min_rerank_score: _builtins.float
     """Drops hits whose rerank_score is lower; never compared with another score. It applies to the first reranker
-    asked: a spare uses its own configured threshold, if any. Default: the collection's, then the reranker's. Finite.
+    asked: a spare uses its own threshold, if any. Default: the collection's, then the reranker's. Finite.
     """
     explain: _builtins.bool
     """Also return every candidate's path through the stages. Default false."""
@@ -136,12 +137,16 @@ class RetrieveRequest(_message.Message):
     """
     diversity: _builtins.float
     """Maximal marginal relevance, from 0 (default: off) to 1: how much a hit's likeness to earlier hits counts against
-    its relevance.
+    its relevance. If the deadline cuts it short, the remaining hits follow in ranked order, with a degradation.
     """
     instruction: _builtins.str
     """What "relevant" means, for rerankers that take an instruction. Default: the reranker's. At most 4,096 characters."""
     bypass_cache: _builtins.bool
     """Do not answer from the caches, so that a measurement is of the real work. Default false."""
+    checked_only: _builtins.bool
+    """Return only hits that passed a threshold. Where hits would go unchecked, as in an outage, there are none, and the
+    evidence is INCONCLUSIVE. INVALID_ARGUMENT when no threshold applies to the first reranker. Default false.
+    """
     @_builtins.property
     def principals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The user and groups asking. Default none, which sees only unrestricted documents. At most 10,000."""
@@ -202,10 +207,11 @@ class RetrieveRequest(_message.Message):
         explain_ids: _abc.Iterable[_builtins.str] | None = ...,
         instruction: _builtins.str = ...,
         bypass_cache: _builtins.bool = ...,
+        checked_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "context", b"context", "filter", b"filter", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "prior", b"prior"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "bypass_cache", b"bypass_cache", "candidates", b"candidates", "channels", b"channels", "collection", b"collection", "context", b"context", "diversity", b"diversity", "explain", b"explain", "explain_ids", b"explain_ids", "filter", b"filter", "fusion", b"fusion", "instruction", b"instruction", "max_hits_per_source", b"max_hits_per_source", "min_rerank_score", b"min_rerank_score", "principals", b"principals", "prior", b"prior", "query", b"query", "query_variants", b"query_variants", "query_vector", b"query_vector", "reranker", b"reranker", "tenant", b"tenant", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "bypass_cache", b"bypass_cache", "candidates", b"candidates", "channels", b"channels", "checked_only", b"checked_only", "collection", b"collection", "context", b"context", "diversity", b"diversity", "explain", b"explain", "explain_ids", b"explain_ids", "filter", b"filter", "fusion", b"fusion", "instruction", b"instruction", "max_hits_per_source", b"max_hits_per_source", "min_rerank_score", b"min_rerank_score", "principals", b"principals", "prior", b"prior", "query", b"query", "query_variants", b"query_variants", "query_vector", b"query_vector", "reranker", b"reranker", "tenant", b"tenant", "top_k", b"top_k"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_rerank_score: _TypeAlias = _typing.Literal["min_rerank_score"]  # noqa: Y015
     _WhichOneofArgType__min_rerank_score: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score"]  # noqa: Y015
@@ -586,6 +592,7 @@ class RerankRequest(_message.Message):
     FUSION_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
     BYPASS_CACHE_FIELD_NUMBER: _builtins.int
+    CHECKED_ONLY_FIELD_NUMBER: _builtins.int
     query: _builtins.str
     """Required and not blank; at most 8,192 characters."""
     top_n: _builtins.int
@@ -601,6 +608,8 @@ class RerankRequest(_message.Message):
     characters.
     """
     bypass_cache: _builtins.bool
+    """As in RetrieveRequest."""
+    checked_only: _builtins.bool
     """As in RetrieveRequest."""
     @_builtins.property
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___RerankDocument]:
@@ -631,10 +640,11 @@ class RerankRequest(_message.Message):
         fusion: _ranking_pb2.Fusion | None = ...,
         tenant: _builtins.str = ...,
         bypass_cache: _builtins.bool = ...,
+        checked_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "bypass_cache", b"bypass_cache", "documents", b"documents", "fusion", b"fusion", "instruction", b"instruction", "min_rerank_score", b"min_rerank_score", "query", b"query", "rankings", b"rankings", "reranker", b"reranker", "tenant", b"tenant", "top_n", b"top_n"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "bypass_cache", b"bypass_cache", "checked_only", b"checked_only", "documents", b"documents", "fusion", b"fusion", "instruction", b"instruction", "min_rerank_score", b"min_rerank_score", "query", b"query", "rankings", b"rankings", "reranker", b"reranker", "tenant", b"tenant", "top_n", b"top_n"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_rerank_score: _TypeAlias = _typing.Literal["min_rerank_score"]  # noqa: Y015
     _WhichOneofArgType__min_rerank_score: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score"]  # noqa: Y015
@@ -772,6 +782,7 @@ class RerankResult(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     RERANK_SCORE_FIELD_NUMBER: _builtins.int
     FUSION_SCORE_FIELD_NUMBER: _builtins.int
+    RERANK_LOGIT_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Its place in the request's documents, from 0."""
     id: _builtins.str
@@ -782,6 +793,8 @@ class RerankResult(_message.Message):
     """
     fusion_score: _builtins.float
     """Unset when it is in no ranking."""
+    rerank_logit: _builtins.float
+    """The score as a logit, or as it is on a raw scale: what Retrieve adds its prior to. Unset with rerank_score."""
     def __init__(
         self,
         *,
@@ -789,17 +802,22 @@ class RerankResult(_message.Message):
         id: _builtins.str = ...,
         rerank_score: _builtins.float | None = ...,
         fusion_score: _builtins.float | None = ...,
+        rerank_logit: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_fusion_score", b"_fusion_score", "_rerank_score", b"_rerank_score", "fusion_score", b"fusion_score", "rerank_score", b"rerank_score"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_fusion_score", b"_fusion_score", "_rerank_logit", b"_rerank_logit", "_rerank_score", b"_rerank_score", "fusion_score", b"fusion_score", "rerank_logit", b"rerank_logit", "rerank_score", b"rerank_score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fusion_score", b"_fusion_score", "_rerank_score", b"_rerank_score", "fusion_score", b"fusion_score", "id", b"id", "index", b"index", "rerank_score", b"rerank_score"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fusion_score", b"_fusion_score", "_rerank_logit", b"_rerank_logit", "_rerank_score", b"_rerank_score", "fusion_score", b"fusion_score", "id", b"id", "index", b"index", "rerank_logit", b"rerank_logit", "rerank_score", b"rerank_score"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__fusion_score: _TypeAlias = _typing.Literal["fusion_score"]  # noqa: Y015
     _WhichOneofArgType__fusion_score: _TypeAlias = _typing.Literal["_fusion_score", b"_fusion_score"]  # noqa: Y015
+    _WhichOneofReturnType__rerank_logit: _TypeAlias = _typing.Literal["rerank_logit"]  # noqa: Y015
+    _WhichOneofArgType__rerank_logit: _TypeAlias = _typing.Literal["_rerank_logit", b"_rerank_logit"]  # noqa: Y015
     _WhichOneofReturnType__rerank_score: _TypeAlias = _typing.Literal["rerank_score"]  # noqa: Y015
     _WhichOneofArgType__rerank_score: _TypeAlias = _typing.Literal["_rerank_score", b"_rerank_score"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__fusion_score) -> _WhichOneofReturnType__fusion_score | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rerank_logit) -> _WhichOneofReturnType__rerank_logit | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rerank_score) -> _WhichOneofReturnType__rerank_score | None: ...
 

@@ -61,7 +61,8 @@ class RetrievalServiceServicer:
 
     def Retrieve(self, request, context):
         """Recalls by keyword and by meaning, fuses, and reranks. A failed model or channel degrades the answer; only losing
-        every channel is an error, UNAVAILABLE (DEADLINE_EXCEEDED when time ran out).
+        every channel is an error: UNAVAILABLE, or DEADLINE_EXCEEDED when time ran out, or FAILED_PRECONDITION when each
+        refused the request. So is a store that cannot give the documents that it found.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -40,7 +40,8 @@ class RetrievalServiceStub:
     def __new__(cls, channel: _aio.Channel) -> RetrievalServiceAsyncStub: ...
     Retrieve: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.RetrieveRequest, _retrieval_pb2.RetrieveResponse]
     """Recalls by keyword and by meaning, fuses, and reranks. A failed model or channel degrades the answer; only losing
-    every channel is an error, UNAVAILABLE (DEADLINE_EXCEEDED when time ran out).
+    every channel is an error: UNAVAILABLE, or DEADLINE_EXCEEDED when time ran out, or FAILED_PRECONDITION when each
+    refused the request. So is a store that cannot give the documents that it found.
     """
     Rerank: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.RerankRequest, _retrieval_pb2.RerankResponse]
     """Orders the caller's own documents. A failed reranker degrades the answer, and is never an error."""
@@ -57,7 +58,8 @@ class RetrievalServiceAsyncStub(RetrievalServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Retrieve: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.RetrieveRequest, _retrieval_pb2.RetrieveResponse]  # type: ignore[assignment]
     """Recalls by keyword and by meaning, fuses, and reranks. A failed model or channel degrades the answer; only losing
-    every channel is an error, UNAVAILABLE (DEADLINE_EXCEEDED when time ran out).
+    every channel is an error: UNAVAILABLE, or DEADLINE_EXCEEDED when time ran out, or FAILED_PRECONDITION when each
+    refused the request. So is a store that cannot give the documents that it found.
     """
     Rerank: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.RerankRequest, _retrieval_pb2.RerankResponse]  # type: ignore[assignment]
     """Orders the caller's own documents. A failed reranker degrades the answer, and is never an error."""
@@ -77,7 +79,8 @@ class RetrievalServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_retrieval_pb2.RetrieveResponse, _abc.Awaitable[_retrieval_pb2.RetrieveResponse]]:
         """Recalls by keyword and by meaning, fuses, and reranks. A failed model or channel degrades the answer; only losing
-        every channel is an error, UNAVAILABLE (DEADLINE_EXCEEDED when time ran out).
+        every channel is an error: UNAVAILABLE, or DEADLINE_EXCEEDED when time ran out, or FAILED_PRECONDITION when each
+        refused the request. So is a store that cannot give the documents that it found.
         """
 
     @_abc_1.abstractmethod

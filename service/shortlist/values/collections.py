@@ -36,18 +36,50 @@ UNSET_FUSION = Fusion(method=None)
 
 
 @dataclass(frozen=True, slots=True)
+class Calibration:
+    """The settings that depend on one reranker's scale."""
+
+    prior: float | None = None
+    min_rerank_score: float | None = None
+
+    def over(self, default: "Calibration") -> "Calibration":
+        return Calibration(
+            default.prior if self.prior is None else self.prior,
+            default.min_rerank_score if self.min_rerank_score is None else self.min_rerank_score,
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class RankingSettings:
+    """`prior` and `min_rerank_score` are for the head of the configured chain, and `rerankers` for any by name."""
+
     fusion: Fusion = UNSET_FUSION
     candidates: int | None = None
     prior: float | None = None
     min_rerank_score: float | None = None
     skip_rerank_when_few: bool | None = None
     skip_rerank_when_agreed: int | None = None
+    rerankers: Mapping[str, Calibration] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class AccessHistory:
+    """Whether a collection has ever held documents that not every caller may read."""
+
+    restricted: bool = False
+    other_tenants: bool = False
+
+    def __or__(self, other: "AccessHistory") -> "AccessHistory":
+        return AccessHistory(self.restricted or other.restricted, self.other_tenants or other.other_tenants)
 
 
 @dataclass(frozen=True, slots=True)
 class Collection:
-    """`uid` is random: it names files and indexes, and tells a collection from an earlier one of the same name."""
+    """A set of documents that are embedded and ranked alike.
+
+    `uid` is random: it names files and indexes, and tells a collection from an earlier one of the same name.
+    `access_history` is None in one saved by format 1, until it has been worked out from the documents.
+    """
 
     name: str
     uid: str
@@ -57,6 +89,7 @@ class Collection:
     vector_space: str = ""
     dimensions: int = 0
     ranking: RankingSettings = RankingSettings()
+    access_history: AccessHistory | None = None
 
 
 def built_in_models(language: str) -> str:

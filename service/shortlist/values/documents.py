@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from shortlist.values.filters import Filter, Metadata, matches
+from shortlist.values.filters import Filter, Metadata, check
+from shortlist.values.steps import Steps
 from shortlist.values.vectors import Vector
+
+HEADING_SEPARATOR = " > "
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +24,8 @@ class Document:
     @property
     def passage(self) -> str:
         """What is searched, embedded and reranked."""
-        title = "" if self.section.startswith(self.title) else self.title
+        is_first_heading = f"{self.section}{HEADING_SEPARATOR}".startswith(self.title + HEADING_SEPARATOR)
+        title = "" if is_first_heading else self.title
         return "\n".join(filter(None, (title, self.section, self.text)))
 
     @property
@@ -42,17 +46,13 @@ class Scope:
     origin: str | None = None
     restricted_only: bool = False
 
-    def may_read(self, document: Document) -> bool:
+    def admits(self, document: Document) -> Steps[bool]:
         allowed = document.allowed_principals
-        return self.principals is None or not allowed or not self.principals.isdisjoint(allowed)
-
-    def admits(self, document: Document) -> bool:
-        return (
-            self.may_read(document)
-            and (bool(document.allowed_principals) or not self.restricted_only)
-            and self.origin in (None, document.origin)
-            and (self.filter is None or matches(self.filter, document.metadata))
-        )
+        if allowed and self.principals is not None and self.principals.isdisjoint(allowed):
+            return False
+        if (self.restricted_only and not allowed) or self.origin not in (None, document.origin):
+            return False
+        return self.filter is None or (yield from check(self.filter, document.metadata))
 
 
 def is_blank(text: str) -> bool:

@@ -1,5 +1,6 @@
 """Errors that callers may see. No message holds a secret or a document's text."""
 
+import math
 from collections.abc import Iterable
 from enum import StrEnum
 
@@ -56,6 +57,10 @@ class UnavailableError(ShortlistError):
     pass
 
 
+class RejectedError(ShortlistError):
+    """Every channel refused the request, and would again."""
+
+
 class DeadlineExceededError(ShortlistError):
     pass
 
@@ -84,12 +89,18 @@ _DEPENDENCY_FAULTS = {Reason.TIMEOUT, Reason.RATE_LIMITED, Reason.UNAUTHORIZED, 
 
 
 class DependencyError(Exception):
-    """A model or a store failed. The pipeline turns this into a degradation where it can."""
+    """A model or a store failed. The pipeline turns this into a degradation where it can.
 
-    def __init__(self, reason: Reason, detail: str, *, retry_after: float | None = None) -> None:
+    `waited` is finite for a timeout that shows only that the dependency takes longer than so many seconds.
+    """
+
+    def __init__(
+        self, reason: Reason, detail: str, *, retry_after: float | None = None, waited: float = math.inf
+    ) -> None:
         super().__init__(detail)
         self.reason = reason
         self.retry_after = retry_after
+        self.waited = waited
         self.dependency = ""
 
     @property

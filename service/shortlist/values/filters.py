@@ -1,8 +1,11 @@
-"""Conditions on metadata. `matches` is their meaning; every store's translation must agree with it."""
+"""Conditions on metadata. `check` is their meaning; every store's translation must agree with it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+
+from shortlist.values.instants import instant_of
+from shortlist.values.steps import Steps
 
 Scalar = str | int | float | bool
 Metadata = Mapping[str, Scalar | list[Scalar]]
@@ -40,7 +43,7 @@ class Bound:
     inclusive: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Range:
     """At least one bound is set, and both are of one kind."""
 
@@ -48,9 +51,22 @@ class Range:
     lower: Bound | None
     upper: Bound | None
 
-    @property
+    @cached_property
     def kind(self) -> str:
         return next(kind_of(bound.value) for bound in (self.lower, self.upper) if bound)
+
+    @cached_property
+    def as_instants(self) -> "Range | None":
+        """The same range in nanoseconds, when every bound is a date or a time."""
+        bounds: list[Bound | None] = []
+        for bound in (self.lower, self.upper):
+            if bound is None:
+                bounds.append(None)
+            elif (instant := instant_of(bound.value)) is not None:
+                bounds.append(Bound(instant, bound.inclusive))
+            else:
+                return None
+        return Range(self.field, *bounds)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,20 +89,19 @@ def values_of(metadata: Metadata, field: str) -> list[Scalar]:
     return value if isinstance(value, list) else [value]
 
 
-def matches(condition: Filter, metadata: Metadata) -> bool:
-    match condition:
-        case AllOf(filters):
-            return all(matches(each, metadata) for each in filters)
-        case AnyOf(filters):
-            return any(matches(each, metadata) for each in filters)
-        case NoneOf(filters):
-            return not any(matches(each, metadata) for each in filters)
-        case OneOf(field):
-            return any((kind_of(value), value) in condition.wanted for value in values_of(metadata, field))
-        case Range(field):
-            return any(_is_within(value, condition) for value in values_of(metadata, field))
-        case Exists(field):
-            return bool(values_of(metadata, field))
+def check(condition: Filter, metadata: Metadata) -> Steps[bool]:
+    """Whether the metadata passes. In steps, since a thousand conditions may each meet a long list."""
+    if isinstance(condition, OneOf | Range | Exists):
+        for value in values_of(metadata, condition.field):
+            if _passes(value, condition):
+                return True
+            yield None
+        return False
+    deciding = not isinstance(condition, AllOf)
+    for part in condition.filters:
+        if (yield from check(part, metadata)) == deciding:
+            return isinstance(condition, AnyOf)
+    return not isinstance(condition, AnyOf)
 
 
 def constant_result(condition: Filter) -> bool | None:
@@ -100,10 +115,26 @@ def constant_result(condition: Filter) -> bool | None:
     return None if None in results else not isinstance(condition, AnyOf)
 
 
+def leaves_of(condition: Filter) -> Iterator[OneOf | Range | Exists]:
+    if isinstance(condition, OneOf | Range | Exists):
+        yield condition
+    else:
+        for part in condition.filters:
+            yield from leaves_of(part)
+
+
+def _passes(value: Scalar, test: OneOf | Range | Exists) -> bool:
+    if isinstance(test, OneOf):
+        return (kind_of(value), value) in test.wanted
+    return isinstance(test, Exists) or _is_within(value, test)
+
+
 def _is_within(value: Scalar, bounds: Range) -> bool:
     def is_ordered(low: Scalar, high: Scalar, inclusive: bool) -> bool:
         return bool(low < high or (inclusive and low == high))  # type: ignore[operator]
 
+    if bounds.as_instants and (instant := instant_of(value)) is not None:
+        value, bounds = instant, bounds.as_instants
     lower, upper = bounds.lower, bounds.upper
     return (
         kind_of(value) == bounds.kind

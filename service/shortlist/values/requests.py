@@ -18,6 +18,7 @@ class RerankOptions:
     min_score: float | None = None
     instruction: str = ""
     prior: float | None = None
+    checked_only: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ class Evidence(Enum):
     SUFFICIENT = auto()
     INSUFFICIENT = auto()
     UNCHECKED = auto()
+    INCONCLUSIVE = auto()
 
 
 class SkipReason(Enum):
@@ -55,9 +56,19 @@ class Report:
     scored: int = 0
     clipped_ids: Sequence[str] = ()
     skip_reason: SkipReason | None = None
+    prior: float = 0
     embed_tokens: int = 0
     rerank_tokens: int = 0
     cached_scores: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Recalled:
+    """What one channel found for one variant of the query: (id, score), best first."""
+
+    channel: str
+    variant: int
+    matches: Sequence[tuple[str, float]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +124,7 @@ class Retrieved:
 class RerankResult:
     index: int
     rerank_score: float | None
+    rerank_logit: float | None
     fusion_score: float | None
 
 

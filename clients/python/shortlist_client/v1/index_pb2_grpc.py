@@ -106,7 +106,7 @@ class IndexServiceServicer:
     """
 
     def CreateCollection(self, request, context):
-        """Needs admin access. ALREADY_EXISTS when the name is taken.
+        """Needs admin access. ALREADY_EXISTS when the name is taken, in any store that answers or as last seen in another.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -143,8 +143,9 @@ class IndexServiceServicer:
     def UpsertDocuments(self, request, context):
         """Adds documents, replacing whole any that have the same id. Once it returns they are durable and searchable; a
         rejected batch changes nothing, though an outside engine that fails midway may keep a part, and the error says so.
-        It never degrades: UNAVAILABLE when it cannot embed, FAILED_PRECONDITION when the
-        embedder is not the one that made the collection, RESOURCE_EXHAUSTED when the disk is full. Needs write access.
+        It never degrades: UNAVAILABLE when it cannot embed; FAILED_PRECONDITION when the embedder is not the one that made
+        the collection, or it or the store refuses the content; RESOURCE_EXHAUSTED when the disk is full. Needs write
+        access.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

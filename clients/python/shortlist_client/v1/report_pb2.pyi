@@ -91,10 +91,12 @@ class _EvidenceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Evidence.Val
     EVIDENCE_SUFFICIENT: _Evidence.ValueType  # 1
     """Every result passed the threshold."""
     EVIDENCE_INSUFFICIENT: _Evidence.ValueType  # 2
-    """Every candidate was judged and none passed, so there are no results. The caller should decline to answer."""
+    """All that was asked for was done and nothing passed, so there are no results. The caller should decline to answer."""
     EVIDENCE_UNCHECKED: _Evidence.ValueType  # 3
-    """There was no threshold, or some candidates have no model score and no scored one passed. In the second case the
-    results are in fused order: an outage never empties an answer.
+    """No threshold applied, or no model scored anything. The results are the best k, reranked or in fused order."""
+    EVIDENCE_INCONCLUSIVE: _Evidence.ValueType  # 4
+    """Nothing passed, but recall or reranking was cut short. The results are those of the first k in fused order that
+    have no score, which is usually none. Asking again, or with a longer deadline, may find an answer.
     """
 
 class Evidence(_Evidence, metaclass=_EvidenceEnumTypeWrapper):
@@ -105,10 +107,12 @@ EVIDENCE_UNSPECIFIED: Evidence.ValueType  # 0
 EVIDENCE_SUFFICIENT: Evidence.ValueType  # 1
 """Every result passed the threshold."""
 EVIDENCE_INSUFFICIENT: Evidence.ValueType  # 2
-"""Every candidate was judged and none passed, so there are no results. The caller should decline to answer."""
+"""All that was asked for was done and nothing passed, so there are no results. The caller should decline to answer."""
 EVIDENCE_UNCHECKED: Evidence.ValueType  # 3
-"""There was no threshold, or some candidates have no model score and no scored one passed. In the second case the
-results are in fused order: an outage never empties an answer.
+"""No threshold applied, or no model scored anything. The results are the best k, reranked or in fused order."""
+EVIDENCE_INCONCLUSIVE: Evidence.ValueType  # 4
+"""Nothing passed, but recall or reranking was cut short. The results are those of the first k in fused order that
+have no score, which is usually none. Asking again, or with a longer deadline, may find an answer.
 """
 Global___Evidence: _TypeAlias = Evidence  # noqa: Y015
 
@@ -159,7 +163,7 @@ class Degradation(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     stage: _builtins.str
-    """"embed", "recall" or "rerank"."""
+    """"embed", "recall", "rerank" or "diversity"."""
     dependency: _builtins.str
     """The embedder's or reranker's configured name, or the channel."""
     reason: Global___DegradationReason.ValueType
@@ -192,12 +196,15 @@ class RerankReport(_message.Message):
     SCORED_FIELD_NUMBER: _builtins.int
     CLIPPED_IDS_FIELD_NUMBER: _builtins.int
     SKIP_REASON_FIELD_NUMBER: _builtins.int
+    PRIOR_FIELD_NUMBER: _builtins.int
     candidates: _builtins.int
     """How many candidates there were."""
     scored: _builtins.int
     """How many of them have a model's score."""
     skip_reason: Global___SkipReason.ValueType
     """Why no model scored anything. Unspecified when one did."""
+    prior: _builtins.float
+    """The prior that ordered the hits of a Retrieve. 0 in Rerank, and when no model scored anything."""
     @_builtins.property
     def clipped_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The candidates of which the model read only a part, or was shown only a part of the query, in fused order."""
@@ -209,10 +216,11 @@ class RerankReport(_message.Message):
         scored: _builtins.int = ...,
         clipped_ids: _abc.Iterable[_builtins.str] | None = ...,
         skip_reason: Global___SkipReason.ValueType = ...,
+        prior: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "clipped_ids", b"clipped_ids", "scored", b"scored", "skip_reason", b"skip_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "clipped_ids", b"clipped_ids", "prior", b"prior", "scored", b"scored", "skip_reason", b"skip_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

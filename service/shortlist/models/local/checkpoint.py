@@ -15,6 +15,8 @@ Task = Literal["embed", "rerank"]
 
 WEIGHTS = "model.safetensors"
 TOKENIZER = "tokenizer.json"
+# Attention takes memory and time by the square of this: gigabytes, and many seconds, at 8,192.
+_MAX_DEFAULT_WINDOW = 1_024
 _HUB_FILES = [
     WEIGHTS,
     TOKENIZER,
@@ -47,6 +49,13 @@ class Architecture:
     query_prefix: str
     passage_prefix: str
     prefix_is_pooled: bool
+    kept_dimensions: int | None
+    # How the model's vectors are meant to be compared, when that does not rank as their cosine does.
+    other_similarity: str | None
+
+    def window(self, configured: int | None, positions: int) -> int:
+        """How many tokens the model reads in one pass."""
+        return min(configured or min(self.max_tokens, _MAX_DEFAULT_WINDOW), positions)
 
 
 def is_folder(model: str) -> bool:
@@ -87,7 +96,9 @@ def read_architecture(model: str, folder: Path, task: Task) -> Architecture:
     if task == "rerank" and not is_classifier:
         raise SetupError(f"{model} is not a cross-encoder: it has no sequence classification head")
     sentence_config = _read_json(folder / "sentence_bert_config.json")
-    prompts = _read_json(folder / "config_sentence_transformers.json").get("prompts") or {}
+    usage = _read_json(folder / "config_sentence_transformers.json")
+    prompts = usage.get("prompts") or {}
+    default_prompt = _default_prompt(model, usage)
     pooling_config = _pooling_config(model, folder) if task == "embed" else {"pooling_mode": "cls"}
     first_position = config.get("pad_token_id", 1) + 1 if config["model_type"] == "xlm-roberta" else 0
     positions = config["max_position_embeddings"] - first_position
@@ -100,10 +111,26 @@ def read_architecture(model: str, folder: Path, task: Task) -> Architecture:
         max_tokens=int(min(positions, sentence_config.get("max_seq_length") or tokenizer_limit or positions)),
         pooling=_pooling(model, pooling_config),
         lower_case=sentence_config.get("do_lower_case", False),
-        query_prefix=prompts.get("query") or "",
-        passage_prefix=prompts.get("document") or prompts.get("passage") or prompts.get("corpus") or "",
+        query_prefix=prompts.get("query") or default_prompt if task == "embed" else default_prompt,
+        passage_prefix=prompts.get("document") or prompts.get("passage") or prompts.get("corpus") or default_prompt,
         prefix_is_pooled=bool(pooling_config.get("include_prompt", True)),
+        kept_dimensions=usage.get("truncate_dim"),
+        other_similarity=_other_similarity(folder, usage) if task == "embed" else None,
     )
+
+
+def _default_prompt(model: str, usage: dict[str, Any]) -> str:
+    name, prompts = usage.get("default_prompt_name"), usage.get("prompts") or {}
+    if name and name not in prompts:
+        raise SetupError(f"{model} sets default_prompt_name to {name!r}, which is not among its prompts")
+    return str(prompts[name] or "") if name else ""
+
+
+def _other_similarity(folder: Path, usage: dict[str, Any]) -> str | None:
+    name = usage.get("similarity_fn_name") or "cosine"
+    is_normalized = any(module["type"].endswith(".Normalize") for module in _read_json(folder / "modules.json"))
+    has_unit_length = is_normalized and not usage.get("truncate_dim")
+    return None if name == "cosine" or (name in ("dot", "dot_product", "euclidean") and has_unit_length) else str(name)
 
 
 def _checked_folder(model: str) -> Path:

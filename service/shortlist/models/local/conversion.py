@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import logging
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from tokenizers import Tokenizer
 from shortlist.models.local import checkpoint
 from shortlist.models.local.checkpoint import Task
 from shortlist.models.settings import Precision
+from shortlist.values.checksums import is_sealed, seal
 from shortlist.values.errors import SetupError
 from shortlist.values.vectors import Matrix
 
@@ -20,22 +22,35 @@ log = logging.getLogger(__name__)
 
 GRAPH = "graph.onnx"
 ARCHITECTURE = "architecture.json"
+WORDS = "words.npy"
+PLACES = "places.npy"
 # Raise this when the graph or the folder's contents change, so that old conversions are not used.
-_LAYOUT = 3
+_LAYOUT = 4
+_FILES = (GRAPH, ARCHITECTURE, WORDS, PLACES, checkpoint.TOKENIZER)
+_CHECKSUMS = "checksums"
 
 
 def converted_folder(model: str, task: Task, precision: Precision, cache: Path) -> Path:
     key = repr((_LAYOUT, _version(model), task, precision))
     folder = cache / f"{Path(model).name}-{precision}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
-    if not folder.is_dir():
-        cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
-            if not folder.is_dir():
-                unfinished = Path(f"{folder}.unfinished")
-                unfinished.mkdir(exist_ok=True)
-                _convert(model, task, precision, unfinished)
-                unfinished.rename(folder)
+    if _is_whole(folder):
+        return folder
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not _is_whole(folder):
+            if folder.exists():
+                log.warning("the converted model in %s is damaged, and will be made again", folder)
+            unfinished = Path(f"{folder}.unfinished")
+            unfinished.mkdir(exist_ok=True)
+            _convert(model, task, precision, unfinished)
+            seal(unfinished / _CHECKSUMS, [unfinished / name for name in _FILES])
+            shutil.rmtree(folder, ignore_errors=True)
+            unfinished.rename(folder)
     return folder
+
+
+def _is_whole(folder: Path) -> bool:
+    return is_sealed(folder / _CHECKSUMS, [folder / name for name in _FILES])
 
 
 def _version(model: str) -> object:
@@ -59,8 +74,8 @@ def _convert(model: str, task: Task, precision: Precision, target: Path) -> None
         )
     except KeyError as missing:
         raise SetupError(f"{model} lacks the weights {missing}") from None
-    np.save(target / "words.npy", words.astype(np.float16) if precision == "int8" else words)
-    np.save(target / "places.npy", types[:, None] + positions[architecture.first_position :])
+    np.save(target / WORDS, words.astype(np.float16) if precision == "int8" else words)
+    np.save(target / PLACES, types[:, None] + positions[architecture.first_position :])
     # Without the settings that differ between models, those with one vocabulary have the same file, and can share it.
     tokenizer = Tokenizer.from_file(str(source / checkpoint.TOKENIZER))
     tokenizer.truncation = tokenizer.padding = None

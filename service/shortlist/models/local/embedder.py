@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from functools import partial
+from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shortlist.models.local.checkpoint import fingerprint
+from shortlist.models.local.checkpoint import Architecture, fingerprint
 from shortlist.models.local.loading import LazyEncoder
 from shortlist.models.local.workers import Priority, Task, Workers
 from shortlist.models.protocol import Embeddings, vector_space
 from shortlist.models.settings import LocalEmbedderSettings
 from shortlist.resilience.deadline import Caller
-from shortlist.values.errors import DependencyError, Reason
+from shortlist.values.errors import DependencyError, Reason, SetupError
 from shortlist.values.vectors import Vector, has_direction, unit_length
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class LocalEmbedder:
         self.model = settings.model
         self._settings = settings
         self._workers = workers
-        self._encoder = LazyEncoder(settings.model, "embed", settings.precision, models)
+        self._encoder = LazyEncoder(settings.model, "embed", settings.precision, models, self._check)
         self.vector_space = vector_space(fingerprint(settings.model), settings.passage_prefix)
 
     def warm_up(self) -> None:
@@ -39,7 +40,7 @@ class LocalEmbedder:
         pass
 
     async def dimensions(self, caller: Caller) -> int:
-        return self._settings.dimensions or (await self._encoder.ready(caller.deadline)).dimensions
+        return self._settings.dimensions or self._dimensions(await self._encoder.ready(caller.deadline))
 
     async def embed_query(self, query: str, caller: Caller) -> Embeddings:
         encoder = await self._encoder.ready(caller.deadline)
@@ -55,6 +56,18 @@ class LocalEmbedder:
             [Task(partial(self._embed, encoder, prefix, text)) for text in texts], Priority.INGEST, caller
         )
 
+    def _check(self, architecture: Architecture) -> None:
+        if architecture.other_similarity and not self._settings.similarity:
+            raise SetupError(
+                f"{self.model} compares its vectors by {architecture.other_similarity}, and Shortlist compares them by "
+                'cosine; to use it all the same, set similarity = "cosine"'
+            )
+
+    def _dimensions(self, encoder: "Encoder") -> int:
+        """A model may ask for only its first dimensions to be kept."""
+        kept = encoder.architecture.kept_dimensions
+        return min(self._settings.dimensions or kept, encoder.dimensions) if kept else encoder.dimensions
+
     async def _run(self, tasks: Sequence[Task[tuple[Vector, int]]], priority: Priority, caller: Caller) -> Embeddings:
         done = await self._workers.run(tasks, priority, caller)
         if len(done) < len(tasks):
@@ -65,18 +78,24 @@ class LocalEmbedder:
     def _embed(self, encoder: "Encoder", prefix: str, text: str) -> tuple[Vector, int]:
         """A long text is read a window at a time, each as long as the model was trained on, and pooled as one."""
         architecture = encoder.architecture
-        room = min(self._settings.max_tokens or architecture.max_tokens, encoder.positions) - _MARKERS
-        most = room * self._settings.max_windows
+        window_size = architecture.window(self._settings.max_tokens, encoder.positions)
+        room = window_size - _MARKERS
+        # By default, as many as hold what the model could read in one.
+        max_windows = self._settings.max_windows or (
+            1 if self._settings.max_tokens else ceil(architecture.max_tokens / window_size)
+        )
+        most = room * max_windows
         tokens = encoder.tokenize(prefix + text[: most * _MOST_CHARACTERS_PER_TOKEN].strip())
         prefix_size = min(len(encoder.tokenize(prefix.strip())), room // 2) if prefix else 0
         starts = range(prefix_size, max(len(tokens), prefix_size + 1), room - prefix_size)
         windows = [tokens[:prefix_size] + tokens[start : start + room - prefix_size] for start in starts]
-        windows = windows[: self._settings.max_windows]
+        windows = windows[:max_windows]
         unpooled = (
             prefix_size + 1 if prefix and not architecture.prefix_is_pooled and architecture.pooling != "cls" else 0
         )
         states = np.vstack([encoder.states(window)[unpooled:] for window in windows])
         vector = states.max(axis=0) if architecture.pooling == "max" else states.mean(axis=0)
+        vector = vector[: self._dimensions(encoder)]
         if not has_direction(vector):
             raise DependencyError(Reason.BAD_REPLY, "the model gave a vector that is zero or not a number")
         return unit_length(vector), sum(len(window) + _MARKERS for window in windows)

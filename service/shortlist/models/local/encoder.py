@@ -11,7 +11,7 @@ import onnxruntime
 from tokenizers import CompiledTokenizer, Tokenizer
 
 from shortlist.models.local.checkpoint import TOKENIZER, Architecture
-from shortlist.models.local.conversion import ARCHITECTURE, GRAPH
+from shortlist.models.local.conversion import ARCHITECTURE, GRAPH, PLACES, WORDS
 from shortlist.values.vectors import Matrix
 
 _tokenizers: dict[bytes, CompiledTokenizer] = {}
@@ -23,8 +23,8 @@ class Encoder:
         self.architecture = Architecture(**json.loads((folder / ARCHITECTURE).read_bytes()))
         self._tokenizer = _shared_tokenizer(folder / TOKENIZER)
         # Mapped, not read: a multilingual vocabulary is most of a model, and most of it is never used.
-        self._words = np.asarray(np.load(folder / "words.npy", mmap_mode="r"))
-        self._places = np.load(folder / "places.npy")
+        self._words = np.asarray(np.load(folder / WORDS, mmap_mode="r"))
+        self._places = np.load(folder / PLACES)
         self._session = _single_threaded_session(folder / GRAPH)
         empty_pair = self._tokenizer.encode(("", ""))
         self._start, *self._separator, self._end = empty_pair.ids

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from time import monotonic
@@ -22,10 +23,20 @@ _RETRY_AFTER_S = 5.0
 
 
 class LazyEncoder:
-    def __init__(self, model: str, task: checkpoint.Task, precision: Precision, cache: Path) -> None:
+    """`check` may refuse a model that would load."""
+
+    def __init__(
+        self,
+        model: str,
+        task: checkpoint.Task,
+        precision: Precision,
+        cache: Path,
+        check: Callable[[checkpoint.Architecture], None] = lambda _: None,
+    ) -> None:
         if checkpoint.is_folder(model):
             # A folder that cannot work is refused at start, not on first use.
-            checkpoint.read_architecture(model, checkpoint.fetch(model), task)
+            check(checkpoint.read_architecture(model, checkpoint.fetch(model), task))
+        self._check = check
         self._model = model
         self._task = task
         self._precision = precision
@@ -61,7 +72,9 @@ class LazyEncoder:
             from shortlist.models.local.conversion import converted_folder
             from shortlist.models.local.encoder import Encoder
 
-            self.loaded = Encoder(converted_folder(self._model, self._task, self._precision, self._cache))
+            encoder = Encoder(converted_folder(self._model, self._task, self._precision, self._cache))
+            self._check(encoder.architecture)
+            self.loaded = encoder
         except Exception as error:
             self._retry_at = monotonic() + _RETRY_AFTER_S
             failure = error if isinstance(error, SetupError) else SetupError(f"cannot load {self._model}: {error}")

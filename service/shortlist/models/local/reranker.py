@@ -12,9 +12,11 @@ from shortlist.models.local.workers import Priority, Task, Workers
 from shortlist.models.protocol import Score, Scores
 from shortlist.models.settings import LocalRerankerSettings
 from shortlist.resilience.deadline import Caller
+from shortlist.resilience.turns import in_turns
 from shortlist.text.tokens import LETTERS_PER_TOKEN, estimate_tokens
-from shortlist.text.windows import token_windows
+from shortlist.text.windows import condense, token_windows
 from shortlist.values.errors import DependencyError, Reason
+from shortlist.values.steps import Steps, map_steps
 
 if TYPE_CHECKING:
     from shortlist.models.local.encoder import Encoder
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 # Reranking fewer than this changes too little to be worth a place in a full queue.
 _LEAST_USEFUL_DEPTH = 5
 _PACE_SMOOTHING = 0.05
+# Tokenizing megabytes would hold a worker for seconds, so only several times as much as can be read is tokenized.
+_CHARACTERS_PER_READ_TOKEN = 32
 
 
 class LocalReranker:
@@ -47,23 +51,24 @@ class LocalReranker:
 
     async def score(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> Scores:
         encoder = await self._encoder.ready(caller.deadline)
-        window = min(self._settings.max_tokens or encoder.architecture.max_tokens, encoder.positions)
-        sizes = self._estimated_sizes(query, texts, window)
+        window = encoder.architecture.window(self._settings.max_tokens, encoder.positions)
+        sizes = await in_turns(self._estimated_sizes(query, texts, window), caller.tenant)
         had_to_queue = self._check_queue(sum(sizes[:_LEAST_USEFUL_DEPTH]) * self._seconds_per_token, caller)
         order = list(range(len(texts)))
         if sum(sizes) * self._seconds_per_token < caller.deadline.remaining and not had_to_queue:
             # All will be scored, so the short ones come last and no core idles while a long one finishes.
             closing = -4 * self._workers.count
             order[closing:] = sorted(order[closing:], key=lambda index: -sizes[index])
-        query_tokens = cache(partial(encoder.tokenize, query))
+        query_tokens = cache(partial(encoder.tokenize, encoder.architecture.query_prefix + query))
 
         def score_one(index: int) -> tuple[Score, int]:
-            passage = encoder.tokenize(texts[index])
+            text = condense(query, texts[index], window * self._settings.max_windows * _CHARACTERS_PER_READ_TOKEN)
+            passage = encoder.tokenize(text)
             # Timed after tokenizing, or one huge text would spoil the forecast for everyone.
             started = monotonic()
-            result = self._best_window(encoder, query_tokens(), passage, window - encoder.pair_markers)
+            score, tokens = self._best_window(encoder, query_tokens(), passage, window - encoder.pair_markers)
             self._learn_pace((monotonic() - started) / sizes[index])
-            return result
+            return Score(score.value, score.clipped or len(text) < len(texts[index])), tokens
 
         tasks = [Task(partial(score_one, index), sizes[index] * self._seconds_per_token) for index in order]
         done = {order[at]: result for at, result in (await self._workers.run(tasks, Priority.RERANK, caller)).items()}
@@ -74,10 +79,10 @@ class LocalReranker:
             shortfall = DependencyError(reason, "there was no time to score every candidate")
         return Scores(scores, sum(tokens for _, tokens in done.values()), shortfall)
 
-    def _estimated_sizes(self, query: str, texts: Sequence[str], window: int) -> list[int]:
+    def _estimated_sizes(self, query: str, texts: Sequence[str], window: int) -> Steps[list[int]]:
         most = window * self._settings.max_windows
         query_size = min(estimate_tokens(query), window // 2) + 4
-        return [query_size + min(estimate_tokens(text[: most * LETTERS_PER_TOKEN]), most) for text in texts]
+        return map_steps(lambda text: query_size + min(estimate_tokens(text[: most * LETTERS_PER_TOKEN]), most), texts)
 
     def _check_queue(self, useful_seconds: float, caller: Caller) -> bool:
         """Sheds a request that the queue would leave too little time. Returns whether there is a queue at all."""

@@ -25,7 +25,11 @@ Parsed = tuple[list[tuple[Any, Any]], object]
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
-    """The limits are defaults that a reranker's settings override. `max_tokens` is for a query and one text."""
+    """One API's wire format and limits. A reranker's settings override the limits.
+
+    `max_tokens` is for a query and one text. An `independent` score is the same whatever else is in the call, and can
+    be cached. Others may still be `comparable` between calls, and so be merged.
+    """
 
     request: Callable[[Call], dict[str, Any]]
     parse: Callable[[Call, Reply], Parsed]
@@ -34,6 +38,7 @@ class Dialect:
     max_request_tokens: int
     max_concurrency: int = 128
     independent: bool = True
+    comparable: bool = False
 
 
 def _present(**fields: object) -> dict[str, Any]:
@@ -41,7 +46,8 @@ def _present(**fields: object) -> dict[str, Any]:
 
 
 def _indexed(results: Any, score_key: str = "relevance_score") -> list[tuple[Any, Any]]:
-    return [(result["index"], result[score_key]) for result in results]
+    """A server that writes protobuf as JSON leaves out an index of 0."""
+    return [(result.get("index", 0), result[score_key]) for result in results]
 
 
 def _first_at(body: Any, *paths: str) -> object:
@@ -67,13 +73,14 @@ def _dashscope_reply(call: Call, reply: Reply) -> Parsed:
 
 
 def _cohere_request(call: Call) -> dict[str, Any]:
-    # `instruct` belongs to DashScope's flat path and its Qwen models; other servers may refuse a field they lack.
-    instruct = call.instruction if call.model.startswith("qwen") else ""
+    # Each of these names its Qwen models, and the field, in its own way. Other servers may refuse a field they lack.
+    dashscope_instruction = call.instruction if call.model.startswith("qwen") else ""
+    siliconflow_instruction = call.instruction if "Qwen/Qwen3-Reranker" in call.model else ""
     return {
         "query": call.query,
         "documents": call.texts,
         "top_n": len(call.texts),
-        **_present(model=call.model, instruct=instruct),
+        **_present(model=call.model, instruct=dashscope_instruction, instruction=siliconflow_instruction),
     }
 
 
@@ -157,5 +164,7 @@ DIALECTS = {
     # TEI refuses work beyond 512 texts at once.
     "tei": Dialect(_tei_request, _tei_reply, 32, 512, 120_000, max_concurrency=16),
     "volcengine": Dialect(_volcengine_request, _volcengine_reply, 50, 4_000, 200_000),
-    "llm": Dialect(_llm_request, _llm_reply, 50, 512, 24_000, independent=False),
+    # With the prompt and the reply, a call fits Ollama's default context of 4,096 tokens, beyond which it silently
+    # drops the start. The prompt asks for scores on a fixed scale.
+    "llm": Dialect(_llm_request, _llm_reply, 20, 512, 2_400, independent=False, comparable=True),
 }

@@ -4,22 +4,26 @@ import asyncio
 import base64
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
 
 from shortlist.models.protocol import Embeddings, vector_space
-from shortlist.models.remote.batches import SAFE_TOKENS, all_or_first_error, split_batches
 from shortlist.models.remote.endpoint import Endpoint, expecting, token_count
 from shortlist.models.settings import RemoteEmbedderSettings
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.patience import Patience
+from shortlist.resilience.racing import all_or_first_error
 from shortlist.resilience.slots import FairSlots
-from shortlist.text.tokens import clip_to_tokens, estimate_tokens
+from shortlist.resilience.turns import in_turns
+from shortlist.text.tokens import SAFE_TOKENS, clip_to_tokens, estimate_tokens
 from shortlist.values import limits
+from shortlist.values.batches import batches
 from shortlist.values.errors import DependencyError, Reason
+from shortlist.values.steps import map_steps
 from shortlist.values.vectors import Matrix, has_direction, unit_length
 
 # The lowest limit among the providers: DashScope takes 10 inputs a call.
@@ -65,27 +69,22 @@ class RemoteEmbedder:
     async def embed_query(self, query: str, caller: Caller) -> Embeddings:
         inputs = [self._clipped(self._settings.query_prefix, query)]
         async with self._query_slots.hold(caller):
-            return await self._query_patience.wait_for(lambda: self._embed(inputs), caller.deadline)
+            return await self._query_patience.wait_for(lambda: _fitting(inputs, self._embed), caller.deadline)
 
     async def embed_passages(self, texts: Sequence[str], caller: Caller) -> Embeddings:
-        def prepare() -> tuple[list[str], list[range]]:
-            inputs = [self._clipped(self._settings.passage_prefix, text) for text in texts]
-            limit = self._settings.max_request_tokens or _MAX_REQUEST_TOKENS
-            return inputs, split_batches(
-                list(map(estimate_tokens, inputs)), self._settings.max_batch or _MAX_BATCH, limit
-            )
-
-        inputs, batches = await asyncio.to_thread(prepare)
+        clipping = map_steps(partial(self._clipped, self._settings.passage_prefix), texts)
+        inputs = await in_turns(clipping, caller.tenant)
+        max_tokens = self._settings.max_request_tokens or _MAX_REQUEST_TOKENS
+        grouping = map_steps(list, batches(inputs, estimate_tokens, max_tokens, self._settings.max_batch or _MAX_BATCH))
+        calls: list[list[str]] = await in_turns(grouping, caller.tenant)
         # Only a few of one write's batches wait for a slot at a time, so a small write is not stuck behind a bulk one.
         turns = asyncio.Semaphore(_INGEST_CONCURRENCY)
 
-        async def embed_batch(batch: range) -> Embeddings:
+        async def embed_batch(batch: list[str]) -> Embeddings:
             async with turns:
-                return await self._embed_with_retries(inputs[batch.start : batch.stop], caller)
+                return await _fitting(batch, partial(self._embed_with_retries, caller=caller))
 
-        parts = await all_or_first_error(embed_batch(batch) for batch in batches)
-        with expecting("made of vectors of one length"):
-            return Embeddings(np.vstack([part.vectors for part in parts]), sum(part.tokens for part in parts))
+        return _joined(await all_or_first_error(map(embed_batch, calls)))
 
     def _clipped(self, prefix: str, text: str) -> str:
         return clip_to_tokens(prefix + text.strip(), self._settings.max_tokens or _MAX_TOKENS)
@@ -106,16 +105,9 @@ class RemoteEmbedder:
 
     async def _embed(self, inputs: Sequence[str]) -> Embeddings:
         payload = {"model": self._settings.model, "input": inputs, "encoding_format": "float"}
-        try:
-            reply = await self._endpoint.post(
-                payload | self._settings.model_dump(include={"dimensions"}, exclude_none=True)
-            )
-        except DependencyError as error:
-            shorter = [clip_to_tokens(text, SAFE_TOKENS) for text in inputs]
-            if error.reason is not Reason.REJECTED or shorter == inputs:
-                raise
-            # The model's window may be smaller than `max_tokens`, and a long document must not fail a write.
-            return await self._embed(shorter)
+        reply = await self._endpoint.post(
+            payload | self._settings.model_dump(include={"dimensions"}, exclude_none=True)
+        )
         with expecting("a finite, non-zero vector for each input"):
             vectors = parse_vectors(reply.body, len(inputs))
         if vectors.shape[1] > limits.DIMENSIONS or self._settings.dimensions not in (None, vectors.shape[1]):
@@ -127,9 +119,31 @@ class RemoteEmbedder:
         return Embeddings(vectors, token_count(usage.get("total_tokens") if isinstance(usage, dict) else None))
 
 
+async def _fitting(inputs: Sequence[str], embed: Callable[[Sequence[str]], Awaitable[Embeddings]]) -> Embeddings:
+    """The model's window may be smaller than `max_tokens`, and a long document must not fail a write.
+
+    A text is cut only when it was refused by itself, so that its vector never depends on its batch.
+    """
+    try:
+        return await embed(inputs)
+    except DependencyError as error:
+        if error.reason is not Reason.REJECTED or max(map(estimate_tokens, inputs)) <= SAFE_TOKENS:
+            raise
+    if len(inputs) == 1:
+        return await embed([clip_to_tokens(inputs[0], SAFE_TOKENS)])
+    middle = len(inputs) // 2
+    return _joined([await _fitting(half, embed) for half in (inputs[:middle], inputs[middle:])])
+
+
+def _joined(parts: Sequence[Embeddings]) -> Embeddings:
+    with expecting("made of vectors of one length"):
+        return Embeddings(np.vstack([part.vectors for part in parts]), sum(part.tokens for part in parts))
+
+
 def parse_vectors(body: Any, count: int) -> Matrix:
-    items = sorted(body["data"], key=lambda item: item["index"])
-    if [item["index"] for item in items] != list(range(count)):
+    # A server that writes protobuf as JSON, as Gemini does, leaves out an index of 0.
+    items = sorted(body["data"], key=lambda item: item.get("index", 0))
+    if [item.get("index", 0) for item in items] != list(range(count)):
         raise ValueError
     embeddings = [item["embedding"] for item in items]
     rows = [np.frombuffer(base64.b64decode(each), "<f4") if isinstance(each, str) else each for each in embeddings]

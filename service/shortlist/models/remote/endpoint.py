@@ -6,6 +6,7 @@ import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from time import time
 from typing import Any
@@ -16,6 +17,7 @@ import orjson
 from httpx_aiohttp import AiohttpTransport
 from opentelemetry import propagate
 
+from shortlist.models.remote.volcengine_auth import Signer
 from shortlist.models.settings import Remote
 from shortlist.values.addresses import is_loopback
 from shortlist.values.errors import DependencyError, Reason, SetupError
@@ -33,6 +35,10 @@ _NO_SUCH_MODEL = re.compile(
 )
 _TOO_LONG = re.compile(r"too (large|long)|exceeds? .{0,40}(context|batch)", re.IGNORECASE)
 _MESSAGE_START = 100
+_REFUSED = (
+    "it refused the request; if that was too large, lower `max_tokens` or `max_batch`, "
+    "and if the model needs a field added or left out, set `extra_body` or `omit_body`"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +48,9 @@ class Reply:
 
 
 class Endpoint:
-    def __init__(self, settings: Remote) -> None:
+    def __init__(self, settings: Remote, signer: Signer | None = None) -> None:
+        self._settings = settings
+        self._signer = signer
         self._url = httpx.URL(settings.url)
         # Uncompressed, so that the bound on a reply's size is a bound on memory.
         self._headers = {
@@ -51,21 +59,20 @@ class Endpoint:
             "accept-encoding": "identity",
         }
         if settings.api_key_env:
-            key = read_secret(settings.api_key_env)
-            if not (key.isascii() and key.isprintable()):
-                raise SetupError(f"{settings.api_key_env} holds characters that no API key has")
-            self._headers["authorization"] = f"Bearer {key}"
+            self._headers["authorization"] = f"Bearer {read_key(settings.api_key_env)}"
         # httpx's own transport leaks connections when waiting requests are cancelled (httpcore issue 1093).
         # Callers bound the concurrency, so that time in a pool's queue is never taken for the provider's.
         limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_CONNECTION_S)
         self._transport = AiohttpTransport(verify=self._url.scheme == "https", limits=limits, proxy=_proxy(self._url))
 
-    async def post(self, payload: object) -> Reply:
-        headers = dict(self._headers)
+    async def post(self, payload: Mapping[str, Any]) -> Reply:
+        fields = _merged(payload, self._settings.extra_body)
+        body = orjson.dumps({name: value for name, value in fields.items() if name not in self._settings.omit_body})
+        headers = self._headers | (self._signer.headers(self._url, body, datetime.now(UTC)) if self._signer else {})
         propagate.inject(headers)
         # A caller's baggage is no business of a provider's.
         headers.pop("baggage", None)
-        request = httpx.Request("POST", self._url, headers=headers, content=orjson.dumps(payload))
+        request = httpx.Request("POST", self._url, headers=headers, content=body)
         try:
             response = await self._transport.handle_async_request(request)
             try:
@@ -90,6 +97,13 @@ class Endpoint:
         await self._transport.aclose()
 
 
+def read_key(variable: str) -> str:
+    key = read_secret(variable)
+    if not (key.isascii() and key.isprintable()):
+        raise SetupError(f"{variable} holds characters that no API key has")
+    return key
+
+
 @contextmanager
 def expecting(shape: str) -> Iterator[None]:
     """Lets a parser index freely into a reply."""
@@ -102,6 +116,14 @@ def expecting(shape: str) -> Iterator[None]:
 def token_count(count: object) -> int:
     """Usage is optional everywhere, so a count that makes no sense is no count."""
     return int(count) if isinstance(count, int | float) and 0 <= count < 2**40 else 0
+
+
+def _merged(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(fields)
+    for name, value in extra.items():
+        are_tables = isinstance(value, dict) and isinstance(merged.get(name), dict)
+        merged[name] = _merged(merged[name], value) if are_tables else value
+    return merged
 
 
 def _proxy(url: httpx.URL) -> httpx.Proxy | None:
@@ -131,7 +153,7 @@ def _status_error(response: httpx.Response, content: bytearray) -> DependencyErr
     elif status in (404, 405) or _NO_SUCH_MODEL.search(code) or (status == 400 and _NO_SUCH_MODEL.match(message)):
         reason, meaning = Reason.UNAVAILABLE, "the path in `url` or the `model` is unknown"
     elif status in (400, 413, 422) or (status == 500 and _TOO_LONG.search(message)):
-        reason, meaning = Reason.REJECTED, "it refused the input; check `max_tokens` and `max_batch`"
+        reason, meaning = Reason.REJECTED, _REFUSED
     elif response.is_redirect:
         reason, meaning = Reason.UNAVAILABLE, "redirects are not followed; put the final address in `url`"
     else:

@@ -1,6 +1,5 @@
 """A reranker behind any of the HTTP dialects."""
 
-import asyncio
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,21 +7,24 @@ from itertools import accumulate
 from typing import Any
 
 from shortlist.models.protocol import Score, Scores
-from shortlist.models.remote.batches import SAFE_TOKENS, all_or_first_error, split_batches
 from shortlist.models.remote.dialects import DIALECTS, Call
-from shortlist.models.remote.endpoint import Endpoint, expecting, token_count
+from shortlist.models.remote.endpoint import Endpoint, expecting, read_key, token_count
+from shortlist.models.remote.volcengine_auth import Signer
 from shortlist.models.settings import RemoteRerankerSettings
 from shortlist.resilience.deadline import Caller, Deadline
 from shortlist.resilience.patience import Patience
+from shortlist.resilience.racing import all_or_first_error
 from shortlist.resilience.slots import FairSlots
-from shortlist.text.tokens import LETTERS_PER_TOKEN, clip_to_tokens, estimate_tokens
+from shortlist.resilience.turns import in_turns
+from shortlist.text.tokens import LETTERS_PER_TOKEN, SAFE_TOKENS, clip_to_tokens, estimate_tokens
 from shortlist.text.windows import best_text_window
+from shortlist.values.batches import batches
 from shortlist.values.errors import DependencyError, Reason
+from shortlist.values.steps import SLOW, Steps
 
 _MARKER_TOKENS = 8
-_CLIP_ON_THE_LOOP_CHARACTERS = 64_000
+_QUICK_CHARACTERS = 16_000
 _LEAST_DEPTH = 2
-_NO_TIME_TO_FIT = "there was no time to fit the texts to its window"
 _OUT_OF_TIME = (Reason.TIMEOUT, Reason.DEADLINE, Reason.OVERLOADED)
 
 
@@ -44,7 +46,8 @@ class RemoteReranker:
             DIALECTS[settings.kind], **settings.model_dump(include=set(overrides), exclude_none=True)
         )
         self.independent = self._dialect.independent
-        self._endpoint = Endpoint(settings)
+        self._merges_calls = self.independent or (self._dialect.comparable and settings.independent is None)
+        self._endpoint = Endpoint(settings, _signer(settings))
         self._patience = Patience(settings.timeout_ms / 1000)
         self._slots = FairSlots(f"rerank/{name}", self._dialect.max_concurrency, longest_wait)
 
@@ -64,24 +67,27 @@ class RemoteReranker:
 
     async def score(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> Scores:
         call = Call(self._settings.model, query, texts, instruction or self._settings.instruction)
-        fitted = await _fit(call, self._dialect.max_tokens, caller.deadline)
+        fitted = await in_turns(_fit(call, self._dialect.max_tokens, caller.deadline), caller.tenant)
         try:
             return await self._score_in_batches(fitted, caller)
         except DependencyError as error:
             if error.reason is not Reason.REJECTED or max(fitted.sizes) <= SAFE_TOKENS:
                 raise
         # Tokens are only estimated, and one dialect serves models with very different windows.
-        return await self._score_in_batches(await _fit(call, SAFE_TOKENS, caller.deadline), caller)
+        fitted = await in_turns(_fit(call, SAFE_TOKENS, caller.deadline), caller.tenant)
+        return await self._score_in_batches(fitted, caller)
 
     async def _score_in_batches(self, fitted: _Fitted, caller: Caller) -> Scores:
-        batches = split_batches(fitted.sizes, self._dialect.max_batch, self._dialect.max_request_tokens)
+        positions, dialect = range(len(fitted.sizes)), self._dialect
+        runs = batches(positions, fitted.sizes.__getitem__, dialect.max_request_tokens, dialect.max_batch)
+        calls = [range(run[0], run[-1] + 1) for run in runs]
         shortfall = None
-        if (depth := self._depth_in_time(fitted.sizes[: len(batches[0])], caller)) < len(batches[0]):
-            batches = [range(depth)]
+        if (depth := self._depth_in_time(fitted.sizes[: len(calls[0])], caller)) < len(calls[0]):
+            calls = [range(depth)]
             shortfall = DependencyError(Reason.DEADLINE, "there was no time to score every candidate")
-        elif len(batches) > 1 and not self.independent:
-            batches = batches[:1]
-            shortfall = DependencyError(Reason.INCOMPLETE, f"only {len(batches[0])} candidates fit in one call")
+        elif len(calls) > 1 and not self._merges_calls:
+            calls = calls[:1]
+            shortfall = DependencyError(Reason.INCOMPLETE, f"only {len(calls[0])} candidates fit in one call")
         scores: list[Score | None] = [None] * len(fitted.sizes)
         late: list[DependencyError] = []
 
@@ -98,7 +104,7 @@ class RemoteReranker:
                 scores[batch[offset]] = Score(value, fitted.clipped[batch[offset]])
             return tokens
 
-        tokens = sum(await all_or_first_error(score_batch(batch) for batch in batches))
+        tokens = sum(await all_or_first_error(score_batch(batch) for batch in calls))
         if late:
             # The provider has shown that it works, so a long request's late batches are not held against it.
             reason = Reason.OVERLOADED if late[0].reason is Reason.OVERLOADED else Reason.DEADLINE
@@ -143,16 +149,13 @@ def checked_scores(pairs: Sequence[tuple[Any, Any]], count: int) -> dict[int, fl
     return scores
 
 
-async def _fit(call: Call, max_tokens: int, deadline: Deadline) -> _Fitted:
-    if sum(map(len, call.texts)) <= _CLIP_ON_THE_LOOP_CHARACTERS:
-        return _fit_now(call, max_tokens, deadline)
-    try:
-        return await asyncio.wait_for(asyncio.to_thread(_fit_now, call, max_tokens, deadline), deadline.timeout)
-    except TimeoutError:
-        raise DependencyError(Reason.DEADLINE, _NO_TIME_TO_FIT) from None
+def _signer(settings: RemoteRerankerSettings) -> Signer | None:
+    if not (settings.access_key_env and settings.secret_key_env):
+        return None
+    return Signer(read_key(settings.access_key_env), read_key(settings.secret_key_env), settings.region)
 
 
-def _fit_now(call: Call, max_tokens: int, deadline: Deadline) -> _Fitted:
+def _fit(call: Call, max_tokens: int, deadline: Deadline) -> Steps[_Fitted]:
     instruction = clip_to_tokens(call.instruction, max_tokens // 4)
     shared = max_tokens - _MARKER_TOKENS - estimate_tokens(instruction)
     query = clip_to_tokens(call.query.strip(), shared // 2)
@@ -160,8 +163,9 @@ def _fit_now(call: Call, max_tokens: int, deadline: Deadline) -> _Fitted:
     room = shared - query_size
     texts, sizes, clipped = [], [], []
     for text in call.texts:
+        yield SLOW if len(text) > _QUICK_CHARACTERS else None
         if not deadline.remaining:
-            raise DependencyError(Reason.DEADLINE, _NO_TIME_TO_FIT)
+            raise DependencyError(Reason.DEADLINE, "there was no time to fit the texts to its window")
         size = estimate_tokens(text)
         texts.append(text if size <= room else best_text_window(query, text, room))
         sizes.append(query_size + min(size, room))

@@ -1,10 +1,13 @@
 """The one durable copy of everything, in SQLite. The search indexes are derived from it."""
 
+import logging
+import shutil
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,8 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from shortlist.stores.embedded.disk import keep_private
+from shortlist.stores.protocol import Fetched
 from shortlist.stores.records import (
     collection_from_json,
     collection_to_json,
@@ -24,7 +29,9 @@ from shortlist.values.collections import EMBEDDED_STORE, Collection
 from shortlist.values.documents import Document
 from shortlist.values.errors import SetupError
 
-FORMAT_VERSION = 1
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
 
 Numbers = NDArray[np.int64]
 
@@ -59,6 +66,12 @@ _CACHE_KIB = 8_192
 _WAL_BYTES_KEPT = 64 * 1024 * 1024
 # Below the 32,766 parameters that SQLite allows a statement.
 _CHUNK = 10_000
+_FETCHED_CHARACTERS = 1024 * 1024
+_BUSY_TIMEOUT_MS = 30_000
+# Readers are waited for only this long before the log is emptied: an export may read for hours.
+_CHECKPOINT_WAIT_MS = 200
+# One MiB. Moving a page writes it to the log, so space is given back this much at a time.
+_PAGES_RELEASED_AT_ONCE = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,14 +160,49 @@ class Database:
         return [version for (version,) in self._select("version", shelf, "id", list(dict.fromkeys(ids)))]
 
     def delete(self, shelf: int, versions: Sequence[int]) -> Change:
+        stored = [version for (version,) in self._select("version", shelf, "version", versions)]
         statement = "DELETE FROM documents WHERE shelf = ? AND version = ?"
-        self._connection.executemany(statement, ((shelf, version) for version in versions))
-        return Change(shelf, (), versions)
+        self._connection.executemany(statement, ((shelf, version) for version in stored))
+        return Change(shelf, (), stored)
 
-    def get(self, shelf: int, ids: Sequence[str], *, vectors: bool) -> list[Document]:
-        return [
-            _document(*row) for row in self._select(f"id, {'vector' if vectors else 'NULL'}, fields", shelf, "id", ids)
-        ]
+    def get(self, shelf: int, ids: Sequence[str], *, vectors: bool) -> Fetched:
+        """One statement, and so one moment, that ends early once it has read much."""
+        asked = ",".join(f"({count}, ?)" for count in range(1, len(ids) + 1))
+        statement = (
+            f"SELECT asked.column1, id, {'vector' if vectors else 'NULL'}, fields FROM (VALUES {asked}) AS asked "
+            "CROSS JOIN documents ON shelf = ? AND id = asked.column2"
+        )
+        documents, characters = [], 0
+        # Closed at once, since an open statement would keep later reads on this connection in the past.
+        with closing(self._connection.execute(statement, (*ids, shelf))) as rows:
+            for count, id_, vector, fields in rows:
+                documents.append(_document(id_, vector, fields))
+                characters += len(fields)
+                if characters > _FETCHED_CHARACTERS:
+                    return Fetched(documents, count, characters)
+        return Fetched(documents, len(ids), characters)
+
+    def is_smaller_than(self, uid: str, characters: int) -> bool:
+        statement = "SELECT length(fields) FROM shelves JOIN documents USING (shelf) WHERE collection = ?"
+        with closing(self._connection.execute(statement, (uid,))) as rows:
+            return all(total < characters for total in accumulate(length for (length,) in rows))
+
+    def release_free_space(self) -> None:
+        """Gives the pages of deleted documents back to the disk."""
+        before = self._pragma("freelist_count")
+        while before >= _PAGES_RELEASED_AT_ONCE:
+            self._connection.executescript(f"PRAGMA incremental_vacuum({_PAGES_RELEASED_AT_ONCE})")
+            self.empty_log()
+            if (after := self._pragma("freelist_count")) >= before:
+                return
+            before = after
+
+    def empty_log(self) -> None:
+        self._pragma(f"busy_timeout = {_CHECKPOINT_WAIT_MS}")
+        try:
+            self._pragma("wal_checkpoint(TRUNCATE)")
+        finally:
+            self._pragma(f"busy_timeout = {_BUSY_TIMEOUT_MS}")
 
     def ids(self, keys: Sequence[int]) -> dict[int, str]:
         # As one row, since Python gives up the interpreter lock for each.
@@ -181,7 +229,7 @@ class Database:
             if vector is not None:
                 yield key, version, unpack_vector(vector)
 
-    def snapshot(self, uid: str) -> Iterator[tuple[str, Document]]:
+    def snapshot(self, uid: str) -> Generator[tuple[str, Document], None, None]:
         """One statement on a connection of its own, so it sees one moment however long it is read for."""
         with closing(self._connect()) as connection:
             for tenant, *row in connection.execute(
@@ -196,6 +244,7 @@ class Database:
             connection.close()
 
     def _prepare(self) -> None:
+        version = 0
         if self._path.exists():
             with closing(sqlite3.connect(f"{self._path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
                 (version,) = connection.execute("PRAGMA user_version").fetchone()
@@ -204,11 +253,37 @@ class Database:
                     f"{self._path} has format version {version}, from a newer Shortlist; "
                     f"this one reads up to version {FORMAT_VERSION}. Nothing was changed"
                 )
-            if version:
-                return
-        self._connection.execute("PRAGMA page_size = 16384")
-        self._connection.execute("PRAGMA journal_mode = WAL")
-        self._connection.executescript(_SCHEMA)
+        self._make_private()
+        if not version:
+            self._connection.execute("PRAGMA page_size = 16384")
+            self._connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            self._connection.execute("PRAGMA journal_mode = WAL")
+            self._connection.executescript(_SCHEMA)
+        elif version < FORMAT_VERSION:
+            # Format 2 adds fields to a collection's settings, each of which may be missing.
+            self._pragma(f"user_version = {FORMAT_VERSION}")
+        if not self._pragma("auto_vacuum"):
+            self._make_shrinkable()
+
+    def _make_private(self) -> None:
+        """SQLite gives its other files the permissions of the database."""
+        if not self._path.exists():
+            self._path.touch(0o600)
+        for path in self._path.parent.glob(f"{self._path.name}*"):
+            keep_private(path)
+
+    def _make_shrinkable(self) -> None:
+        """A file from format 1 has to be written afresh, through the log. Without the room, a later start does it."""
+        if shutil.disk_usage(self._path.parent).free < 3 * self._path.stat().st_size:
+            return
+        log.info("rewriting %s so that deleting frees space; this happens once", self._path)
+        with suppress(sqlite3.OperationalError):
+            self._connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
+        self.empty_log()
+
+    def _pragma(self, pragma: str) -> Any:
+        rows = self._connection.execute(f"PRAGMA {pragma}").fetchall()
+        return rows[0][0] if rows else None
 
     def _select(self, columns: str, shelf: int, by: str, values: Sequence[str] | Sequence[int]) -> Iterator[Any]:
         for start in range(0, len(values), _CHUNK):
@@ -226,7 +301,7 @@ class Database:
         return connection
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._path, timeout=30, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(self._path, _BUSY_TIMEOUT_MS / 1000, isolation_level=None, check_same_thread=False)
         for pragma in (
             "synchronous = FULL",
             "foreign_keys = ON",

@@ -7,9 +7,11 @@ import numpy as np
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
-from shortlist.stores.embedded.keyword_index import KeywordSearcher, Restriction
-from shortlist.stores.embedded.vector_segments import Mask, Neighbours, Segment, Segments, nearest
+from shortlist.stores.embedded.database import Numbers
+from shortlist.stores.embedded.keyword_search import KeywordSearcher, Restriction
+from shortlist.stores.embedded.vector_segments import Mask, Neighbours, Segment, Segments, is_quick_to_search, nearest
 from shortlist.values import limits
+from shortlist.values.steps import SLOW, Steps
 from shortlist.values.vectors import Vector
 
 # Listing this many documents of a scope costs about as much as checking the nearest against it once.
@@ -33,29 +35,32 @@ class DenseSearch:
 
     def nearest(
         self, segments: Segments, searcher: KeywordSearcher, restriction: Restriction | None, vector: Vector, limit: int
-    ) -> list[tuple[int, float]]:
+    ) -> Steps[list[tuple[int, float]]]:
         """Keys and cosines."""
         if not segments:
             return []
         if restriction is None:
+            yield None if is_quick_to_search(segments, limit, masked=False) else SLOW
             return _pairs(nearest(segments, vector, limit))
+        yield None if is_quick_to_search(segments, limit, masked=True) else SLOW
+        if restriction.versions is not None:
+            masks = {segment: _mask(segment, restriction.versions) for segment in segments}
+        else:
+            masks = self._remembered(segments, restriction)
+            unknown = [segment for segment in segments if segment not in masks]
+            if found := (yield from self._check_the_nearest(segments, unknown, searcher, restriction, vector, limit)):
+                return found
+            masks |= yield from self._list(unknown, searcher, restriction)
+        return _pairs(nearest(segments, vector, limit, [masks[segment] for segment in segments]))
+
+    def _remembered(self, segments: Segments, restriction: Restriction) -> dict[Segment, Mask]:
         with self._lock:
-            packed = {each: self._masks.get(_key(restriction, each)) for each in segments}
-        masks = {
-            each: np.unpackbits(bits, count=len(each.keys)).view(np.bool_)
-            for each, bits in packed.items()
+            packed = {segment: self._masks.get(_key(restriction, segment)) for segment in segments}
+        return {
+            segment: np.unpackbits(bits, count=len(segment.keys)).view(np.bool_)
+            for segment, bits in packed.items()
             if bits is not None
         }
-        unknown = [each for each in segments if each not in masks]
-        if found := self._check_the_nearest(segments, unknown, searcher, restriction, vector, limit):
-            return found
-        # A large segment at a time, since listing holds the interpreter lock.
-        groups = [[each] for each in unknown if each.graph is not None] + [
-            [each for each in unknown if each.graph is None]
-        ]
-        for group in filter(None, groups):
-            masks |= self._list(group, searcher, restriction)
-        return _pairs(nearest(segments, vector, limit, [masks[each] for each in segments]))
 
     def _check_the_nearest(
         self,
@@ -65,17 +70,17 @@ class DenseSearch:
         restriction: Restriction,
         vector: Vector,
         limit: int,
-    ) -> list[tuple[int, float]] | None:
+    ) -> Steps[list[tuple[int, float]] | None]:
         """The way for a wide scope, until it has been asked for so often that listing it would have been cheaper."""
-        unlisted = sum(each.live_count for each in unknown)
+        unlisted = sum(segment.live_count for segment in unknown)
         if unlisted <= _LISTED_FOR_ONE_CHECK:
             return None
+        yield SLOW
         with self._lock:
             checks, share = self._checks.get(restriction.key, (0, 0.0))
-        checks, share = (
-            checks + 1,
-            share or min(searcher.count(restriction.query) / sum(each.live_count for each in segments), 1),
-        )
+        if not checks:
+            share = min(searcher.estimate_count(restriction.query) / sum(segment.live_count for segment in segments), 1)
+        checks += 1
         with self._lock:
             self._checks[restriction.key] = (checks, share)
         if checks * _LISTED_FOR_ONE_CHECK >= unlisted * share or limit * _SURPLUS > _MOST_CHECKED * share:
@@ -88,16 +93,22 @@ class DenseSearch:
         return _pairs(Neighbours(near.keys[passed], near.versions[passed], near.cosines[passed]))
 
     def _list(
-        self, group: Sequence[Segment], searcher: KeywordSearcher, restriction: Restriction
-    ) -> dict[Segment, Mask]:
-        first, last = int(group[0].versions[0]), int(group[-1].versions[-1])
-        versions = searcher.versions_between(restriction.query, first, last, min(last - first + 1, searcher.documents))
-        masks = {each: np.zeros(len(each.keys), np.bool_) for each in group}
-        for segment, mask in masks.items():
-            mask[segment.positions_of(versions)] = True
-            with self._lock:
-                self._masks[_key(restriction, segment)] = np.packbits(mask)
+        self, segments: Sequence[Segment], searcher: KeywordSearcher, restriction: Restriction
+    ) -> Steps[dict[Segment, Mask]]:
+        if not segments:
+            return {}
+        first, last = int(segments[0].versions[0]), int(segments[-1].versions[-1])
+        versions = yield from searcher.versions(restriction.query, first, last)
+        masks = {segment: _mask(segment, versions) for segment in segments}
+        with self._lock:
+            self._masks.update({_key(restriction, segment): np.packbits(mask) for segment, mask in masks.items()})
         return masks
+
+
+def _mask(segment: Segment, versions: Numbers) -> Mask:
+    mask = np.zeros(len(segment.keys), np.bool_)
+    mask[segment.positions_of(versions)] = True
+    return mask
 
 
 def _key(restriction: Restriction, segment: Segment) -> object:

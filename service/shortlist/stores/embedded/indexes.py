@@ -1,22 +1,28 @@
 """One collection's derived indexes, kept in step with the database and with each other."""
 
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from time import monotonic
 
 import numpy as np
 
 from shortlist.stores.embedded import vector_graphs, vector_segments
-from shortlist.stores.embedded.database import Change, Database, Numbers, Row
-from shortlist.stores.embedded.keyword_index import KEYWORD_LAYOUT, KeywordIndex, KeywordSearcher, ShelfStatistics
+from shortlist.stores.embedded.database import Change, Database, Numbers
+from shortlist.stores.embedded.keyword_folder import KeywordFolder
+from shortlist.stores.embedded.keyword_index import KeywordIndex
+from shortlist.stores.embedded.keyword_search import KeywordSearcher, ShelfStatistics
 from shortlist.stores.embedded.vector_segments import Segment, Segments
-
-log = logging.getLogger(__name__)
+from shortlist.values.documents import Document
+from shortlist.values.steps import SLOW, Steps
 
 _LOAD_AT_ONCE = 4_096
+# A collection within these is searched from a copy made in memory, which takes milliseconds and keeps no thread.
+_TINY_DOCUMENTS = 200
+_TINY_CHARACTERS = 100_000
+_OPENING_WAIT_S = 0.005
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,64 +38,139 @@ class Shelf:
 
 
 class Indexes:
-    """One thread writes, one folds graphs, and any may call `view`."""
+    """One thread writes, one folds graphs, and any may call `view`. `on_open` is told when its files are opened."""
 
-    def __init__(self, folder: Path, database: Database, uid: str) -> None:
+    def __init__(self, folder: Path, database: Database, uid: str, on_open: Callable[["Indexes"], None]) -> None:
         self._database = database
         self._uid = uid
-        self._keywords = KeywordIndex(folder / f"keywords-{KEYWORD_LAYOUT}")
+        self._on_open = on_open
+        self._keyword_folder = KeywordFolder(folder, database, uid)
         self._graphs = vector_graphs.GraphFiles(folder / "graphs")
+        # Guards what searches see. The other is held throughout opening, closing or writing the keyword index.
         self._lock = threading.Lock()
+        self._keywords_lock = threading.Lock()
+        self._keywords: KeywordIndex | None = None
+        self._searcher: KeywordSearcher | None = None
         self._closed = False
         self._is_ahead = False
-        numbers = database.shelves(uid)
-        versions = {number: database.versions(number) for number in numbers.values()}
-        self._searcher = self._reconcile_keywords(versions)
+        self.used_at = monotonic()
         with_graphs = self._graphs.shelves()
-        self._shelves = {
-            tenant: Shelf(
-                ShelfStatistics(number, len(versions[number])),
-                self._load_vectors(number, versions[number], number in with_graphs),
-            )
-            for tenant, number in numbers.items()
-        }
+        self._shelves: dict[str, Shelf] = {}
+        for tenant, number in database.shelves(uid).items():
+            versions = database.versions(number)
+            segments = self._load_vectors(number, versions, number in with_graphs)
+            self._shelves[tenant] = Shelf(ShelfStatistics(number, len(versions)), segments)
+        if not self._is_tiny():
+            self._open_keywords()
 
     def tenants(self) -> list[str]:
         with self._lock:
             return list(self._shelves)
 
-    def view(self, tenant: str) -> tuple[KeywordSearcher, Shelf] | None:
-        with self._lock:
-            shelf = self._shelves.get(tenant)
-            return (self._searcher, shelf) if shelf else None
+    def shelf(self, tenant: str) -> Shelf | None:
+        return self._shelves.get(tenant)
 
-    def write(self, tenant: str, change_database: Callable[[int], Change]) -> Change:
+    def view(self, tenant: str) -> Steps[tuple[KeywordSearcher, Shelf] | None]:
+        """Both indexes at one moment."""
+        self.used_at = monotonic()
+        while True:
+            with self._lock:
+                searcher, shelf = self._searcher, self._shelves.get(tenant)
+            if shelf is None or self._closed:
+                return None
+            if searcher:
+                return searcher, shelf
+            yield SLOW
+            # Not for long: a write that holds the lock has made a searcher, or soon will.
+            if self._keywords_lock.acquire(timeout=_OPENING_WAIT_S):
+                try:
+                    self._make_searcher()
+                finally:
+                    self._keywords_lock.release()
+
+    def write(
+        self, tenant: str, change_database: Callable[[int], Change], words_of: Callable[[Document], str]
+    ) -> Change:
         """Applies a change to the database and both indexes, or to none.
 
         The keyword index is committed first, inside the transaction, so that a full disk fails the whole write. If the
         database then fails, the index is ahead, but no search sees that before it has been brought back.
         """
-        if self._is_ahead:
-            numbers = self._database.shelves(self._uid).values()
-            self._reconcile_keywords({number: self._database.versions(number) for number in numbers})
+        self.used_at = monotonic()
+        with self._keywords_lock:
+            keywords = self._keywords or self._open_keywords()
+            if self._is_ahead:
+                self._keyword_folder.catch_up(keywords)
+                self._is_ahead = False
+            searcher = None
+            with self._database.transaction():
+                known = self._shelves.get(tenant)
+                change = change_database(known.number if known else self._database.add_shelf(self._uid, tenant))
+                if change.added or change.removed_versions:
+                    self._is_ahead = True
+                    entries = ((change.shelf, row, words_of(row.document)) for row in change.added)
+                    keywords.write(entries, change.removed_versions)
+                    searcher = keywords.searcher()
             self._is_ahead = False
-        with self._database.transaction():
-            known = self._shelves.get(tenant)
-            change = change_database(known.number if known else self._database.add_shelf(self._uid, tenant))
-            if change.added or change.removed_versions:
-                self._is_ahead = True
-                self._keywords.write(((change.shelf, row) for row in change.added), change.removed_versions)
-                searcher = self._keywords.searcher()
-            else:
-                searcher = self._searcher
-        self._is_ahead = False
+            self._publish_change(tenant, change, searcher)
+        return change
+
+    def close_writer(self) -> None:
+        with self._keywords_lock:
+            if self._keywords:
+                self._keywords.close_writer(after_merging=True)
+        if self._is_tiny():
+            self.close_files()
+
+    def close_files(self) -> bool:
+        """Until they are next needed. False when they are in use for writing."""
+        if not self._keywords_lock.acquire(blocking=False):
+            return False
+        try:
+            if self._keywords and not self._keywords.has_writer and not self._is_ahead:
+                self._keywords = self._searcher = None
+            return self._keywords is None
+        finally:
+            self._keywords_lock.release()
+
+    def rebuild_if_damaged(self) -> None:
+        """On the writer's thread. Searches meanwhile go on with the files that they have open."""
+        with self._keywords_lock:
+            if self._keywords is None or self._closed:
+                return
+            self._keywords.close_writer(after_merging=False)
+            if self._keyword_folder.discard_if_damaged():
+                self._keywords, self._is_ahead = None, False
+                self._open_keywords()
+
+    def _documents(self) -> int:
+        return sum(shelf.statistics.documents for shelf in list(self._shelves.values()))
+
+    def _is_tiny(self) -> bool:
+        return self._documents() <= _TINY_DOCUMENTS and self._database.is_smaller_than(self._uid, _TINY_CHARACTERS)
+
+    def _make_searcher(self) -> None:
+        if self._searcher or self._closed:
+            return
+        if self._is_tiny():
+            self._searcher = self._keyword_folder.copy_in_memory().searcher()
+        else:
+            self._open_keywords()
+
+    def _open_keywords(self) -> KeywordIndex:
+        keywords = self._keyword_folder.open(self._documents())
+        self._keywords, self._searcher = keywords, keywords.searcher()
+        self._on_open(self)
+        return keywords
+
+    def _publish_change(self, tenant: str, change: Change, searcher: KeywordSearcher | None) -> None:
         added = [(row.key, row.version, row.document.vector) for row in change.added if row.document.vector is not None]
         while True:
             old = self._shelves.get(tenant)
             documents = (old.statistics.documents if old else 0) + len(change.added) - len(change.removed_versions)
             segments = vector_segments.changed(old.segments if old else (), added, change.removed_versions)
             if self._publish(tenant, old, Shelf(ShelfStatistics(change.shelf, documents), segments), searcher):
-                return change
+                return
 
     def needs_folding(self, tenant: str) -> bool:
         return bool(vector_graphs.next_to_fold(self._shelves[tenant].segments))
@@ -110,7 +191,10 @@ class Indexes:
 
     def close(self) -> None:
         self._closed = True
-        self._keywords.close()
+        with self._keywords_lock:
+            if self._keywords:
+                self._keywords.close_writer(after_merging=False)
+            self._keywords = self._searcher = None
 
     def _publish(self, tenant: str, old: Shelf | None, new: Shelf, searcher: KeywordSearcher | None = None) -> bool:
         """False when the other writing thread got there first, and `new` must be worked out again."""
@@ -120,24 +204,6 @@ class Indexes:
             self._shelves[tenant] = new
             self._searcher = searcher or self._searcher
             return True
-
-    def _reconcile_keywords(self, versions: dict[int, Numbers]) -> KeywordSearcher:
-        searcher = self._keywords.searcher()
-        stored = np.concatenate([np.empty(0, np.int64), *versions.values()])
-        # Every write either adds a newer version or lowers the count.
-        if (searcher.documents, searcher.newest_version()) == (len(stored), stored.max(initial=0)):
-            return searcher
-        indexed = searcher.versions(None, searcher.documents)
-        missing = set(np.setdiff1d(stored, indexed, assume_unique=True).tolist())
-        log.info("bringing a keyword index up to date: %d documents to add", len(missing))
-
-        def missing_rows() -> Iterator[tuple[int, Row]]:
-            for number, held in versions.items():
-                wanted = [version for version in held.tolist() if version in missing]
-                yield from ((number, row) for row in self._database.rows(number, wanted))
-
-        self._keywords.write(missing_rows(), np.setdiff1d(indexed, stored, assume_unique=True).tolist())
-        return self._keywords.searcher()
 
     def _load_vectors(self, number: int, versions: Numbers, has_graphs: bool) -> Segments:
         """Saved graphs, less what has been deleted since, and the database's vectors wherever no graph has them."""

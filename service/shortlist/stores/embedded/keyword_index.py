@@ -1,49 +1,32 @@
-"""One collection's tantivy index: BM25, and the evaluation of filters for both channels.
+"""One collection's tantivy index: its files, and its writer."""
 
-Every term is prefixed with its shelf, so a tenant's search and its document frequencies involve no other tenant.
-"""
-
+import json
 import logging
-import math
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import struct
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
 import tantivy
-from tantivy import Occur, Query
 
-from shortlist.stores.embedded.database import Numbers, Row
-from shortlist.stores.facets import PUBLIC, digest, facet_terms, scope_conditions
-from shortlist.stores.protocol import TIE
-from shortlist.text.terms import MOST_QUERY_TERMS, document_terms
-from shortlist.values.documents import Scope
-from shortlist.values.filters import AllOf, AnyOf, Bound, Filter, NoneOf, OneOf, Range
+from shortlist.stores.embedded.database import Row
+from shortlist.stores.embedded.keyword_layout import SCHEMA, indexed, versions_query
+from shortlist.stores.embedded.keyword_search import KeywordSearcher
+from shortlist.values import limits
+from shortlist.values.checksums import crc_of
 
 log = logging.getLogger(__name__)
 
-# Part of the folder's name: raise it when terms, facets or the schema change, and the index is rebuilt.
-KEYWORD_LAYOUT = 1
-
 _WRITER_BYTES = 64_000_000
-_REMEMBERED_FREQUENCIES = 50_000
-_EVERY_DOCUMENT = "all"
-# Among more equal documents than this, the index's own order chooses.
-_MOST_TIES = 10_000
+# A commit cannot be interrupted, so a large write is several of them.
+_COMMIT_CHARACTERS = 4 * limits.MIB
+_DELETED_AT_ONCE = 10_000
+# Every file of a segment ends in JSON that has its CRC, then that JSON's length and a magic number.
+_FOOTER_END = struct.Struct("<II")
 
-
-def _schema() -> tantivy.Schema:
-    builder = tantivy.SchemaBuilder()
-    builder.add_text_field("words", tokenizer_name="whitespace", index_option="freq")
-    builder.add_text_field("facets", tokenizer_name="whitespace", index_option="basic")
-    builder.add_unsigned_field("version", indexed=True, fast=True)
-    builder.add_unsigned_field("key", fast=True)
-    return builder.build()
-
-
-_SCHEMA = _schema()
+# A row, its shelf, and its words.
+Entry = tuple[int, Row, str]
 
 
 @contextmanager
@@ -58,196 +41,92 @@ def panics_as_errors() -> Iterator[None]:
 
 
 class KeywordIndex:
-    """Written by one thread. A commit is seen only by the searchers made after it."""
+    """In `folder`, or in memory. One thread writes, and a commit is seen only by the searchers made after it.
 
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with panics_as_errors():
-                self._index = tantivy.Index(_SCHEMA, str(folder))
-        except (ValueError, RuntimeError):
-            log.warning("the keyword index in %s is damaged, and will be rebuilt", folder)
-            shutil.rmtree(folder)
-            folder.mkdir()
-            self._index = tantivy.Index(_SCHEMA, str(folder))
+    An index in a folder keeps one thread for as long as it or a searcher lives, and its writer keeps six more.
+    """
+
+    def __init__(self, folder: Path | None) -> None:
+        self._index = _open(folder) if folder else tantivy.Index(SCHEMA)
         self._index.config_reader("manual")
         self._writer: tantivy.IndexWriter | None = None
 
-    def write(self, added: Iterable[tuple[int, Row]], removed_versions: Iterable[int]) -> None:
-        """`added` pairs each row with its shelf."""
-        self._writer = self._writer or self._index.writer(_WRITER_BYTES, 1)
+    @property
+    def has_writer(self) -> bool:
+        return self._writer is not None
+
+    def write(self, added: Iterable[Entry], removed_versions: Sequence[int]) -> None:
+        self._writer = writer = self._writer or self._index.writer(_WRITER_BYTES, 1)
         try:
-            if removed := list(removed_versions):
-                self._writer.delete_documents_by_query(Query.term_set_query(_SCHEMA, "version", removed))
-            for shelf, row in added:
-                self._writer.add_document(_indexed(shelf, row))
-            self._writer.commit()
+            for start in range(0, len(removed_versions), _DELETED_AT_ONCE):
+                writer.delete_documents_by_query(versions_query(removed_versions[start : start + _DELETED_AT_ONCE]))
+            uncommitted = 0
+            for entry in added:
+                document, characters = indexed(*entry)
+                writer.add_document(document)
+                uncommitted += characters
+                if uncommitted > _COMMIT_CHARACTERS:
+                    writer.commit()
+                    uncommitted = 0
+            writer.commit()
         except BaseException:
-            # Dropping the writer discards what it had not committed.
+            # Dropping the writer discards what it had not committed, and frees its lock.
             self._writer = None
+            del writer
             raise
 
-    def searcher(self) -> "KeywordSearcher":
+    def searcher(self) -> KeywordSearcher:
         self._index.reload()
-        return KeywordSearcher(self._index, self._index.searcher())
+        return KeywordSearcher(self._index.searcher())
 
-    def close(self) -> None:
-        self._writer = None
-
-
-@dataclass(slots=True)
-class ShelfStatistics:
-    """Lives until the shelf's next write."""
-
-    shelf: int
-    documents: int
-    frequencies: dict[str, int] = field(default_factory=dict)
+    def close_writer(self, *, after_merging: bool) -> None:
+        writer, self._writer = self._writer, None
+        if writer and after_merging:
+            writer.wait_merging_threads()
 
 
-@dataclass(frozen=True, slots=True)
-class Restriction:
-    """What narrows a shelf to a scope. Equal restrictions on one shelf have equal keys."""
-
-    query: Query
-    key: str
-
-
-class KeywordSearcher:
-    """The index at one moment."""
-
-    def __init__(self, index: tantivy.Index, searcher: tantivy.Searcher) -> None:
-        self._index = index
-        self._searcher = searcher
-        # Like every figure of tantivy's own, this counts deleted documents until their segment is merged.
-        self._indexed_documents = searcher.doc_freq("facets", _EVERY_DOCUMENT)
-
-    @property
-    def documents(self) -> int:
-        return self._searcher.num_docs
-
-    def newest_version(self) -> int:
-        hits = self._searcher.search(Query.all_query(), 1, count=False, order_by_field="version").hits
-        return int(hits[0][0]) if hits else 0
-
-    def restriction(self, shelf: int, scope: Scope) -> Restriction | None:
-        """None when the scope is the whole shelf."""
-        everything, public = (self._searcher.doc_freq("facets", f"{shelf}x{term}") for term in ("", PUBLIC))
-        if everything == public:
-            scope = replace(scope, principals=None)
-        if not (conditions := scope_conditions(scope)):
-            return None
-        return Restriction(_all_of([self._query(shelf, each) for each in conditions]), digest(f"{shelf}{conditions}"))
-
-    def search(
-        self, statistics: ShelfStatistics, terms: Mapping[str, int], restriction: Restriction | None, limit: int
-    ) -> list[tuple[int, float]]:
-        """Keys and BM25 scores of the best `limit`, and of all that tie with the last of them."""
-        boosts = self._boosts(statistics, terms)
-        if not boosts:
-            return []
-        query = Query.boolean_query([(Occur.Should, Query.boost_query(_word(term), boost)) for term, boost in boosts])
-        if restriction:
-            query = _all_of([query, Query.const_score_query(restriction.query, 0)])
-        wanted = limit + 8
-        while True:
-            hits = self._searcher.search(query, wanted, count=False).hits
-            least = hits[limit - 1][0] - TIE if len(hits) >= limit else 0
-            if len(hits) < wanted or hits[-1][0] < least or wanted == _MOST_TIES:
-                break
-            wanted = min(wanted * 8, _MOST_TIES)
-        hits = [hit for hit in hits if hit[0] >= least]
-        keys = self._searcher.fast_field_values("key", [address for _, address in hits])
-        return [(int(key or 0), score) for key, (score, _) in zip(keys, hits, strict=True)]
-
-    def count(self, query: Query) -> int:
-        return int(self._searcher.search(query, 1, order_by_field="version").count)  # type: ignore[attr-defined]
-
-    def versions(self, query: Query | None, most: int) -> Numbers:
-        """Of at most `most` matching documents, in ascending order; with no query, of any documents."""
-        hits = self._in_order(query or Query.all_query(), "version", most)
-        return np.array(hits, dtype=np.int64)
-
-    def versions_among(self, query: Query, versions: Sequence[int]) -> Numbers:
-        return self.versions(_all_of([Query.term_set_query(_SCHEMA, "version", versions), query]), len(versions))
-
-    def versions_between(self, query: Query, first: int, last: int, most: int) -> Numbers:
-        within = Query.range_query(_SCHEMA, "version", tantivy.FieldType.Unsigned, first, last)
-        return self.versions(_all_of([query, within]), most)
-
-    def keys_after(self, shelf: int, restriction: Restriction | None, after: int, most: int) -> list[int]:
-        later = Query.range_query(_SCHEMA, "key", tantivy.FieldType.Unsigned, after + 1, None)
-        return self._in_order(_all_of([restriction.query if restriction else _whole(shelf), later]), "key", most)
-
-    def _in_order(self, query: Query, by: str, most: int) -> list[int]:
-        hits = self._searcher.search(query, max(most, 1), count=False, order_by_field=by, order=tantivy.Order.Asc).hits
-        return [value for value, _ in hits]
-
-    def _boosts(self, statistics: ShelfStatistics, terms: Mapping[str, int]) -> list[tuple[str, float]]:
-        """Swaps the weight that tantivy gives each term for one from the shelf's live documents alone."""
-        has_deletions = self._searcher.doc_freq("facets", f"{statistics.shelf}x") > statistics.documents
-        weighted = []
-        for word, repeats in terms.items():
-            term = f"{statistics.shelf}x{word}"
-            indexed = self._searcher.doc_freq("words", term)
-            live = self._live_frequency(statistics, term) if indexed and has_deletions else indexed
-            if live:
-                weight = repeats * _idf(live, statistics.documents)
-                weighted.append((weight, term, weight / _single_precision_idf(indexed, self._indexed_documents)))
-        return [(term, boost) for _, term, boost in sorted(weighted, reverse=True)[:MOST_QUERY_TERMS]]
-
-    def _live_frequency(self, statistics: ShelfStatistics, term: str) -> int:
-        frequency = statistics.frequencies.get(term)
-        if frequency is None:
-            if len(statistics.frequencies) >= _REMEMBERED_FREQUENCIES:
-                statistics.frequencies.clear()
-            frequency = statistics.frequencies[term] = self.count(_word(term))
-        return frequency
-
-    def _query(self, shelf: int, condition: Filter) -> Query:
-        match condition:
-            case OneOf(_, (term,)):
-                return Query.term_query(_SCHEMA, "facets", f"{shelf}x{term}", "basic")
-            case OneOf(_, terms):
-                return Query.term_set_query(_SCHEMA, "facets", [f"{shelf}x{term}" for term in terms])
-            case Range(_, Bound(start), Bound(stop)):
-                # Only the parser makes a range over text. Facet terms are letters and digits, so none is syntax.
-                return self._index.parse_query(f"facets:[{shelf}x{start} TO {shelf}x{stop}}}")
-            case AllOf(parts):
-                return _all_of([self._query(shelf, part) for part in parts] or [_whole(shelf)])
-            case AnyOf(parts):
-                return Query.boolean_query([(Occur.Should, self._query(shelf, part)) for part in parts])
-            case NoneOf(parts):
-                excluded = [(Occur.MustNot, self._query(shelf, part)) for part in parts]
-                return Query.boolean_query([(Occur.Must, _whole(shelf)), *excluded])
-        raise AssertionError("facets need no other kind of condition")
+def discard_if_damaged(folder: Path) -> bool:
+    """tantivy writes a checksum into each file, but never reads it."""
+    try:
+        if not folder.exists() or all(map(_is_whole, _segment_files(folder))):
+            return False
+    except (OSError, ValueError, LookupError, TypeError, struct.error):
+        pass
+    _discard(folder)
+    return True
 
 
-def _indexed(shelf: int, row: Row) -> tantivy.Document:
-    prefix = f" {shelf}x"
-    document = tantivy.Document()
-    document.add_text("words", prefix.join(["", *document_terms(row.document.passage)]))
-    document.add_text("facets", prefix.join([_EVERY_DOCUMENT, "", *facet_terms(row.document)]))
-    document.add_unsigned("version", row.version)
-    document.add_unsigned("key", row.key)
-    return document
+def _open(folder: Path) -> tantivy.Index:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with panics_as_errors():
+            return tantivy.Index(SCHEMA, str(folder))
+    except (ValueError, RuntimeError):
+        _discard(folder)
+        folder.mkdir()
+        return tantivy.Index(SCHEMA, str(folder))
 
 
-def _word(term: str) -> Query:
-    return Query.term_query(_SCHEMA, "words", term, "freq")
+def _discard(folder: Path) -> None:
+    log.warning("the keyword index in %s is damaged, and will be rebuilt", folder, extra={"topic": folder})
+    shutil.rmtree(folder)
 
 
-def _whole(shelf: int) -> Query:
-    return Query.term_query(_SCHEMA, "facets", f"{shelf}x", "basic")
+def _segment_files(folder: Path) -> list[Path]:
+    """Only those in use: a crash may leave others half written."""
+    files = []
+    for segment in json.loads((folder / "meta.json").read_bytes())["segments"]:
+        name = segment["segment_id"].replace("-", "")
+        files += [folder / f"{name}.{part}" for part in ("term", "idx", "pos", "fast", "fieldnorm", "store")]
+        if segment["deletes"]:
+            files.append(folder / f"{name}.{segment['deletes']['opstamp']}.del")
+    return files
 
 
-def _all_of(queries: Sequence[Query]) -> Query:
-    return queries[0] if len(queries) == 1 else Query.boolean_query([(Occur.Must, query) for query in queries])
-
-
-def _idf(frequency: int, documents: int) -> float:
-    return math.log1p((documents - frequency + 0.5) / (frequency + 0.5))
-
-
-def _single_precision_idf(frequency: int, documents: int) -> float:
-    """As tantivy rounds it, which matters for a term that is in nearly every document."""
-    return max(math.log(np.float32(1 + (documents - frequency + 0.5) / (frequency + 0.5))), 1e-9)
+def _is_whole(path: Path) -> bool:
+    with path.open("rb") as file:
+        footer_end = file.seek(-_FOOTER_END.size, 2)
+        footer_length, _ = _FOOTER_END.unpack(file.read())
+        body_length = file.seek(footer_end - footer_length)
+        footer = json.loads(file.read(footer_length))
+    return bool(footer["crc"] == crc_of(path, body_length))

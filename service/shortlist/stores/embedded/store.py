@@ -6,33 +6,57 @@ import shutil
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from itertools import islice
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import TypeVar
 
-from shortlist.stores.embedded.database import Change, Database
+import numpy as np
+
+from shortlist.resilience.deadline import Deadline
+from shortlist.resilience.turns import finish_turns, in_turns
+from shortlist.stores.embedded.database import Change, Database, Numbers
 from shortlist.stores.embedded.dense_search import DenseSearch
-from shortlist.stores.embedded.indexes import Indexes
+from shortlist.stores.embedded.disk import Reserve, is_out_of_space, keep_private
+from shortlist.stores.embedded.indexes import Indexes, Shelf
 from shortlist.stores.embedded.keyword_index import panics_as_errors
-from shortlist.stores.embedded.readers import Readers
-from shortlist.stores.protocol import Listed, Matches, Search, best_matches
+from shortlist.stores.embedded.keyword_layout import shelf_query, words_of
+from shortlist.stores.embedded.keyword_search import KeywordSearcher, Restriction
+from shortlist.stores.embedded.open_indexes import OpenIndexes
+from shortlist.stores.embedded.restrictions import restrict
+from shortlist.stores.embedded.writer import Writer
+from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches
 from shortlist.stores.records import still_current
 from shortlist.text.terms import query_terms
+from shortlist.values import limits
+from shortlist.values.batches import batches
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
-from shortlist.values.errors import AlreadyExistsError, DiskFullError, InvalidArgumentError, quoted
+from shortlist.values.errors import AlreadyExistsError, InvalidArgumentError, ShortlistError, quoted
+from shortlist.values.steps import SLOW, Steps, finish, one_step
 from shortlist.values.vectors import Vector
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_QUICK_IDS = 100
-_QUICK_QUERY = 200
-_EXPORT_AT_ONCE = 64
-_NEARLY_FULL_BYTES = 1024 * 1024
-_NO_SPACE = ("No space left on device", "Disk quota exceeded", "File too large")
+_QUICK_IDS = 200
+_QUICK_QUERY = 500
+_IDS_AT_ONCE = 128
+# On a full disk, documents are deleted this many at a time, each lot making room for the next.
+_FIRST_LOT = 1_024
+_CHECK_AT_MOST_EVERY_S = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Selection:
+    """One request's scope on its shelf, at one moment."""
+
+    searcher: KeywordSearcher
+    shelf: Shelf
+    restriction: Restriction | None
 
 
 class EmbeddedStore:
@@ -44,12 +68,16 @@ class EmbeddedStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._database = Database(folder / "shortlist.db")
-        self._readers = Readers()
+        (folder / "indexes").mkdir(0o700, exist_ok=True)
+        keep_private(folder / "indexes")
+        self._reserve = Reserve(folder)
         self._dense = DenseSearch()
-        self._writer = ThreadPoolExecutor(1, "store-write")
+        self._open = OpenIndexes()
+        self._writer = Writer(folder, self._open.close_writers)
         self._graph_builder = ThreadPoolExecutor(1, "store-graphs")
+        self._next_check_at: dict[str, float] = {}
         self._collections = {collection.name: collection for collection in self._database.collections()}
-        self._indexes = {each.uid: self._open_indexes(each.uid) for each in self._collections.values()}
+        self._indexes = {each.uid: self._load_indexes(each.uid) for each in self._collections.values()}
         # Only what could be a collection of ours: the folder may hold other things.
         for leftover in folder.glob("indexes/" + "[0-9a-f]" * 32):
             if leftover.name not in self._indexes:
@@ -58,7 +86,10 @@ class EmbeddedStore:
             for tenant in indexes.tenants():
                 self._fold_later(indexes, tenant)
 
-    async def collections(self) -> list[Collection]:
+    async def collections(self, deadline: Deadline) -> list[Collection]:
+        return self.last_seen_collections()
+
+    def last_seen_collections(self) -> list[Collection]:
         return list(self._collections.values())
 
     async def collection(self, name: str) -> Collection | None:
@@ -68,27 +99,44 @@ class EmbeddedStore:
         def create() -> None:
             if collection.name in self._collections:
                 raise AlreadyExistsError(f"{quoted(collection.name)} already exists", field="name")
-            self._indexes[collection.uid] = self._open_indexes(collection.uid)
+            self._indexes[collection.uid] = self._load_indexes(collection.uid)
             self._save(collection)
 
-        await self._write(create)
+        await self._writer.run(create)
 
-    async def update_ranking(self, collection: Collection) -> None:
-        await self._write(lambda: self._save(replace(self._current(collection), ranking=collection.ranking)))
+    async def change_collection(self, collection: Collection, change: Callable[[Collection], Collection]) -> None:
+        await self._writer.run(lambda: self._making_room(lambda: self._save(change(self._current(collection)))))
 
     async def delete_collection(self, collection: Collection) -> None:
-        def delete() -> None:
-            self._current(collection)
+        def delete_at_once() -> None:
             with self._database.transaction():
                 self._database.delete_collection(collection.uid)
+
+        def delete_in_lots() -> None:
+            for tenant, shelf in self._database.shelves(collection.uid).items():
+                self._delete_in_lots(collection, tenant, self._database.versions(shelf).tolist())
+            delete_at_once()
+
+        def delete() -> None:
+            self._current(collection)
+            self._making_room(delete_at_once, delete_in_lots)
             del self._collections[collection.name]
-            self._indexes.pop(collection.uid).close()
+            indexes = self._indexes.pop(collection.uid)
+            indexes.close()
+            self._open.forget(indexes)
             # On the builder's thread, and so after any graph that is still being saved.
             self._graph_builder.submit(shutil.rmtree, self._folder / "indexes" / collection.uid, ignore_errors=True)
+            self._release_free_space()
 
-        await self._write(delete)
+        await self._writer.run(delete)
 
     async def upsert(self, collection: Collection, tenant: str, documents: Sequence[Document]) -> None:
+        words = await in_turns(self._analyse_changed(collection, tenant, documents), tenant)
+
+        def words_for(document: Document) -> str:
+            self._writer.stop_if_abandoned()
+            return words.pop(document.id) if document.id in words else finish(words_of(document))
+
         def upsert() -> None:
             saved = self._current(collection)
             sized = replace(saved, dimensions=saved.dimensions or collection.dimensions)
@@ -98,112 +146,165 @@ class EmbeddedStore:
                     self._database.save_collection(sized)
                 return self._database.upsert(shelf, documents)
 
-            self._change(sized, tenant, change_database)
+            self._reserve.hold()
+            self._change(sized, tenant, change_database, words_for)
             self._collections[sized.name] = sized
 
-        await self._write(upsert)
+        await self._writer.run(upsert, tenant)
 
     async def delete(self, collection: Collection, tenant: str, ids: Sequence[str]) -> int:
         def delete() -> int:
-            view = self._indexes_of(collection).view(tenant)
-            return self._delete(collection, tenant, self._database.versions_of(view[1].number, ids) if view else [])
+            shelf = self._indexes_of(collection).shelf(tenant)
+            return self._delete(collection, tenant, self._database.versions_of(shelf.number, ids) if shelf else [])
 
-        return await self._write(delete)
+        return await self._writer.run(delete, tenant)
 
     async def delete_matching(self, collection: Collection, scope: Scope) -> int:
-        def delete() -> int:
-            if not (view := self._indexes_of(collection).view(scope.tenant)):
-                return 0
-            searcher, shelf = view
-            restriction = searcher.restriction(shelf.number, scope)
-            if restriction is None:
-                return self._delete(collection, scope.tenant, self._database.versions(shelf.number).tolist())
-            return self._delete(
-                collection,
-                scope.tenant,
-                searcher.versions(restriction.query, searcher.count(restriction.query)).tolist(),
-            )
+        """Deletes what matched when it began: a document written since then is as if written afterwards."""
 
-        return await self._write(delete)
+        def list_versions() -> Steps[Numbers]:
+            if not (selection := (yield from self._select(collection, scope, listed=True))):
+                return np.empty(0, np.int64)
+            if selection.restriction and selection.restriction.versions is not None:
+                return selection.restriction.versions
+            yield SLOW
+            return self._database.versions(selection.shelf.number)
+
+        versions = (await self._read(list_versions(), collection, scope.tenant)).tolist()
+        return await self._writer.run(partial(self._delete, collection, scope.tenant, versions), scope.tenant)
 
     async def count(self, collection: Collection, tenant: str) -> int:
-        view = self._indexes_of(collection).view(tenant)
-        return view[1].statistics.documents if view else 0
+        shelf = self._indexes_of(collection).shelf(tenant)
+        return shelf.statistics.documents if shelf else 0
 
     async def tenants(self, collection: Collection, scope: Scope) -> list[str]:
-        indexes = self._indexes_of(collection)
+        def find() -> Steps[list[str]]:
+            found = []
+            for tenant in self._indexes_of(collection).tenants():
+                yield SLOW
+                selection = yield from self._select(collection, replace(scope, tenant=tenant))
+                if not selection or not selection.shelf.statistics.documents:
+                    continue
+                if not selection.restriction or selection.searcher.count(selection.restriction.query):
+                    found.append(tenant)
+            return found
 
-        def has_documents(tenant: str) -> bool:
-            view = indexes.view(tenant)
-            assert view is not None
-            restriction = view[0].restriction(view[1].number, scope)
-            return bool(view[0].count(restriction.query) if restriction else view[1].statistics.documents)
+        return await self._read(find(), collection, scope.tenant)
 
-        return await self._readers.run(lambda: list(filter(has_documents, indexes.tenants())))
-
-    async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> list[Document]:
-        if not (view := self._indexes_of(search.collection).view(search.scope.tenant)):
-            return []
-        kind = ("get", view[1].number) if len(ids) <= _QUICK_IDS else None
-        return await self._readers.run(lambda: self._database.get(view[1].number, ids, vectors=vectors), kind)
+    async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> Fetched:
+        if not (shelf := self._indexes_of(search.collection).shelf(search.scope.tenant)):
+            return Fetched([], len(ids), 0)
+        read = partial(self._database.get, shelf.number, ids[:_IDS_AT_ONCE], vectors=vectors)
+        return await in_turns(one_step(read, slow=len(ids) > _IDS_AT_ONCE), search.scope.tenant)
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
         if after and not (after.isdecimal() and len(after) < 19):
             raise InvalidArgumentError("is not a token from this listing", field="page_token")
-        if not (view := self._indexes_of(search.collection).view(search.scope.tenant)):
-            return []
-        searcher, shelf = view
 
-        def list_ids() -> list[Listed]:
-            restriction = searcher.restriction(shelf.number, search.scope)
-            keys = searcher.keys_after(shelf.number, restriction, int(after or 0), search.limit)
+        def list_ids() -> Steps[list[Listed]]:
+            if not (selection := (yield from self._select(search.collection, search.scope))):
+                return []
+            query = selection.restriction.query if selection.restriction else shelf_query(selection.shelf.number)
+            listed = selection.restriction.versions if selection.restriction else None
+            keys = yield from selection.searcher.keys_after(query, listed, int(after or 0), search.limit)
             ids = self._database.ids(keys)
             # One that was deleted just now keeps its place, or a short page would end the listing early.
             return [Listed(ids.get(key, ""), str(key)) for key in keys]
 
-        return await self._readers.run(list_ids)
+        return await self._read(list_ids(), search.collection, search.scope.tenant)
 
     async def export(self, collection: Collection) -> AsyncIterator[tuple[str, Document]]:
-        rows = self._database.snapshot(collection.uid)
-        while batch := await self._readers.run(lambda: list(islice(rows, _EXPORT_AT_ONCE))):
-            for row in batch:
+        parts = batches(self._database.snapshot(collection.uid), lambda row: row[1].approximate_bytes, limits.MIB)
+        while part := await in_turns(one_step(partial(next, parts, [])), ""):
+            for row in part:
                 yield row
 
     async def search_keyword(self, search: Search, query: str) -> Matches:
-        if not (view := self._indexes_of(search.collection).view(search.scope.tenant)):
-            return []
-        searcher, shelf = view
+        def find(selection: _Selection) -> Steps[Sequence[tuple[int, float]]]:
+            yield SLOW if len(query) > _QUICK_QUERY else None
+            terms, statistics = query_terms(query), selection.shelf.statistics
+            return (yield from selection.searcher.search(statistics, terms, selection.restriction, search.limit))
 
-        def run() -> Matches:
-            restriction = searcher.restriction(shelf.number, search.scope)
-            return self._named(searcher.search(shelf.statistics, query_terms(query), restriction, search.limit), search)
-
-        return await self._readers.run(run, _kind("keyword", search) if len(query) <= _QUICK_QUERY else None)
+        return await self._search(search, find)
 
     async def search_dense(self, search: Search, vector: Vector) -> Matches:
-        if not (view := self._indexes_of(search.collection).view(search.scope.tenant)):
-            return []
-        searcher, shelf = view
+        def find(selection: _Selection) -> Steps[Sequence[tuple[int, float]]]:
+            segments = selection.shelf.segments
+            return self._dense.nearest(segments, selection.searcher, selection.restriction, vector, search.limit)
 
-        def run() -> Matches:
-            restriction = searcher.restriction(shelf.number, search.scope)
-            return self._named(self._dense.nearest(shelf.segments, searcher, restriction, vector, search.limit), search)
-
-        return await self._readers.run(run, _kind("dense", search))
+        return await self._search(search, find)
 
     async def close(self) -> None:
         def close() -> None:
-            self._writer.shutdown(cancel_futures=True)
             for indexes in self._indexes.values():
                 indexes.close()
             self._graph_builder.shutdown()
-            self._readers.close()
             self._database.close()
 
+        await self._writer.close()
+        await finish_turns()
         await asyncio.to_thread(close)
 
-    def _open_indexes(self, uid: str) -> Indexes:
-        return Indexes(self._folder / "indexes" / uid, self._database, uid)
+    async def _search(
+        self, search: Search, find: Callable[[_Selection], Steps[Sequence[tuple[int, float]]]]
+    ) -> Matches:
+        def select() -> Steps[_Selection | None]:
+            return self._noticing_damage(self._select(collection, scope, search.searches), collection)
+
+        def named(selection: _Selection) -> Steps[Matches]:
+            found = yield from find(selection)
+            yield SLOW if len(found) > _QUICK_IDS else None
+            ids = self._database.ids([key for key, _ in found])
+            return best_matches([(ids[key], score) for key, score in found if key in ids], search.limit)
+
+        collection, scope = search.collection, search.scope
+        selection = await search.prepared_scope(select)
+        return await self._read(named(selection), collection, scope.tenant) if selection else []
+
+    def _select(
+        self, collection: Collection, scope: Scope, searches: int = 1, *, listed: bool = False
+    ) -> Steps[_Selection | None]:
+        if not (view := (yield from self._indexes_of(collection).view(scope.tenant))):
+            return None
+        searcher, shelf = view
+        restriction = yield from restrict(searcher, shelf.statistics, scope, searches, listed=listed)
+        return _Selection(searcher, shelf, restriction)
+
+    async def _read(self, steps: Steps[T], collection: Collection, tenant: str) -> T:
+        return await in_turns(self._noticing_damage(steps, collection), tenant)
+
+    def _noticing_damage(self, steps: Steps[T], collection: Collection) -> Steps[T]:
+        try:
+            with panics_as_errors():
+                return (yield from steps)
+        except ShortlistError:
+            raise
+        except Exception:
+            self._check_later(collection)
+            raise
+
+    def _check_later(self, collection: Collection) -> None:
+        indexes = self._indexes.get(collection.uid)
+        if indexes and monotonic() > self._next_check_at.get(collection.uid, 0):
+            self._next_check_at[collection.uid] = monotonic() + _CHECK_AT_MOST_EVERY_S
+            self._writer.in_background(indexes.rebuild_if_damaged)
+
+    def _analyse_changed(
+        self, collection: Collection, tenant: str, documents: Sequence[Document]
+    ) -> Steps[dict[str, str]]:
+        """Ahead of the write, which has the one writing thread to itself for as long as it takes."""
+        shelf, words = self._indexes_of(collection).shelf(tenant), {}
+        for batch in batches(documents, lambda document: len(document.text), limits.MIB, _IDS_AT_ONCE):
+            yield SLOW
+            stored = self._database.get(shelf.number, [each.id for each in batch], vectors=False) if shelf else None
+            unchanged = {document.id: document for document in stored.documents} if stored else {}
+            for document in batch:
+                if document != unchanged.get(document.id):
+                    words[document.id] = yield from words_of(document)
+        return words
+
+    def _load_indexes(self, uid: str) -> Indexes:
+        return Indexes(self._folder / "indexes" / uid, self._database, uid, self._open.opened)
 
     def _current(self, collection: Collection) -> Collection:
         return still_current(self._collections.get(collection.name), collection)
@@ -220,14 +321,64 @@ class EmbeddedStore:
         self._collections[collection.name] = collection
 
     def _delete(self, collection: Collection, tenant: str, versions: Sequence[int]) -> int:
-        if versions:
-            self._change(collection, tenant, lambda shelf: self._database.delete(shelf, versions))
-        return len(versions)
+        if not versions:
+            return 0
+        deleted = self._making_room(
+            partial(self._delete_at_once, collection, tenant, versions),
+            partial(self._delete_in_lots, collection, tenant, versions),
+        )
+        self._release_free_space()
+        return deleted
 
-    def _change(self, collection: Collection, tenant: str, change_database: Callable[[int], Change]) -> None:
-        indexes = self._indexes[collection.uid]
-        indexes.write(tenant, change_database)
+    def _delete_at_once(self, collection: Collection, tenant: str, versions: Sequence[int]) -> int:
+        change = self._change(collection, tenant, lambda shelf: self._database.delete(shelf, versions))
+        return len(change.removed_versions)
+
+    def _delete_in_lots(self, collection: Collection, tenant: str, versions: Sequence[int]) -> int:
+        deleted, start, size = 0, 0, _FIRST_LOT
+        while start < len(versions):
+            try:
+                deleted += self._delete_at_once(collection, tenant, versions[start : start + size])
+                start += size
+            except Exception as error:
+                if size == 1 or not is_out_of_space(error, self._folder):
+                    raise
+                size //= 4
+            self._database.empty_log()
+            self._release_free_space()
+        return deleted
+
+    def _making_room(self, work: Callable[[], T], when_full: Callable[[], T] | None = None) -> T:
+        try:
+            return work()
+        except Exception as error:
+            if not is_out_of_space(error, self._folder):
+                raise
+        self._reserve.release()
+        self._database.empty_log()
+        return (when_full or work)()
+
+    def _release_free_space(self) -> None:
+        # The documents are gone whether or not this succeeds.
+        with suppress(sqlite3.OperationalError):
+            self._making_room(self._database.release_free_space)
+
+    def _change(
+        self,
+        collection: Collection,
+        tenant: str,
+        change_database: Callable[[int], Change],
+        words_for: Callable[[Document], str] = lambda _: "",
+    ) -> Change:
+        indexes = self._indexes_of(collection)
+        self._open.about_to_write(indexes)
+        try:
+            change = indexes.write(tenant, change_database, words_for)
+        except (ValueError, RuntimeError):
+            self._check_later(collection)
+            raise
         self._fold_later(indexes, tenant)
+        return change
 
     def _fold_later(self, indexes: Indexes, tenant: str) -> None:
         def fold() -> None:
@@ -238,28 +389,3 @@ class EmbeddedStore:
 
         if indexes.needs_folding(tenant):
             self._graph_builder.submit(fold)
-
-    def _named(self, found: Sequence[tuple[int, float]], search: Search) -> Matches:
-        ids = self._database.ids([key for key, _ in found])
-        return best_matches([(ids[key], score) for key, score in found if key in ids], search.limit)
-
-    async def _write(self, work: Callable[[], T]) -> T:
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._writer, panics_as_errors()(work))
-        except (sqlite3.Error, OSError, ValueError) as error:
-            if self._is_out_of_space(error):
-                raise DiskFullError("the server's disk is full, or refuses writes; nothing was written") from None
-            raise
-
-    def _is_out_of_space(self, error: Exception) -> bool:
-        """tantivy reports the system's error only as text, and sometimes only that a thread of its own died."""
-        return (
-            getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
-            or any(message in str(error) for message in _NO_SPACE)
-            or shutil.disk_usage(self._folder).free < _NEARLY_FULL_BYTES
-        )
-
-
-def _kind(channel: str, search: Search) -> int | None:
-    """Searches of one kind cost about the same. A hash will do: a collision only misjudges that."""
-    return hash((channel, search.collection.uid, search.scope, search.limit)) if search.limit <= _QUICK_IDS else None

@@ -1,7 +1,7 @@
 """Builds HNSW graphs over a large shelf's segments, and keeps them on disk so that a restart need not."""
 
 import logging
-import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from shortlist.stores.embedded.database import Numbers
 from shortlist.stores.embedded.vector_segments import Segment, Segments
+from shortlist.values.checksums import is_sealed, seal
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,7 @@ _EXTEND_BY_ROWS = 2_048
 _NEIGHBOURS = 24
 _BUILD_WIDTH = 100
 _ADD_AT_ONCE = 1_024
+_FILE_NAME = re.compile(r"(\d+)(-\d+){3}\.[a-z]+")
 
 
 def next_to_fold(segments: Segments) -> Segments:
@@ -66,35 +68,31 @@ def fold(segments: Segments, should_stop: Callable[[], bool]) -> Segment | None:
 
 
 class GraphFiles:
-    """A graph is saved as `SHELF-FIRST-LAST-COUNT.faiss` and `.npy`. Losing one costs only the time to rebuild it."""
+    """A graph is saved as `SHELF-FIRST-LAST-COUNT.faiss`, `.npy` and `.crc`. Losing one costs only its rebuilding."""
 
     def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
 
     def save(self, shelf: int, segment: Segment) -> None:
-        stem = self._folder / _name(shelf, segment)
-        unfinished = stem.with_suffix(".unfinished")
-        with stem.with_suffix(".npy").open("wb") as file:
-            np.save(file, np.stack([segment.keys, segment.versions]))
-            file.flush()
-            os.fsync(file.fileno())
-        faiss.write_index(segment.graph, str(unfinished))
-        with unfinished.open("rb") as written:
-            os.fsync(written.fileno())
-        unfinished.rename(stem.with_suffix(".faiss"))
+        self._folder.mkdir(parents=True, exist_ok=True)
+        seal_file = self._folder / f"{_name(shelf, segment)}.crc"
+        graph_file, rows_file = files = _files(seal_file)
+        np.save(rows_file, np.stack([segment.keys, segment.versions]))
+        faiss.write_index(segment.graph, str(graph_file))
+        seal(seal_file, files)
 
     def shelves(self) -> set[int]:
-        return {int(path.name.partition("-")[0]) for path in self._folder.glob("*-*")}
+        return {int(name[1]) for path in self._folder.glob("*") if (name := _FILE_NAME.fullmatch(path.name))}
 
     def load(self, shelf: int) -> list[Segment]:
         """In order of version, with every vector marked alive."""
         segments = []
-        for path in self._folder.glob(f"{shelf}-*.faiss"):
-            try:
-                segments.append(_with_graph(faiss.read_index(str(path)), *np.load(path.with_suffix(".npy"))))
-            except (RuntimeError, OSError, ValueError, EOFError):
-                log.warning("the vector graph %s is damaged, and will be rebuilt", path)
+        for seal_file in {path.with_suffix(".crc") for path in self._paths(shelf)}:
+            graph_file, rows_file = files = _files(seal_file)
+            if is_sealed(seal_file, files):
+                segments.append(_with_graph(faiss.read_index(str(graph_file)), *np.load(rows_file)))
+            else:
+                log.warning("the vector graph %s is damaged or has no checksum, and will be rebuilt", graph_file)
         # A crash can leave a graph beside the larger one that replaced it.
         segments.sort(key=lambda segment: (segment.versions[0], -segment.versions[-1]))
         distinct: list[Segment] = []
@@ -105,9 +103,16 @@ class GraphFiles:
 
     def keep_only(self, shelf: int, segments: Sequence[Segment]) -> None:
         wanted = {_name(shelf, segment) for segment in segments if segment.graph is not None}
-        for path in self._folder.glob(f"{shelf}-*"):
+        for path in self._paths(shelf):
             if path.stem not in wanted:
                 path.unlink()
+
+    def _paths(self, shelf: int) -> list[Path]:
+        return [path for path in self._folder.glob(f"{shelf}-*") if _FILE_NAME.fullmatch(path.name)]
+
+
+def _files(seal_file: Path) -> list[Path]:
+    return [seal_file.with_suffix(".faiss"), seal_file.with_suffix(".npy")]
 
 
 def _is_worn(segment: Segment) -> bool:

@@ -25,6 +25,8 @@ _PLAIN_ROWS = 4_096
 _SEARCH_WIDTH = 80
 # A step of width in a walk of the graph takes about as long as scanning this many vectors.
 _SCANNED_FOR_ONE_STEP = 12
+# Scanning this many components takes about a millisecond.
+_QUICK_COMPONENTS = 16_384 * 384
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +133,13 @@ def _should_join(older: Segment, newer: Segment) -> bool:
         return False
     total = older.live_count + newer.live_count
     return total <= _PLAIN_ROWS and (older.live_count <= 2 * newer.live_count or total <= _PLAIN_ROWS // 16)
+
+
+def is_quick_to_search(segments: Segments, limit: int, *, masked: bool) -> bool:
+    """With a mask, a graph may be of no help."""
+    walked = max(_SEARCH_WIDTH, limit) * _SCANNED_FOR_ONE_STEP
+    rows = sum(len(segment.keys) if masked or segment.graph is None else walked for segment in segments)
+    return rows * len(segments[0].vectors[0]) <= _QUICK_COMPONENTS
 
 
 def nearest(segments: Segments, vector: Vector, limit: int, allowed: Sequence[Mask] | None = None) -> Neighbours:

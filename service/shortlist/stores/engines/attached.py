@@ -1,21 +1,23 @@
 """A read-only collection over indexes that something else fills. Its channels may live in different engines."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
-from shortlist.resilience.deadline import Caller
+from shortlist.resilience.deadline import Caller, Deadline
 from shortlist.resilience.racing import as_they_come
 from shortlist.stores.engines.link import Link
 from shortlist.stores.engines.mapping import index_of, named, read_document, scope_filter
 from shortlist.stores.engines.settings import AttachedSettings, SourceSettings
-from shortlist.stores.protocol import Listed, Matches, Search, best_matches
+from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import AttachedError, DependencyError, Reason, SetupError
 from shortlist.values.filters import AllOf, Exists
 from shortlist.values.vectors import Vector
+
+_MAX_FETCH = 128
 
 
 class AttachedStore:
@@ -33,7 +35,10 @@ class AttachedStore:
                 f"attached.{name}.keyword cannot be in Qdrant, since it is not known how its terms were made"
             )
 
-    async def collections(self) -> list[Collection]:
+    async def collections(self, deadline: Deadline) -> list[Collection]:
+        return self.last_seen_collections()
+
+    def last_seen_collections(self) -> list[Collection]:
         return [self._collection]
 
     async def collection(self, name: str) -> Collection | None:
@@ -50,8 +55,9 @@ class AttachedStore:
     async def search_dense(self, search: Search, vector: Vector) -> Matches:
         return await self._search(self._settings.dense, search, vector)
 
-    async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> list[Document]:
+    async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> Fetched:
         """Asks every index that has the text at once, so that one engine's silence costs nothing."""
+        ids = ids[:_MAX_FETCH]
         sources = {(each.store, each.index): each for each in reversed(self._settings.sources) if each.text}
         found: dict[str, Document] = {}
         async with as_they_come(self._read(source, search, ids) for source in sources.values()) as answers:
@@ -59,7 +65,7 @@ class AttachedStore:
                 found = {document.id: document for document in documents} | found
                 if len(found) == len(ids):
                     break
-        return list(found.values())
+        return Fetched(list(found.values()), len(ids), sum(len(document.text) for document in found.values()))
 
     async def _search(self, source: SourceSettings | None, search: Search, wanted: str | Vector) -> Matches:
         if source is None:
@@ -68,12 +74,12 @@ class AttachedStore:
         arguments = (index_of(source), scope_filter(source, search.scope))
         await self._verify_permissions(source, caller)
         if isinstance(wanted, str):
-            found = await link.read(
-                "keyword", partial(link.engine.search_text, *arguments, wanted, search.limit), caller
+            found = await link.search(
+                "keyword", partial(link.engine.search_text, *arguments, wanted, search.limit), search, wanted
             )
         else:
-            found = await link.read(
-                "dense", partial(link.engine.search_vector, *arguments, wanted, search.limit), caller
+            found = await link.search(
+                "dense", partial(link.engine.search_vector, *arguments, wanted, search.limit), search
             )
         # Several records may share an id; the best counts.
         return best_matches(list(dict(reversed(found)).items()), search.limit)
@@ -83,7 +89,9 @@ class AttachedStore:
         where = AllOf((scope_filter(source, replace(search.scope, filter=None)), named(source.id, ids)))
         await self._verify_permissions(source, caller)
         select = partial(link.engine.select, index_of(source), where, source.fields, 4 * len(ids))
-        documents = (read_document(source, row, search.scope.tenant) for row in await link.read("get", select, caller))
+        documents = (
+            read_document(source, row, search.scope.tenant) for row in await link.search("get", select, search)
+        )
         return [document for document in documents if document and document.id in ids]
 
     async def _verify_permissions(self, source: SourceSettings, caller: Caller) -> None:
@@ -101,7 +109,7 @@ class AttachedStore:
     async def create_collection(self, collection: Collection) -> None:
         self._refuse()
 
-    async def update_ranking(self, collection: Collection) -> None:
+    async def change_collection(self, collection: Collection, change: Callable[[Collection], Collection]) -> None:
         self._refuse()
 
     async def delete_collection(self, collection: Collection) -> None:

@@ -7,12 +7,15 @@ from time import monotonic
 
 import orjson
 
+from shortlist.resilience.deadline import NO_DEADLINE, Caller, Deadline
+from shortlist.resilience.guard import Guard
 from shortlist.stores.engines.link import Link
 from shortlist.stores.records import collection_from_json, collection_to_json, still_current
+from shortlist.telemetry import signals
 from shortlist.values.collections import Collection
 from shortlist.values.errors import DependencyError, Reason
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Another replica's change of settings is seen within this time.
 _FRESH_S = 1.0
@@ -24,15 +27,20 @@ class Directory:
     def __init__(self, store: str, link: Link) -> None:
         self._store = store
         self._link = link
+        self._guard = Guard("catalog", store, link.breaker, in_process=False)
         self._known: dict[str, Collection] = {}
         self._asked_at = -_FRESH_S
         self._reads_started = 0
         self._newest_read = 0
         self._refreshing: asyncio.Task[None] | None = None
 
-    async def all(self) -> dict[str, Collection]:
-        await self._read()
-        return self._known
+    @property
+    def last_seen(self) -> list[Collection]:
+        return list(self._known.values())
+
+    async def all(self, deadline: Deadline) -> list[Collection]:
+        await self._read(deadline)
+        return self.last_seen
 
     async def find(self, name: str) -> Collection | None:
         if name not in self._known:
@@ -67,11 +75,13 @@ class Directory:
         with suppress(DependencyError):
             await self._read()
 
-    async def _read(self) -> dict[str, str]:
+    async def _read(self, deadline: Deadline = NO_DEADLINE) -> dict[str, str]:
         self._asked_at = monotonic()
         self._reads_started += 1
         number = self._reads_started
-        saved = await self._link.read("collections", self._link.engine.saved_collections)
+        attributes = {signals.DB_SYSTEM: self._link.engine.system, signals.DB_OPERATION: "list_collections"}
+        with self._guard.attempt("list_collections", attributes, deadline=deadline):
+            saved = await self._link.read("collections", self._link.engine.saved_collections, Caller("", deadline))
         # A slow read must not undo a later one.
         if number > self._newest_read:
             self._known, self._newest_read = {name: self._parse(each) for name, each in saved.items()}, number

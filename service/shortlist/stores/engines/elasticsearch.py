@@ -27,6 +27,7 @@ class Elasticsearch(Lucene):
             settings.url,
             request_timeout=settings.write_timeout_ms / 1000,
             max_retries=0,
+            meta_header=False,
             connections_per_node=2 * settings.max_concurrency,
             **{name: value for name, value in options.items() if value},
         )

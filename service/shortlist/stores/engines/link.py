@@ -10,12 +10,17 @@ from shortlist.resilience.patience import Patience
 from shortlist.resilience.slots import FairSlots
 from shortlist.stores.engines.engine import Engine
 from shortlist.stores.engines.settings import EngineSettings
-from shortlist.values.errors import DependencyError, SetupError
+from shortlist.stores.protocol import Search
+from shortlist.values.errors import DependencyError, Reason, SetupError
+from shortlist.values.filters import OneOf, leaves_of
 
 T = TypeVar("T")
 
 WRITERS = 4
 _LONGEST_WAIT_S = 2.0
+_USUAL_CONDITIONS = 8
+# Of a request's values and principals, its hits, or its query's characters.
+_USUAL_SIZE = 200
 _NOBODY = Caller("", NO_DEADLINE)
 
 
@@ -25,13 +30,27 @@ class Link:
         self.prefix = settings.prefix
         self._patience = defaultdict[str, Patience](lambda: Patience(settings.timeout_ms / 1000))
         self._write_patience = Patience(settings.write_timeout_ms / 1000)
-        self._readers = FairSlots(f"store/{name}", settings.max_concurrency, _LONGEST_WAIT_S)
+        self.breaker = settings.breaker
+        readers = settings.max_concurrency
+        self._readers = FairSlots(f"store/{name}", readers, _LONGEST_WAIT_S, reserved=readers // 4)
         self._writers = FairSlots(f"store/{name}/write", WRITERS, settings.write_timeout_ms / 1000)
 
     async def read(self, operation: str, call: Callable[[], Awaitable[T]], caller: Caller = _NOBODY) -> T:
         """Each `operation` has its own usual latency."""
         async with self._readers.hold(caller):
             return await self._patience[operation].wait_for(partial(self._translating, call), caller.deadline)
+
+    async def search(self, operation: str, call: Callable[[], Awaitable[T]], search: Search, query: str = "") -> T:
+        """A request's read. That a costly one is slow says nothing of the engine, so no breaker counts it."""
+        caller = Caller(search.scope.tenant, search.deadline)
+        if not _is_costly(search, query):
+            return await self.read(operation, call, caller)
+        try:
+            return await self.read(f"costly {operation}", call, caller)
+        except DependencyError as error:
+            if error.reason is Reason.TIMEOUT:
+                raise DependencyError(Reason.DEADLINE, str(error)) from None
+            raise
 
     async def write(self, call: Callable[[], Awaitable[T]], tenant: str = "") -> T:
         async with self._writers.hold(Caller(tenant, NO_DEADLINE)):
@@ -46,6 +65,12 @@ class Link:
             if failure := self.engine.failure(error):
                 raise failure from None
             raise
+
+
+def _is_costly(search: Search, query: str) -> bool:
+    leaves = list(leaves_of(search.scope.filter)) if search.scope.filter else []
+    values = len(search.scope.principals or ()) + sum(len(leaf.values) for leaf in leaves if isinstance(leaf, OneOf))
+    return len(leaves) > _USUAL_CONDITIONS or max(values, search.limit, len(query)) > _USUAL_SIZE
 
 
 def _driver(name: str, settings: EngineSettings) -> Engine:

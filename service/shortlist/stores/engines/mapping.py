@@ -9,7 +9,7 @@ from shortlist.stores.engines.link import Link
 from shortlist.stores.engines.settings import NATIVE_ID, AttachedSettings, SourceSettings
 from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import InvalidArgumentError, quoted
-from shortlist.values.filters import AllOf, AnyOf, Exists, Filter, NoneOf, OneOf, Range, Scalar
+from shortlist.values.filters import AllOf, AnyOf, Exists, Filter, NoneOf, OneOf, Scalar, leaves_of
 
 _SAMPLE = 20
 
@@ -34,7 +34,7 @@ def scope_filter(source: SourceSettings, scope: Scope) -> Filter:
         unrestricted = NoneOf((Exists(source.principals),))
         conditions.append(AnyOf((named(source.principals, sorted(scope.principals)), unrestricted)))
     if scope.filter:
-        for field in _fields_in(scope.filter):
+        for field in (leaf.field for leaf in leaves_of(scope.filter)):
             if field not in source.metadata:
                 raise InvalidArgumentError(
                     f"{quoted(field)} is not among this collection's mapped metadata", field="filter"
@@ -105,14 +105,6 @@ def _schema_faults(source: SourceSettings, shape: Shape, is_dense: bool, dimensi
         yield f"its vectors have {shape.dimensions} dimensions, but the embedder makes {dimensions}"
     if is_dense and shape.metric == "other":
         yield "its vectors are compared by a measure other than cosine, dot product or Euclidean distance"
-
-
-def _fields_in(condition: Filter) -> Iterator[str]:
-    if isinstance(condition, OneOf | Range | Exists):
-        yield condition.field
-    else:
-        for part in condition.filters:
-            yield from _fields_in(part)
 
 
 def _texts(value: Any) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 import asyncpg
 import orjson
 
+from shortlist.resilience.turns import in_turns
 from shortlist.stores.engines.engine import VECTOR, Index, Record, Row, Shape, connection_failure
 from shortlist.stores.engines.postgres_sql import Statement, identifier, lexeme, tsvector
 from shortlist.stores.engines.settings import EngineSettings, SourceSettings
@@ -16,6 +17,7 @@ from shortlist.stores.protocol import Matches
 from shortlist.text.terms import MOST_QUERY_TERMS, query_terms
 from shortlist.values.errors import DependencyError, Reason
 from shortlist.values.filters import Filter
+from shortlist.values.steps import map_steps
 from shortlist.values.vectors import Vector
 
 _SESSION = {
@@ -205,7 +207,7 @@ class Postgres:
 
     async def write(self, index: Index, records: Sequence[Record]) -> None:
         # In order of key, so that two batches cannot deadlock.
-        rows = await asyncio.to_thread(lambda: [_row(each) for each in sorted(records, key=lambda each: each.key)])
+        rows = await in_turns(map_steps(_row, sorted(records, key=lambda record: record.key)), records[0].tenant)
         async with self._connection() as connection:
             await connection.executemany(_WRITE.format(table=identifier(index.name)), rows)
 

@@ -10,12 +10,14 @@ import orjson
 
 from shortlist.stores.facets import FACETS, FIELD_TERM_LENGTH
 from shortlist.values.filters import AllOf, AnyOf, Bound, Exists, Filter, OneOf, Range, Scalar, kind_of
+from shortlist.values.instants import moment_of
 
 # A tsvector holds under 1 MiB.
 _TSVECTOR_BYTES = 900_000
 # More repeats than this hardly change a score.
 _MOST_REPEATS = 64
 _TEXT_TYPES = ("text", "varchar")
+_TIME_TYPES = ("date", "timestamp", "timestamptz")
 _INTEGER_TYPES = ("int2", "int4", "int8")
 
 
@@ -63,6 +65,8 @@ class Statement:
                 )
                 has_field = self._one_of(FACETS, [start[:FIELD_TERM_LENGTH]])
                 return f"({has_field} AND EXISTS (SELECT FROM unnest({FACETS}) term WHERE {bounds}))"
+            case Range(field) if condition.as_instants and self._types.get(field) in _TIME_TYPES:
+                return self._instant_range(condition.as_instants)
             case Range(field, lower, upper):
                 sides = {
                     name: (sign, bound) for name, sign, bound in (("low", ">", lower), ("high", "<", upper)) if bound
@@ -93,6 +97,16 @@ class Statement:
         if kind == "uuid":
             return f"{column} = ANY({self.bind(_uuids(texts), 'uuid[]')})"
         return self._path(field, "@ == $values[*]", {"values": values})
+
+    def _instant_range(self, condition: Range) -> str:
+        """A column without a time zone is taken to be in UTC, as text without an offset is."""
+        kind, tests = self._types[condition.field], []
+        for sign, bound in ((">", condition.lower), ("<", condition.upper)):
+            if bound:
+                moment = self.bind(moment_of(int(bound.value)), "timestamptz")
+                comparable = moment if kind == "timestamptz" else f"({moment} AT TIME ZONE 'UTC')"
+                tests.append(f"{identifier(condition.field)} {sign}{'=' if bound.inclusive else ''} {comparable}")
+        return f"({' AND '.join(tests)})"
 
     def _path(self, field: str, test: str, variables: Mapping[str, Any]) -> str:
         """SQL/JSON paths look inside arrays, and never match across types, just as filters are defined."""

@@ -1,6 +1,5 @@
 """Qdrant: dense vectors, and BM25 as sparse vectors whose IDF the server keeps."""
 
-import asyncio
 import math
 import ssl
 import zlib
@@ -15,6 +14,7 @@ from qdrant_client import AsyncQdrantClient, models
 from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
+from shortlist.resilience.turns import in_turns
 from shortlist.stores.engines.engine import (
     BODY,
     KEY,
@@ -39,6 +39,7 @@ from shortlist.text.terms import MOST_QUERY_TERMS, query_terms
 from shortlist.values import limits
 from shortlist.values.errors import DependencyError
 from shortlist.values.filters import Filter
+from shortlist.values.steps import map_steps
 from shortlist.values.vectors import Vector
 
 # BM25's parameters. A weight is fixed when its document is written, so the usual length has to be assumed.
@@ -155,7 +156,8 @@ class Qdrant:
         await self._client.delete_collection(index.name)
 
     async def write(self, index: Index, records: Sequence[Record]) -> None:
-        await self._client.upsert(index.name, await asyncio.to_thread(lambda: list(map(_point, records))), wait=True)
+        points = await in_turns(map_steps(_point, records), records[0].tenant)
+        await self._client.upsert(index.name, points, wait=True)
 
     async def delete(self, index: Index, where: Filter) -> int:
         """Qdrant does not say how many it deleted, so they are counted first."""

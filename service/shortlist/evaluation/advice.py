@@ -1,0 +1,147 @@
+"""Settings for each reranker that was tried, as a change that `shortlist collections update` takes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from google.protobuf import json_format
+
+from shortlist.evaluation import sweep
+from shortlist.evaluation.calibration import Calibration, calibrate
+from shortlist.evaluation.metrics import Grader
+from shortlist.evaluation.plan import Plan
+from shortlist.evaluation.probing import Prober, Trial
+from shortlist.evaluation.questions import Question
+from shortlist.pipeline.ranking import Judgement
+from shortlist.rpc.ranking import fusion_message, read_fusion
+from shortlist.v1 import report_pb2
+from shortlist.v1.index_pb2 import Collection
+from shortlist.values.collections import CHANNELS, NOOP, Fusion
+from shortlist.values.requests import DEFAULT_CANDIDATES
+
+_MIN_QUESTIONS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    """`ranking` is a change to the API's RankingSettings, as JSON."""
+
+    reranker: str
+    questions: int
+    sweep: sweep.Sweep
+    calibration: Calibration
+    ranking: Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class _Subject:
+    """A reranker that is to get advice, and its scores by question."""
+
+    trial: Trial
+    scored: dict[str, sweep.Replayable] = field(default_factory=dict)
+
+
+class Advisor:
+    """Where it can give no advice it says why, and as early as it can, since scoring may cost money."""
+
+    def __init__(
+        self,
+        prober: Prober,
+        plan: Plan,
+        questions: Sequence[Question],
+        collection: Collection,
+        channels: Sequence[str],
+        trials: Sequence[Trial],
+        say: Callable[[str], None],
+    ) -> None:
+        self._prober = prober
+        self._plan = plan
+        self._questions = questions
+        self._collection = collection
+        self._channels = channels
+        self._say = say
+        self._fusion = read_fusion(collection.default_fusion, CHANNELS)
+        self._subjects = [_Subject(trial) for trial in trials if trial.name != NOOP and plan.max_depth]
+        if self._subjects and len(questions) < _MIN_QUESTIONS:
+            say(f"no advice: it takes at least {_MIN_QUESTIONS} questions")
+            self._subjects = []
+
+    def score_pool(self, question: Question) -> None:
+        """Has each reranker score every document that any setting would give it."""
+        subjects = [
+            each for each in self._subjects if question.id in each.trial.rankings and each.trial.reranker != NOOP
+        ]
+        recalled = self._prober.recalled(question, self._channels) if subjects else None
+        if recalled is None:
+            return
+        passages = self._prober.passages(
+            sweep.pool(recalled, self._fusion, sweep.depths_up_to(self._plan.max_depth)[-1])
+        )
+        for subject in subjects:
+            # In one request, so that scores which are only relative to a call can be compared too.
+            response = self._prober.rerank(question, passages, subject.trial.reranker, cached=True)
+            reasons = [degradation.reason for degradation in response.degradations]
+            if not reasons:
+                judgements = {each.id: Judgement(each.rerank_score, each.rerank_logit) for each in response.results}
+                subject.scored[question.id] = sweep.Replayable(recalled, judgements)
+            elif report_pb2.DEGRADATION_REASON_INCOMPLETE in reasons and not subject.scored:
+                self._subjects.remove(subject)
+                self._say(
+                    f"no advice for {subject.trial.reranker}: the sweep needs {len(passages)} passages scored for a "
+                    f"question, and {response.degradations[0].detail}. Lower --max-depth, or raise its max_batch "
+                    "and max_request_tokens"
+                )
+
+    def advise(self, grader: Grader) -> list[Advice]:
+        advice = []
+        for subject in self._subjects:
+            if len(subject.scored) >= _MIN_QUESTIONS:
+                advice.append(self._advise(subject.trial, subject.scored, grader))
+            elif subject.trial.reranker != NOOP or subject.trial.degraded:
+                name = subject.trial.name or "the configured chain"
+                self._say(f"no advice for {name}: only {len(subject.scored)} questions were scored without degrading")
+        return advice
+
+    def _advise(self, trial: Trial, scored: Mapping[str, sweep.Replayable], grader: Grader) -> Advice:
+        ids = list(scored)
+        tuning, held_out = halves = (ids[::2], ids[1::2])
+        as_is = grader.grade(trial.rankings)
+        swept = sweep.sweep(scored, halves, self._fusion, trial.prior, as_is, self._plan.max_depth, grader)
+        setting = swept.knee
+        if not swept.is_worth_applying:
+            depth = self._collection.ranking.candidates or DEFAULT_CANDIDATES
+            setting = sweep.Setting(depth, self._fusion, trial.prior)
+        relevant = {question.id: question.relevant for question in self._questions}
+
+        def judged(id_: str) -> list[tuple[float, bool]]:
+            ranking = next(sweep.replay(scored[id_], setting.fusion, [setting.depth], [setting.prior]))
+            return [(scored[id_].judgements[document].score, document in relevant[id_]) for document in ranking]
+
+        calibration = calibrate(list(map(judged, tuning)), list(map(judged, held_out)), self._plan.precision)
+        own: dict[str, float | None] = {"prior": setting.prior}
+        if calibration.held_out:
+            own["min_rerank_score"] = calibration.held_out.threshold
+        change: dict[str, Any] = {
+            "candidates": setting.depth,
+            "fusion": _as_json(setting.fusion),
+            "rerankers": {trial.reranker: own},
+        }
+        # The collection's settings for whichever reranker heads the chain would otherwise override these.
+        overriding = [name for name in own if self._collection.ranking.HasField(name)]  # type: ignore[arg-type]
+        if overriding and self._heads_the_chain(trial):
+            change |= dict.fromkeys(overriding)
+        return Advice(trial.reranker, len(scored), swept, calibration, change)
+
+    def _heads_the_chain(self, trial: Trial) -> bool:
+        if not trial.name:
+            return True
+        question = next(question for question in self._questions if trial.rankings.get(question.id))
+        response = self._prober.retrieve(question)
+        failed = [each.dependency for each in response.degradations if each.stage == "rerank"]
+        return [*failed, response.reranker][0] == trial.reranker
+
+
+def _as_json(fusion: Fusion) -> dict[str, Any]:
+    """With every weight, so that none that the collection has now is left to stand."""
+    complete = Fusion(fusion.method, fusion.k, {channel: fusion.weight(channel) for channel in CHANNELS})
+    return json_format.MessageToDict(fusion_message(complete), preserving_proto_field_name=True)

@@ -1,0 +1,99 @@
+"""From recalled lists and a reranker's scores to the final order. All of it is pure, and `eval` replays it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from shortlist.models.settings import Scale
+from shortlist.pipeline.fusion import fuse, recall_support
+from shortlist.values.collections import Fusion
+from shortlist.values.requests import Ranking
+from shortlist.values.results import Evidence, Recalled
+
+_SMALLEST_PROBABILITY = 1e-12
+
+
+class FusedRecall:
+    """The channels' lists as one. `scores` is best first."""
+
+    def __init__(self, recalled: Sequence[Recalled], fusion: Fusion) -> None:
+        # A channel of weight 0 still gives the order when it is the only one left.
+        has_weight = any(fusion.weight(each.channel) for each in recalled)
+        self._rankings = [
+            Ranking.of(each.matches, fusion.weight(each.channel) if has_weight else 1) for each in recalled
+        ]
+        self.scores = fuse(self._rankings, fusion)
+
+    @cached_property
+    def support(self) -> Mapping[str, float]:
+        return recall_support(self._rankings)
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    """`score` is what a threshold is held against. `logit` orders alike, on a scale to which a prior can be added."""
+
+    score: float
+    logit: float
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A reranker's judgements, by candidate position, and the settings that go with that reranker.
+
+    `is_complete` when no channel was lost and every candidate that has any text was judged.
+    """
+
+    judgements: Mapping[int, Judgement]
+    is_complete: bool = False
+    min_score: float | None = None
+    prior: float = 0
+    checked_only: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Ordering:
+    """Candidates are named by position. `strengths` has the scored ones, best first, whether kept or not."""
+
+    kept: list[int]
+    strengths: dict[int, float]
+    evidence: Evidence
+
+
+def judge(value: float, scale: Scale) -> Judgement:
+    if scale == "logit":
+        return Judgement(math.exp(min(value, 0)) / (1 + math.exp(-abs(value))), value)
+    if scale == "probability" and 0 <= value <= 1:
+        return Judgement(value, math.log(max(value, _SMALLEST_PROBABILITY) / max(1 - value, _SMALLEST_PROBABILITY)))
+    return Judgement(value, value)
+
+
+def rank(candidates: Sequence[str], verdict: Verdict, top_k: int | None, fused: FusedRecall | None = None) -> Ordering:
+    """Orders candidates, given by id in fused order, and holds them against the threshold.
+
+    Scored ones come first, then the rest as they were. The prior needs `fused`, and so applies only after recall.
+    """
+    judged = verdict.judgements
+    strengths = {position: judgement.score for position, judgement in judged.items()}
+    if fused and verdict.prior:
+        strengths = {
+            position: judgement.logit + verdict.prior * fused.support[candidates[position]]
+            for position, judgement in judged.items()
+        }
+    scored = sorted(judged, key=lambda position: (-strengths[position], -judged[position].logit, position))
+    unscored = [position for position in range(len(candidates)) if position not in judged]
+    kept, evidence = _apply_threshold(scored, unscored, verdict, top_k or len(candidates))
+    return Ordering(kept, {position: strengths[position] for position in scored}, evidence)
+
+
+def _apply_threshold(
+    scored: list[int], unscored: list[int], verdict: Verdict, top_k: int
+) -> tuple[list[int], Evidence]:
+    if verdict.min_score is None:
+        return ([], Evidence.INCONCLUSIVE) if verdict.checked_only else (scored + unscored, Evidence.UNCHECKED)
+    if passed := [position for position in scored if verdict.judgements[position].score >= verdict.min_score]:
+        return passed, Evidence.SUFFICIENT
+    if verdict.is_complete:
+        return [], Evidence.INSUFFICIENT
+    return [position for position in unscored if position < top_k and not verdict.checked_only], Evidence.INCONCLUSIVE

@@ -1,0 +1,56 @@
+"""Parses a large protobuf message a piece at a time, since one call of the parser holds the interpreter lock."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from shortlist.values.errors import InvalidArgumentError
+from shortlist.values.steps import Steps
+
+M = TypeVar("M", bound=Message)
+
+_PIECE_BYTES = 64 * 1024
+_VARINT, _LENGTH_DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+
+
+def parse(message: M, encoded: bytes) -> Steps[M]:
+    """Merging a message's fields in runs gives what parsing them all at once does."""
+    try:
+        for piece in _pieces(encoded):
+            message.MergeFromString(piece)
+            yield None
+    except (DecodeError, LookupError):
+        raise InvalidArgumentError(f"the request is not a valid {message.DESCRIPTOR.name}") from None
+    return message
+
+
+def _pieces(encoded: bytes) -> Iterator[bytes]:
+    start = end = 0
+    while len(encoded) - start > _PIECE_BYTES:
+        while end - start < _PIECE_BYTES:
+            end = _end_of_field(encoded, end)
+        yield encoded[start:end]
+        start = end
+    yield encoded[start:]
+
+
+def _end_of_field(encoded: bytes, at: int) -> int:
+    tag, at = _varint(encoded, at)
+    wire_type = tag & 7
+    if wire_type in (_VARINT, _LENGTH_DELIMITED):
+        value, at = _varint(encoded, at)
+        return at if wire_type == _VARINT else at + value
+    return at + _FIXED_BYTES[wire_type]
+
+
+def _varint(encoded: bytes, at: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = encoded[at]
+        at += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, at
+    raise DecodeError

@@ -1,0 +1,210 @@
+"""Reads a tantivy index as it was at one moment: BM25, and the documents that a query matches."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import cast
+
+import numpy as np
+import tantivy
+from tantivy import Occur, Query
+
+from shortlist.stores.embedded import keyword_layout as layout
+from shortlist.stores.embedded.database import Numbers
+from shortlist.stores.protocol import TIE
+from shortlist.text.terms import MOST_QUERY_TERMS
+from shortlist.values.steps import SLOW, Steps
+
+_REMEMBERED_FREQUENCIES = 50_000
+# Among more equal documents than this, the index's own order chooses.
+_MOST_TIES = 10_000
+# Each hit becomes Python objects while the interpreter lock is held, so this many are taken at a time.
+_HITS_AT_ONCE = 32_768
+_VERSIONS_AT_ONCE = 4_096
+# A search within these takes about a millisecond.
+_QUICK_POSTINGS = 100_000
+_QUICK_HITS = 200
+_QUICK_S = 0.0005
+
+Hits = list[tuple[float, tantivy.DocAddress]]
+
+
+@dataclass(slots=True)
+class ShelfStatistics:
+    """Lives until the shelf's next write."""
+
+    shelf: int
+    documents: int
+    frequencies: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Restriction:
+    """What narrows a shelf to a scope. Equal restrictions on one shelf have equal keys.
+
+    `seconds` is about what evaluating the query takes. Where that is too much to repeat, `versions` lists its matches.
+    """
+
+    query: Query
+    key: str
+    seconds: float
+    versions: Numbers | None = None
+
+    @property
+    def is_quick(self) -> bool:
+        return self.seconds < _QUICK_S
+
+
+class KeywordSearcher:
+    def __init__(self, searcher: tantivy.Searcher) -> None:
+        self._searcher = searcher
+        # Like every figure of tantivy's own, this counts deleted documents until their segment is merged.
+        self.indexed_documents = self.facet_frequency(layout.EVERY_DOCUMENT)
+
+    @property
+    def documents(self) -> int:
+        return self._searcher.num_docs
+
+    def facet_frequency(self, term: str) -> int:
+        return self._searcher.doc_freq("facets", term)
+
+    def newest_version(self) -> int:
+        hits = self._searcher.search(Query.all_query(), 1, count=False, order_by_field="version").hits
+        return int(hits[0][0]) if hits else 0
+
+    def count(self, query: Query) -> int:
+        return int(self._searcher.search(Query.const_score_query(query, 0), 1).count)  # type: ignore[attr-defined]
+
+    def estimate_count(self, query: Query) -> int:
+        return self.count(layout.all_of([layout.facet_query([layout.SAMPLED]), query])) * layout.SAMPLE_EVERY
+
+    def versions(self, query: Query, first: int = 0, last: int | None = None) -> Steps[Numbers]:
+        """Of the matching documents, in ascending order."""
+        versions: list[Numbers] = []
+        while True:
+            yield SLOW
+            within = [layout.number_range_query("version", first, last)] if first or last else []
+            versions.append(np.array(self._lowest(layout.all_of([query, *within]), "version", _HITS_AT_ONCE), np.int64))
+            if len(versions[-1]) < _HITS_AT_ONCE:
+                return np.concatenate(versions)
+            first = int(versions[-1][-1]) + 1
+
+    def versions_among(self, query: Query, versions: Sequence[int]) -> list[int]:
+        return self._lowest(layout.all_of([layout.versions_query(versions), query]), "version", len(versions))
+
+    def keys_after(self, query: Query, listed: Numbers | None, after: int, most: int) -> Steps[list[int]]:
+        """The lowest keys of the query's matches, whose versions may be `listed` already."""
+        later = layout.number_range_query("key", after + 1, None)
+        keys: list[int] = []
+        for part in [query] if listed is None else _as_queries(listed):
+            yield SLOW
+            keys = sorted(keys + self._lowest(layout.all_of([part, later]), "key", most))[:most]
+        return keys
+
+    def search(
+        self, statistics: ShelfStatistics, terms: Mapping[str, int], restriction: Restriction | None, limit: int
+    ) -> Steps[list[tuple[int, float]]]:
+        """Keys and BM25 scores of the best `limit`, and of all that tie with the last of them."""
+        boosts, postings = yield from self._boosts(statistics, terms)
+        if not boosts:
+            return []
+        clauses = [(Occur.Should, Query.boost_query(layout.word_query(term), boost)) for term, boost in boosts]
+        query = Query.boolean_query(clauses)
+        if restriction and restriction.versions is not None:
+            hits = yield from self._best_among(query, restriction.versions, statistics.documents, limit)
+        else:
+            is_quick = postings < _QUICK_POSTINGS and limit < _QUICK_HITS and (not restriction or restriction.is_quick)
+            yield None if is_quick else SLOW
+            hits = yield from self._best(_within(query, restriction.query) if restriction else query, limit)
+        return [(key, score) for key, (score, _) in zip(self._values("key", hits), hits, strict=True)]
+
+    def _best(self, query: Query, limit: int) -> Steps[Hits]:
+        wanted = limit + 8
+        while True:
+            hits = self._searcher.search(query, wanted, count=False).hits
+            best = _down_to_ties(hits, limit)
+            if len(hits) < wanted or len(best) < len(hits) or wanted == _MOST_TIES:
+                return best
+            wanted = min(wanted * 8, _MOST_TIES)
+            yield SLOW
+
+    def _best_among(self, query: Query, versions: Numbers, documents: int, limit: int) -> Steps[Hits]:
+        """tantivy takes a list of documents only as terms, which is slow: a long one is applied to its hits instead."""
+        wanted = 2 * limit * documents // max(len(versions), 1)
+        while wanted < min(len(versions) * 4, _HITS_AT_ONCE):
+            yield SLOW
+            hits = self._searcher.search(query, wanted, count=False).hits
+            passed = list(compress(hits, np.isin(self._values("version", hits), versions)))
+            best = _down_to_ties(passed, limit)
+            if len(hits) < wanted or (len(best) >= limit and hits[-1][0] < best[-1][0] - TIE):
+                return best
+            wanted *= 8
+        best = []
+        yield SLOW
+        for listed in _as_queries(versions):
+            best += yield from self._best(_within(query, listed), limit)
+            best = _down_to_ties(sorted(best, key=lambda hit: -hit[0]), limit)[:_MOST_TIES]
+            yield SLOW
+        return best
+
+    def _lowest(self, query: Query, by: str, most: int) -> list[int]:
+        hits = self._searcher.search(query, max(most, 1), count=False, order_by_field=by, order=tantivy.Order.Asc).hits
+        return [value for value, _ in hits]
+
+    def _values(self, name: str, hits: Hits) -> list[int]:
+        return cast(list[int], self._searcher.fast_field_values(name, [address for _, address in hits]))
+
+    def _boosts(
+        self, statistics: ShelfStatistics, terms: Mapping[str, int]
+    ) -> Steps[tuple[list[tuple[str, float]], int]]:
+        """Swaps the weight that tantivy gives each term for one from the shelf's live documents alone.
+
+        Also returns how many postings the terms have.
+        """
+        has_deletions = self.facet_frequency(layout.on_shelf(statistics.shelf, "")) > statistics.documents
+        weighted, postings = [], 0
+        for word, repeats in terms.items():
+            term = layout.on_shelf(statistics.shelf, word)
+            live = indexed = self._searcher.doc_freq("words", term)
+            if indexed and has_deletions:
+                yield None if term in statistics.frequencies or indexed < _QUICK_POSTINGS else SLOW
+                live = self._live_frequency(statistics, term)
+            if live:
+                weight = repeats * _idf(live, statistics.documents)
+                weighted.append((weight, term, weight / _single_precision_idf(indexed, self.indexed_documents)))
+                postings += indexed
+            yield None
+        return [(term, boost) for _, term, boost in sorted(weighted, reverse=True)[:MOST_QUERY_TERMS]], postings
+
+    def _live_frequency(self, statistics: ShelfStatistics, term: str) -> int:
+        frequency = statistics.frequencies.get(term)
+        if frequency is None:
+            if len(statistics.frequencies) >= _REMEMBERED_FREQUENCIES:
+                statistics.frequencies.clear()
+            frequency = statistics.frequencies[term] = self.count(layout.word_query(term))
+        return frequency
+
+
+def _as_queries(versions: Numbers) -> Iterator[Query]:
+    for start in range(0, len(versions), _VERSIONS_AT_ONCE):
+        yield layout.versions_query(versions[start : start + _VERSIONS_AT_ONCE].tolist())
+
+
+def _within(query: Query, restriction: Query) -> Query:
+    return layout.all_of([query, Query.const_score_query(restriction, 0)])
+
+
+def _down_to_ties(hits: Hits, limit: int) -> Hits:
+    """Of hits that are best first, the first `limit` and all that tie with the last of them."""
+    least = hits[limit - 1][0] - TIE if len(hits) >= limit else 0
+    return [hit for hit in hits if hit[0] >= least]
+
+
+def _idf(frequency: int, documents: int) -> float:
+    return math.log1p((documents - frequency + 0.5) / (frequency + 0.5))
+
+
+def _single_precision_idf(frequency: int, documents: int) -> float:
+    """As tantivy rounds it, which matters for a term that is in nearly every document."""
+    return max(math.log(np.float32(1 + (documents - frequency + 0.5) / (frequency + 0.5))), 1e-9)
