@@ -61,8 +61,9 @@ test-package: $(INSTALLED)
 test-tools: $(INSTALLED)
 	$(BIN)/pytest tests/tools
 
+# make drill [PHASES="faults overload bystander"]
 drill: $(INSTALLED)
-	$(BIN)/python -m tests.load.drill
+	$(BIN)/python -m tests.load.drill $(PHASES)
 
 load: $(INSTALLED)
 	$(BIN)/python -m tests.load.run_ghz
@@ -82,6 +83,6 @@ $(UV):
 
 $(INSTALLED): pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
-	$(UV) pip install --quiet --python .venv --constraints constraints.txt --all-extras -r pyproject.toml --group dev \
+	$(UV) pip install --quiet --compile-bytecode --python .venv --constraints constraints.txt --all-extras -r pyproject.toml --group dev \
 		--editable . --editable clients/python
 	touch $@

@@ -15,7 +15,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_SPARE_NAMES = 90
+_SPARE_NAMES = 150
 
 
 def pytest_addoption(parser):
@@ -59,6 +59,7 @@ def server(provider, tmp_path_factory):
     rerankers |= {scale: provider.settings(scale, scale=scale) for scale in ("logit", "raw")}
     rerankers["narrow"] = provider.settings("narrow", max_tokens=512)
     rerankers["listwise"] = provider.settings("listwise", independent=False, max_batch=4)
+    rerankers["ten-at-once"] = provider.settings("ten-at-once", independent=False, max_batch=10)
     embedders = {f"e{n}": provider.settings(f"e{n}", "openai", breaker=breaker) for n in range(_SPARE_NAMES)}
     config = {
         "rerank": {"chain": ["cohere"]},

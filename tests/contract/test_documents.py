@@ -94,6 +94,22 @@ def test_a_page_of_large_documents_stays_under_the_default_message_limit(store):
     assert len(store.documents(name)) == 5
 
 
+def test_a_collection_remembers_that_it_held_restricted_text_or_another_tenant_s(store):
+    name = store.collection([document("open", "x"), document("blank", allowed_principals=["hr"])])
+
+    def has_held():
+        reply = store.call("ListTenants", collection=name)
+        return {"restricted": reply.has_held_restricted, "other tenants": reply.has_held_other_tenants}
+
+    assert has_held() == {"restricted": False, "other tenants": False}
+    store.upsert(name, [document("a", "x")], tenant="other")
+    assert has_held() == {"restricted": False, "other tenants": True}
+    store.upsert(name, [document("a", "x", allowed_principals=["hr"])], tenant="other")
+    store.call("DeleteDocuments", collection=name, tenant="other", ids=["a"])
+    store.call("UpdateCollection", name=name)
+    assert has_held() == {"restricted": True, "other tenants": True}
+
+
 def test_the_manifest_lists_a_file_s_restricted_documents_without_text(store):
     documents = [document("a", "secret", origin="/f", allowed_principals=["hr"]), document("b", "x", origin="/g")]
     name = store.collection(documents)

@@ -1,4 +1,5 @@
 import random
+from datetime import UTC, datetime
 from fractions import Fraction
 
 import pytest
@@ -68,12 +69,23 @@ NUMBERS = [
     5e-324,
 ]
 BOUND_TEXTS = ["", "1", "a", "A", "ab", "2024-01-31", "2024-02-01", "中", "🙂", "true", "x" * 256, "a\0"]
-SCALARS = [*NUMBERS, *BOUND_TEXTS, True, False, "x" * 300, "x" * 301]
+# The same instants in several spellings, whose order as text differs from their order in time.
+TIMES = [
+    "2026-03-01T23:30:00-05:00",
+    "2026-03-02",
+    "2026-03-02T00:00:00",
+    "2026-03-02T00:00:00Z",
+    "2026-03-02 04:30:00.000+0000",
+    "2026-03-02T07:59:59.5+08:00",
+    "0001-01-01",
+    "9999-12-31T23:59:59Z",
+]
+SCALARS = [*NUMBERS, *BOUND_TEXTS, *TIMES, "2026-02-30", True, False, "x" * 300, "x" * 301]
 FIELDS = ["a", "b", "a.b", "字段"]
 PRINCIPALS = ["hr", "legal", "ann"]
 
 fields = st.sampled_from(FIELDS)
-ranges = st.sampled_from([NUMBERS, BOUND_TEXTS]).flatmap(
+ranges = st.sampled_from([NUMBERS, BOUND_TEXTS, TIMES, [*TIMES, "2026", "2027"]]).flatmap(
     lambda pool: st.sampled_from(
         [["gt"], ["gte"], ["lt"], ["lte"], ["gt", "lte"], ["gte", "lt"], ["gte", "lte"]]
     ).flatmap(lambda sides: st.fixed_dictionaries({side: st.sampled_from(pool) for side in sides}))
@@ -92,6 +104,21 @@ def comparable(value):
     return (type(value).__name__, value) if isinstance(value, str | bool) else ("number", Fraction(value))
 
 
+def instant(value):
+    if value not in (*TIMES, "2024-01-31", "2024-02-01"):
+        return None
+    moment = datetime.fromisoformat(value)
+    return "instant", moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def is_within(value, bounds):
+    key = instant if all(map(instant, [value, *bounds.values()])) else comparable
+    v, bounds = key(value), {side: key(bound) for side, bound in bounds.items()}
+    return all(
+        v[0] == b[0] and {"gt": v > b, "gte": v >= b, "lt": v < b, "lte": v <= b}[side] for side, b in bounds.items()
+    )
+
+
 def oracle(condition, metadata):
     """The proto's comments on Filter, in plain Python."""
     kind, field, operand = condition
@@ -103,14 +130,7 @@ def oracle(condition, metadata):
     if kind == "exists":
         return bool(values)
     if kind == "range":
-        bounds = {side: comparable(bound) for side, bound in operand.items()}
-        return any(
-            all(
-                v[0] == b[0] and {"gt": v > b, "gte": v >= b, "lt": v < b, "lte": v <= b}[side]
-                for side, b in bounds.items()
-            )
-            for v in values
-        )
+        return any(is_within(value, operand) for value in (stored if isinstance(stored, list) else [stored]))
     return any(comparable(each) in values for each in (operand if kind == "one_of" else [operand]))
 
 
@@ -135,7 +155,7 @@ def as_message(condition):
 @pytest.fixture(scope="module")
 def corpus(store):
     chance, rows = random.Random(7), {}
-    for n in range(120):
+    for n in range(160):
         metadata = {
             field: chance.sample(SCALARS, chance.randrange(3)) if chance.random() < 0.3 else chance.choice(SCALARS)
             for field in FIELDS

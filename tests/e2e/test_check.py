@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import tomli_w
 
@@ -52,3 +54,17 @@ def test_each_fault_is_put_in_plain_words(check, provider, refusing_url):
     for name, words in advice.items():
         assert words in result.stdout.split(f"FAILED  reranker {name}")[1].splitlines()[1]
     assert result.returncode == 1
+
+
+def test_an_llm_that_drops_the_start_of_a_long_prompt_is_found_out(check, provider):
+    async def short_context(body, request):
+        task = json.loads(body["messages"][-1]["content"])
+        if len(task["passages"]) > 2:
+            body["messages"][-1]["content"] = json.dumps(task | {"query": ""})
+        return await mock.llm(body, request)
+
+    provider.behaviour["check-short"] = short_context
+    report = check({name: provider.settings(f"check-{name}", "llm") for name in ("short", "whole")}).stdout
+    assert "FAILED  reranker short" in report
+    assert "in a full-size call it did not prefer the right passage" in report
+    assert "ok      reranker whole" in report

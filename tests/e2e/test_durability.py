@@ -1,16 +1,20 @@
 import os
 import resource
 import shutil
+import signal
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import count
 from pathlib import Path
 
+import grpc
 import pytest
 
 from tests.support import provider as mock
 from tests.support.crashes import survive_crashes
-from tests.support.server import Server, document, ids, refusal, run_cli
+from tests.support.namespaces import unshared
+from tests.support.server import SHORTLIST, Server, document, ids, refusal, run_cli, wait_until
 
 NO_RERANK = {"rerank": {"chain": []}}
 NO_METRICS = {"SHORTLIST_TELEMETRY__METRICS_LISTEN": ""}
@@ -20,25 +24,76 @@ def test_acknowledged_writes_survive_kill_9(start_server):
     assert survive_crashes(start_server(NO_RERANK), rounds=4) > 0
 
 
-@pytest.mark.parametrize("damage", ["missing", "stale", "garbled"])
-def test_derived_indexes_rebuild_without_embedding_again(start_server, provider, embedder, tmp_path, damage):
+def test_deleted_and_stale_indexes_rebuild_without_embedding_again(start_server, provider, embedder, tmp_path):
     running = start_server(NO_RERANK | {"embedders": {"e": provider.settings(embedder, "openai")}})
-    name = running.collection([document("a", "apple"), document("gone", "apple")], embedder="e")
+    # Enough to be searched from its files, and not from a copy in memory.
+    others = [document(f"x{n}", vector=[-1] * 8) for n in range(300)]
+    name = running.collection([document("a", "apple"), document("gone", "apple"), *others], embedder="e")
     indexes = running.data_dir / "indexes"
     shutil.copytree(indexes, tmp_path / "stale")
     running.upsert(name, [document("b", "apple tart")])
     running.call("DeleteDocuments", collection=name, ids=["gone"])
-    running.stop()
-    if damage == "garbled":
-        for file in indexes.rglob("*.term"):
-            file.write_bytes(b"garbage")
-    else:
-        shutil.rmtree(indexes)
-    if damage == "stale":
-        shutil.copytree(tmp_path / "stale", indexes)
     provider.behaviour[embedder] = mock.reset
-    hits = running.start().retrieve(name, "apple", query_vector=mock.embedding("apple")).hits
-    assert [(hit.id, [each.rank for each in hit.recall]) for hit in hits] == [("a", [1, 1]), ("b", [2, 2])]
+    for replacement in (None, tmp_path / "stale"):
+        running.stop()
+        shutil.rmtree(indexes)
+        if replacement:
+            shutil.copytree(replacement, indexes)
+        hits = running.start().retrieve(name, "apple", query_vector=mock.embedding("apple"), top_k=2).hits
+        assert [(hit.id, [each.rank for each in hit.recall]) for hit in hits] == [("a", [1, 1]), ("b", [2, 2])]
+
+
+def test_an_index_damaged_under_a_running_server_is_rebuilt(start_server):
+    running = start_server(NO_RERANK)
+    name = running.collection([document(str(n), f"word{n} common") for n in range(2_000)], embedder="none")
+    for file in (running.data_dir / "indexes").rglob("*.term"):
+        with file.open("r+b") as mapped:
+            mapped.write(b"\xff" * file.stat().st_size)
+
+    def is_found():
+        with suppress(grpc.RpcError):
+            return ids(running.retrieve(name, "word7")) == ["7"]
+
+    wait_until(is_found)
+    assert "is damaged, and will be rebuilt" in running.log
+
+
+def test_the_database_and_its_log_are_all_that_a_copy_needs(start_server, tmp_path):
+    running = start_server(NO_RERANK)
+    name = running.collection([document("a", "apple")], embedder="none")
+    running.stop(signal.SIGKILL)
+    copy = Server(tmp_path / "copy", NO_RERANK)
+    copy.data_dir.mkdir()
+    for file in ("shortlist.db", "shortlist.db-wal"):
+        shutil.copy(running.data_dir / file, copy.data_dir)
+    with copy:
+        assert ids(copy.retrieve(name, "apple")) == ["a"]
+
+
+@pytest.mark.parametrize("how", ["by filter", "the collection"])
+def test_deleting_frees_a_disk_that_is_really_full(tmp_path, how):
+    # The server sees a small file system over its data folder, which this process reaches through /proc.
+    mounting = ["sh", "-c", f'mount -t tmpfs -o size=48m tmpfs {tmp_path}/data && exec "$@"', "sh"]
+    running = Server(tmp_path, NO_RERANK, command=[*unshared("--mount"), *mounting, *SHORTLIST])
+    running.data_dir.mkdir()
+    with running:
+        kept, name = (running.collection([document("a", "apple")], embedder="none") for _ in range(2))
+        batches = ([document(f"{n}-{at}", "x", {"filler": "y" * 5_000}) for at in range(200)] for n in count())
+        code, _, message = refusal(lambda: [running.upsert(name, batch) for batch in batches])
+        assert code == "RESOURCE_EXHAUSTED"
+        assert "disk is full" in message
+        with suppress(OSError), (running.seen_by_it(running.data_dir) / "the rest").open("wb", buffering=0) as file:
+            while True:
+                file.write(bytes(4_096))
+        if how == "by filter":
+            assert (
+                running.call("DeleteDocuments", collection=name, filter={"exists": {"field": "filler"}}).deleted > 1_000
+            )
+        else:
+            running.call("DeleteCollection", name=name)
+        assert (running.seen_by_it(running.data_dir) / "shortlist.db").stat().st_size < 3 * 2**20
+        running.upsert(kept, [document("b", "apple")])
+        assert ids(running.retrieve(kept, "apple")) == ["a", "b"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
@@ -79,20 +134,29 @@ def test_a_newer_format_is_refused_untouched(tmp_path):
     assert (result.returncode, "format version 99" in result.stderr, database.read_bytes()) == (1, True, before)
 
 
-def test_a_version_1_store_and_export_open_whole(tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_store_and_an_export_of_each_version_open_whole(tmp_path, version):
     """Never make these fixtures again: they stand for what users have on disk."""
     fixtures = Path(__file__).parents[1] / "data"
-    old = Server(tmp_path, NO_RERANK)
-    shutil.copytree(fixtures / "store-v1", old.data_dir)
+    old, export = Server(tmp_path, NO_RERANK), fixtures / f"export-v{version}.jsonl"
+    shutil.copytree(fixtures / f"store-v{version}", old.data_dir)
     with old:
-        old.cli("ingest", "restored", fixtures / "export-v1.jsonl")
+        old.cli("ingest", "restored", export)
         for name in ("handbook", "restored"):
-            exported = old.cli("export", name).stdout.replace('"restored"', '"handbook"')
-            assert exported.splitlines()[1:] == (fixtures / "export-v1.jsonl").read_text().splitlines()[1:]
-            assert old.call("GetCollection", name=name).collection.ranking.fusion.rrf.k == 7
+            assert old.cli("export", name).stdout.splitlines()[1:] == export.read_text().splitlines()[1:]
+            ranking = old.call("GetCollection", name=name).collection.ranking
+            assert ranking.fusion.rrf.k == 7
+            assert {name: entry.prior for name, entry in ranking.rerankers.items()} == (
+                {"english": 3} if version > 1 else {}
+            )
             [hit] = old.retrieve(name, "发票", tenant="acme", principals=["finance"], query_vector=[0, 1]).hits
             assert (hit.id, len(hit.recall), hit.metadata["big"].int_value) == ("invoice", 2, 2**63 - 1)
             assert ids(old.retrieve(name, "发票", tenant="acme")) == []
+            old.call("DeleteDocuments", collection=name, tenant="acme", ids=["invoice"])
+            assert old.call("ListTenants", collection=name).has_held_restricted
+    with closing(sqlite3.connect(old.data_dir / "shortlist.db")) as migrated:
+        assert migrated.execute("PRAGMA user_version").fetchall() == [(2,)]
+        assert migrated.execute("PRAGMA auto_vacuum").fetchall() == [(2,)]
 
 
 def test_another_embedder_of_the_same_size_is_refused_and_an_export_moves_to_it(start_server, provider, tmp_path):

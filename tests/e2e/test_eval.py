@@ -1,11 +1,25 @@
 import json
 import math
+import random
 import shlex
+from itertools import product
+from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
+from shortlist.evaluation import sweep
+from shortlist.evaluation.metrics import Grader
+from shortlist.evaluation.plan import Plan
+from shortlist.evaluation.probing import Prober
+from shortlist.evaluation.questions import Question, read_lists
+from shortlist.ingest.tally import Tally
+from shortlist.pipeline.ranking import Judgement
+from shortlist.rpc.ranking import fusion_message
+from shortlist.values.collections import Fusion
+from shortlist.values.results import Recalled
 from tests.support import provider as mock
-from tests.support.server import document, run_cli
+from tests.support.server import document, ids, run_cli
 
 TOPICS = 30
 
@@ -67,12 +81,87 @@ def test_the_table_has_the_right_figures(evaluate, provider, reranker, tmp_path)
     )
 
 
-def test_the_printed_settings_can_be_applied_and_decline_what_has_no_answer(evaluate, server, reranker):
-    command = shlex.split(evaluate("--precision", "0.99").stdout.splitlines()[-1])
-    server.cli(*command[1:])
+def test_the_printed_settings_decline_what_has_no_answer_and_bind_no_other_reranker(evaluate, server, reranker):
+    server.call(
+        "UpdateCollection", name=evaluate.name, ranking={"min_rerank_score": 0.01, "skip_rerank_when_few": True}
+    )
+    run_cli(*shlex.split(evaluate("--precision", "0.99").stdout.splitlines()[-1])[1:])
     ranking = server.call("GetCollection", name=evaluate.name).collection.ranking
-    assert (ranking.candidates, 0.2 < ranking.min_rerank_score <= 0.9) == (10, True)
-    assert json.loads(evaluate("--json", "--max-depth", "0").stdout)["rows"][-1]["ndcg_at_10"] == 1
+    assert ranking.candidates == 10
+    assert ranking.min_rerank_score == 0.01
+    assert ranking.skip_rerank_when_few
+    assert ids(server.retrieve(evaluate.name, "t1 x", reranker=reranker)) == ["answer1"]
+    assert ids(server.retrieve(evaluate.name, "nothing about t1", reranker=reranker)) == []
+    assert ids(server.retrieve(evaluate.name, "nothing about t1"))
+
+
+def test_advice_for_the_head_of_the_chain_replaces_the_threshold_that_it_had(evaluate, server, tmp_path):
+    server.call("UpdateCollection", name=evaluate.name, ranking={"prior": 3})
+    result = server.cli("eval", tmp_path / "questions.csv", "--collection", evaluate.name, "--json")
+    [advice] = json.loads(result.stdout)["advice"]
+    assert advice["ranking"]["prior"] is None
+    assert "prior" in advice["ranking"]["rerankers"]["cohere"]
+
+
+@pytest.mark.parametrize("embedder_name", ["none", "mock"])
+@pytest.mark.parametrize("scale", ["cohere", "logit", "raw"])
+def test_the_replay_ranks_as_the_service_does(server, provider, embedder_name, scale):
+    async def by_length(body, request):
+        """On the logit scale, scores so high that their probabilities are all 1."""
+        values = [len(text) % 13 / 13 + 40 * (scale == "logit") for text in body["documents"]]
+        return await mock.scoring(*values)(body, request)
+
+    chance, words = random.Random(1), [f"w{n}" for n in range(30)]
+    texts = [" ".join(chance.choices(words, k=chance.randint(2, 20))) for _ in range(90)]
+    name = server.collection([document(str(n), text) for n, text in enumerate(texts)], embedder=embedder_name)
+    prober = Prober(server.retrieval, server.index, Plan(Path(), name))
+    channels = ["keyword"] if embedder_name == "none" else ["keyword", "dense"]
+    fusions = [Fusion(), Fusion("margin", weights={"dense": 2}), Fusion("min_max", weights={"keyword": 0})]
+    with patch.dict(provider.behaviour, {scale: by_length}):
+        for query, fusion, prior in product(["w1 w2", "w7 unknown"], fusions, [0, 1, 15]):
+            question = Question("q", query, {})
+            recalled = prober.recalled(question, channels)
+            scored = prober.rerank(question, prober.passages(sweep.pool(recalled, fusion, 15)), scale, cached=False)
+            judgements = {each.id: Judgement(each.rerank_score, each.rerank_logit) for each in scored.results}
+            [replayed] = sweep.replay(sweep.Replayable(recalled, judgements), fusion, [15], [prior])
+            settings = {"fusion": fusion_message(fusion), "candidates": 15, "prior": prior, "reranker": scale}
+            assert ids(prober.retrieve(question, **settings)) == replayed[:10]
+
+
+def test_the_textbook_figure_is_from_the_held_out_questions():
+    def question(first):
+        recalled = [Recalled("keyword", 0, [("a", 2.0), ("b", 1.0)])]
+        return sweep.Replayable(recalled, {id_: Judgement(0.5, 50.0 * (id_ == first)) for id_ in "ab"})
+
+    grader = Grader([Question(id_, "", {"a": 1}) for id_ in ("tuning", "held out")])
+    scored = {"tuning": question("b"), "held out": question("a")}
+    assert sweep.sweep(scored, (["tuning"], ["held out"]), Fusion(), 0, {}, 20, grader).textbook_ndcg == 1
+
+
+def test_an_llm_gets_advice_and_one_that_cannot_is_told_why_at_once(server, provider, tmp_path):
+    name = server.collection([document(f"d{n}", f"common t{n}") for n in range(40)], embedder="none")
+    (tmp_path / "q.csv").write_text("question,expected\n" + "".join(f"common t{n},d{n}\n" for n in range(12)))
+    server.call("UpdateCollection", name=name, ranking={"candidates": 10})
+    provider.calls["ten-at-once"].clear()
+    rerankers = ["--reranker", "llm", "--reranker", "ten-at-once"]
+    result = server.cli("eval", tmp_path / "q.csv", "--collection", name, "--json", *rerankers)
+    assert [advice["reranker"] for advice in json.loads(result.stdout)["advice"]] == ["llm"]
+    assert "no advice for ten-at-once: the sweep needs 40 passages" in result.stderr
+    # One to warm up, one for each question, and one for the sweep.
+    assert len(provider.calls["ten-at-once"]) == 14
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["q Q0 low 1 -3.5 run", "q Q0 high 3 1e1 run", "q Q0 middle 2 9 run"],
+        ["query-id\tcorpus-id\tRank", "q\tlow\t10", "q\thigh\t1", "q\tmiddle\t2"],
+        ["q high", "q middle", "q low"],
+    ],
+)
+def test_ready_made_lists_are_ordered_by_score_then_rank_then_line(tmp_path, lines):
+    (tmp_path / "run").write_text("\n".join(lines))
+    assert read_lists(tmp_path / "run", Tally(say=print)) == {"q": ["high", "middle", "low"]}
 
 
 def test_a_degraded_call_is_never_counted_as_reranked_and_fails_the_floor(evaluate, provider, reranker):

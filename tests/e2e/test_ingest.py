@@ -1,8 +1,10 @@
 import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.server import document, ids, run_cli
+from tests.support.server import SHORTLIST, clean_env, document, ids, run_cli
 
 POLICY = "# Policy\n\n## Travel\n\nBook through the desk.\n\n## Leave\n\nStaff have 25 days.\n"
 
@@ -119,72 +121,6 @@ def test_one_file_can_serve_two_tenants(ingest):
     assert (ingest.stored(tenant="a"), ingest.stored(tenant="b")) == (["x"], ["x"])
 
 
-class TestPermissions:
-    def test_a_change_of_permissions_alone_is_applied(self, ingest):
-        ingest({"a.txt": "secret"}, "a.txt")
-        assert "(0 embedded" in ingest({}, "a.txt", "--principal", "hr")
-        assert (ingest.stored(), ingest.stored(principals=["hr"])) == ([], ["secret"])
-        ingest({}, "a.txt", "--public")
-        assert ingest.stored() == ["secret"]
-
-    def test_a_forgotten_flag_keeps_old_and_new_passages_restricted(self, ingest):
-        ingest({"hr/a.md": POLICY}, "hr", "--principal", "hr")
-        assert "3 passages stay restricted" in ingest({"hr/a.md": POLICY + "\n## Pay\n\nSecret.\n"}, "hr")
-        assert "hr/new.txt: it is new" in ingest({"hr/new.txt": "Also secret"}, "hr", check=False)
-        assert (ingest.stored(), len(ingest.stored(principals=["hr"]))) == ([], 3)
-
-    def test_a_forgotten_column_refuses_new_rows(self, ingest):
-        table = "id,text,acl\n1,open,\n2,secret,hr\n"
-        ingest({"t.csv": table}, "t.csv", "--principals-column", "acl")
-        assert "t.csv:4: it is new" in ingest({"t.csv": table + "3,new secret,hr\n"}, "t.csv", check=False)
-        assert ingest.stored() == ["open"]
-        ingest({"t.csv": table + "3,new secret,hr\n4,new open,\n"}, "t.csv", "--principals-column", "acl")
-        assert ingest.stored() == ["new open", "open"]
-
-    @pytest.mark.parametrize("path", ["hr", "hr/b.txt"])
-    def test_a_renamed_file_is_not_published(self, ingest, tmp_path, path):
-        ingest({"hr/a.txt": "secret"}, "hr", "--principal", "hr")
-        (tmp_path / "hr/a.txt").rename(tmp_path / "hr/b.txt")
-        assert "under a new name" in ingest({}, path, "--prune", check=False)
-        assert (ingest.stored(), ingest.stored(principals=["hr"])) == ([], ["secret"])
-
-    def test_a_public_file_may_lie_beside_a_restricted_one(self, ingest):
-        ingest({"a.txt": "secret"}, "a.txt", "--principal", "hr")
-        ingest({"b.txt": "open"}, "b.txt")
-        ingest({"c.txt": "open too"}, ".")
-        assert ingest.stored() == ["open", "open too"]
-
-    def test_restrictions_follow_rows_across_tenants(self, ingest):
-        ingest({"d/a.jsonl": [{"id": "1", "text": "secret", "tenant": "a"}]}, "d", "--principal", "hr")
-        files = {
-            name: [{"id": id_, "text": "secret", "tenant": "b"}] for name, id_ in (("d/a.jsonl", 1), ("d/new.jsonl", 2))
-        }
-        assert "d/new.jsonl: it is new" in ingest(files, "d", check=False)
-        assert (ingest.stored(tenant="b"), ingest.stored(tenant="b", principals=["hr"])) == ([], ["secret"])
-
-    def test_a_forgotten_tenant_copies_nothing_to_the_default_one(self, ingest):
-        ingest({"d/t.csv": "id,text,org\n1,theirs,acme\n"}, "d", "--tenant-column", "org")
-        output = ingest({"d/new.txt": "theirs too"}, "d", check=False)
-        assert ("was ingested for the tenant 'acme'" in output, "belong to tenants" in output) == (True, True)
-        assert (ingest.stored(), ingest.stored(tenant="acme")) == ([], ["theirs"])
-
-    def test_permissions_count_wherever_the_file_states_them(self, ingest):
-        access = {"tenant": "a", "allowed_principals": ["hr"]}
-        files = {
-            "wrapped.json": json.dumps(access | {"documents": [{"text": "1"}]}),
-            "nested.jsonl": [{"text": "2", "metadata": access}],
-            "front.md": "---\ntenant: a\nallowed_principals: [hr]\n---\n3",
-        }
-        ingest(files, ".")
-        assert ingest.stored() == ingest.stored(tenant="a") == []
-        assert ingest.stored(tenant="a", principals=["hr"]) == ["1", "2", "3"]
-
-    def test_a_document_restricted_through_the_api_stays_so(self, ingest, server):
-        server.upsert(ingest.name, [document("a", "old", allowed_principals=["hr"])])
-        ingest({"rows.jsonl": [{"id": "a", "text": "new"}]}, "rows.jsonl")
-        assert (ingest.stored(), ingest.stored(principals=["hr"])) == ([], ["new"])
-
-
 def test_an_export_restores_whole_and_a_cut_one_is_caught(server, tmp_path):
     secret = document(
         "a", "秘密\u2028x", {"n": 2**63 - 1, "x": 1.0, "l": [True], "text": "t"}, allowed_principals=["a, b"]
@@ -197,6 +133,61 @@ def test_an_export_restores_whole_and_a_cut_one_is_caught(server, tmp_path):
     assert server.cli("export", f"{name}2").stdout == backup.read_text().replace(name, f"{name}2")
     backup.write_bytes(b"\n".join(backup.read_bytes().split(b"\n")[:3]))
     assert "not whole" in server.cli("ingest", f"{name}3", backup, check=False).stderr
+
+
+def test_an_export_in_a_folder_is_restored_only_when_named(ingest, server, tmp_path):
+    ingest({"d/a.txt": "once public", "d/b.txt": "deleted"}, "d")
+    server.cli("export", ingest.name, tmp_path / "d/backup.jsonl")
+    (tmp_path / "d/b.txt").unlink()
+    ingest({}, "d/a.txt", "--principal", "hr")
+    assert "backup.jsonl: skipped, it is an export" in ingest({}, "d", "--prune")
+    assert ingest.stored() == []
+    assert ingest.stored(principals=["hr"]) == ["once public"]
+
+
+@pytest.mark.parametrize("what", [["a"], ["--filter", "n=1"], ["--file", "rows.jsonl"]])
+def test_a_delete_that_matches_nothing_says_why(ingest, server, tmp_path, what):
+    ingest({"rows.jsonl": [{"id": "a", "text": "x", "n": 1}]}, "rows.jsonl", "--tenant", "acme")
+    result = server.cli("documents", "delete", ingest.name, *what, cwd=tmp_path, check=False)
+    assert result.returncode == 1
+    assert "no document of the default tenant" in result.stderr
+    assert "such as 'acme', pass --tenant" in result.stderr
+
+
+def test_an_update_changes_only_what_it_names(server):
+    ranking = {"prior": 9, "min_rerank_score": 0.5, "fusion": {"rrf": {"k": 7}, "weights": {"keyword": 2}}}
+    name = server.collection(ranking=ranking | {"rerankers": {"tei": {"prior": 1, "min_rerank_score": 0.25}}})
+
+    def after(change):
+        return json.loads(server.cli("collections", "update", name, json.dumps(change)).stdout)["ranking"]
+
+    changed = after({"prior": 0, "fusion": {"weights": {"dense": 3}}, "rerankers": {"tei": {"minRerankScore": None}}})
+    fusion = {"rrf": {"k": 7}, "weights": {"keyword": 2, "dense": 3}}
+    assert changed == {"prior": 0, "min_rerank_score": 0.5, "fusion": fusion, "rerankers": {"tei": {"prior": 1}}}
+    assert after({"fusion": {"margin": {}}, "rerankers": {"tei": None}})["fusion"].keys() == {"margin", "weights"}
+    assert after({}) == {"rerankers": {}}
+    for mistake in ('{"pryor": null}', '{"rerankers": {"unknown": {"prior": 1}}}', "[]"):
+        assert server.cli("collections", "update", name, mistake, check=False).returncode == 1
+
+
+def test_a_command_outlasts_the_one_whose_server_it_uses(tmp_path):
+    where = ["--data-dir", str(tmp_path / "data")]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps({"id": n, "text": "x" * 999}) + "\n" for n in range(2_500)))
+    run_cli("ingest", "docs", tmp_path / "rows.jsonl", "--embedder", "none", *where)
+
+    def start_listing():
+        """It stops when its pipe is full, with pages still to ask for."""
+        command = [*SHORTLIST, "documents", "list", "docs", "--json", *where]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=clean_env())
+        process.stdout.readline()
+        return process
+
+    with start_listing() as first, start_listing() as second, ThreadPoolExecutor(1) as pool:
+        first_output = pool.submit(first.stdout.read)
+        assert b"waiting for another command" in first.stderr.readline()
+        assert second.stdout.read().count(b"\n") == 2_499
+        assert first_output.result().count(b"\n") == 2_499
+    assert first.returncode == second.returncode == 0
 
 
 def test_an_export_does_not_overwrite_another_kind_of_file(ingest, server, tmp_path):

@@ -4,17 +4,31 @@ import json
 import math
 import os
 import sys
+from contextlib import closing
+from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from shortlist.models.built_in import BUILT_IN_EMBEDDERS, BUILT_IN_RERANKERS
 from shortlist.models.local.checkpoint import fetch
+from shortlist.models.local.conversion import converted_folder
+from shortlist.models.local.embedder import LocalEmbedder
+from shortlist.models.local.encoder import Encoder
+from shortlist.models.local.workers import Workers
+from shortlist.models.settings import LocalEmbedderSettings
+from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.v1 import retrieval_pb2
+from shortlist.values.errors import SetupError
+from shortlist.values.vectors import unit_length
+from tests.support.damage import DAMAGES
 from tests.support.server import Server, document, ids, reasons, refusal, run_cli, scores
 
 RECORDED = json.loads((Path(__file__).parents[1] / "data/sentence_transformers.json").read_text())
 QUERIES, TEXTS = RECORDED["queries"], RECORDED["texts"]
+ANYONE = Caller("", NO_DEADLINE)
 POOLINGS = {
     "cls": {"pooling_mode_cls_token": True},
     "max": {"pooling_mode": "max"},
@@ -191,3 +205,73 @@ def test_the_demo_shows_reranking_and_an_outage():
     assert "travel-claims" not in before.splitlines()[4]
     assert "travel-claims" in after.splitlines()[4]
     assert "degraded: rerank hosted" in down
+
+
+@pytest.mark.parametrize(
+    ("file", "damage"), [("graph.onnx", "zeroed"), ("words.npy", "emptied"), ("places.npy", "missing")]
+)
+def test_a_damaged_conversion_is_made_again(tmp_path, file, damage):
+    arguments = (BUILT_IN_RERANKERS["english"]["model"], "rerank", "int8", tmp_path)
+    converted = converted_folder(*arguments) / file
+    whole = converted.read_bytes()
+    DAMAGES[damage](converted)
+    assert (converted_folder(*arguments) / file).read_bytes() == whole
+
+
+class TestSentenceTransformersSettings:
+    @pytest.fixture
+    async def embedder_with(self, tmp_path):
+        workers, numbers = Workers(1), count()
+
+        def make(usage, modules=None, **settings):
+            files = {"config_sentence_transformers.json": usage} | ({"modules.json": modules} if modules else {})
+            model = model_folder(tmp_path / str(next(numbers)), **files)
+            return LocalEmbedder(LocalEmbedderSettings(model=model, **settings), workers, tmp_path / "cache")
+
+        yield make
+        workers.close()
+
+    async def test_truncate_dim_and_the_default_prompt_are_honoured(self, embedder_with):
+        prompted = embedder_with({"prompts": {"any": "Find: "}, "default_prompt_name": "any", "truncate_dim": 128})
+        [whole] = (await embedder_with({}).embed_query("Find: refunds", ANYONE)).vectors
+        for made in (await prompted.embed_query("refunds", ANYONE), await prompted.embed_passages(["refunds"], ANYONE)):
+            assert made.vectors[0] == pytest.approx(unit_length(whole[:128]), abs=1e-6)
+
+    async def test_a_dot_product_is_refused_unless_it_is_the_cosine(self, embedder_with):
+        dot = {"similarity_fn_name": "dot"}
+        unnormalized = [{"type": "sentence_transformers.models.Pooling", "path": "1_Pooling"}]
+        embedder_with(dot)
+        embedder_with(dot, unnormalized, similarity="cosine")
+        with pytest.raises(SetupError, match="compares its vectors by dot"):
+            embedder_with(dot, unnormalized)
+
+
+async def test_a_model_with_a_very_long_window_reads_it_in_parts(tmp_path, monkeypatch):
+    """The English embedder, with its positions repeated to 8,192."""
+    source = fetch(BUILT_IN_EMBEDDERS["english"]["model"])
+    config = json.loads((source / "config.json").read_text()) | {"max_position_embeddings": 8_192}
+    model = Path(
+        model_folder(
+            tmp_path / "model", **{"config.json": config, "sentence_bert_config.json": {"max_seq_length": 8_192}}
+        )
+    )
+    weights, positions = load_file(source / "model.safetensors"), "embeddings.position_embeddings.weight"
+    (model / "model.safetensors").unlink()
+    save_file(weights | {positions: np.tile(weights[positions], (16, 1))}, model / "model.safetensors")
+    lengths, states = [], Encoder.states
+    monkeypatch.setattr(Encoder, "states", lambda self, tokens: lengths.append(len(tokens)) or states(self, tokens))
+    with closing(Workers(1)) as workers:
+        await LocalEmbedder(LocalEmbedderSettings(model=str(model)), workers, tmp_path).embed_passages(
+            ["word " * 8_000], ANYONE
+        )
+    assert max(lengths) <= 1_024
+    assert sum(lengths) == 8_000
+
+
+def test_an_answer_is_found_in_the_middle_of_the_largest_text(models):
+    filler = "The canteen is closed on Sundays. " * 60_000
+    texts = [filler * 2, f"{filler}Refunds reach your account within five working days. {filler}"]
+    response = models.rerank("How long do refunds take?", texts, reranker="english")
+    assert ids(response) == ["1", "0"]
+    assert scores(response)[0] > 100 * scores(response)[1]
+    assert response.rerank_report.clipped_ids == ["0", "1"]

@@ -56,7 +56,7 @@ def test_a_fault_degrades_in_time_and_opens_the_breaker(server, provider, rerank
     assert len(provider.calls[reranker]) == 3
 
 
-def test_an_outage_never_empties_an_answer(server, provider, reranker):
+def test_a_reranker_s_outage_leaves_the_fused_order_unchecked(server, provider, reranker):
     name = eight_documents(server)
     provider.behaviour[reranker] = mock.slow(2)
     response = server.retrieve(name, "tea", reranker=reranker, min_rerank_score=0.5, timeout=0.4)
@@ -120,6 +120,19 @@ class TestOneCallerCannotOpenTheBreaker:
         running = start_server({"rerankers": {"r": provider.settings(reranker)}})
         assert [reasons(ask(running, "r", timeout=0.35)) for _ in range(8)][-1] == ["deadline"]
         assert reasons(ask(running, "r")) == []
+
+    @pytest.mark.parametrize("latency", [0.6, 1.3])
+    def test_by_many_short_calls_at_once_just_after_start(self, server, provider, reranker, latency):
+        provider.behaviour[reranker] = mock.slow(latency)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda _: ask(server, reranker, timeout=0.4), range(8)))
+        assert reasons(ask(server, reranker, tenant="patient", timeout=3)) == []
+        assert f"rerank {reranker} is open" not in server.log
+
+    def test_for_callers_with_more_patience(self, server, provider, reranker):
+        provider.behaviour[reranker] = mock.slow(1.4)
+        wait_until(lambda: reasons(ask(server, reranker, timeout=0.32)) == ["circuit_open"], 1.4)
+        assert reasons(ask(server, reranker, tenant="patient", timeout=3)) == []
 
     def test_by_hanging_up_which_also_stops_the_work(self, server, provider, reranker):
         provider.behaviour[reranker] = mock.hang
@@ -223,6 +236,30 @@ class TestEmbedder:
         assert refusal(server.upsert, name, [document(str(n), f"word{n}") for n in range(25)])[0] == "UNAVAILABLE"
         assert server.documents(name) == []
 
+    def test_a_refusal_of_the_content_is_not_worth_retrying(self, server, provider, embedder):
+        name = eight_documents(server, embedder=embedder)
+        provider.behaviour[embedder] = mock.reply({"error": "bad input"}, 400)
+        assert refusal(server.upsert, name, [document("a", "new")])[0] == "FAILED_PRECONDITION"
+        assert refusal(server.retrieve, name, "tea", channels=["dense"])[0] == "FAILED_PRECONDITION"
+
+    def test_a_vector_never_depends_on_its_batch(self, server, provider, embedder):
+        async def narrow_window(body, request):
+            is_too_long = max(map(len, body["input"])) > 4_000
+            return await (mock.reply({"error": "too long"}, 400) if is_too_long else mock.openai)(body, request)
+
+        provider.behaviour[embedder] = narrow_window
+        fits = document("fits", "word " * 600 + "ending " * 100)
+        batches = ([fits], [document("short", "a"), fits, document("long", "long " * 1_500)])
+        exports = [server.call("ExportCollection", name=server.collection(each, embedder=embedder)) for each in batches]
+        alone, in_company = ({each.id: each.vector for part in parts for each in part.documents} for parts in exports)
+        assert in_company["fits"] == alone["fits"]
+        assert in_company["long"]
+
+    def test_an_index_of_zero_may_be_left_out(self, server, provider, embedder):
+        provider.behaviour[embedder] = mock.reply({"data": [{"index": 1, "embedding": [0, 1]}, {"embedding": [1, 0]}]})
+        name = server.collection([document("a", "one"), document("b", "two")], embedder=embedder)
+        assert ids(server.retrieve(name, "q", query_vector=[1, 0], reranker="noop")) == ["a", "b"]
+
     def test_query_vectors_are_cached_for_each_tenant(self, server, provider, embedder):
         name = server.collection(embedder=embedder)
         for tenant in ("a", "a", "b"):
@@ -247,7 +284,14 @@ def test_a_silent_engine_does_not_hold_up_another_store(start_server):
     name = running.collection([document("a", "tea")], embedder="none")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         running.config["stores"] = {"s": {"kind": "opensearch", "url": f"http://127.0.0.1:{silent.getsockname()[1]}"}}
+        running.config["stores"]["s"]["breaker"] = {"failures": 2, "reset_after_s": 60}
         assert ids(running.restart().retrieve(name, "tea", timeout=1)) == ["a"]
+        running.call("CreateCollection", name="new", timeout=2)
+        listing = running.call("ListCollections", timeout=2)
+        assert [collection.name for collection in listing.collections] == [name, "new"]
+        assert listing.unreachable == ["s"]
+        assert "the store s did not answer" in running.cli("collections", "list").stderr
+        assert "the breaker of catalog s is open" in running.log
 
 
 def test_a_flooding_tenant_is_refused_while_another_is_served(start_server, provider, reranker):

@@ -1,7 +1,7 @@
 import grpc
 import pytest
 
-from shortlist_client import AsyncClient, Client, Document, ShortlistError, any_of, exists, in_range, none_of
+from shortlist_client import AsyncClient, Client, Document, ShortlistError, any_of, exists, in_range, none_of, one_of
 
 METADATA = {"year": 2**63 - 1, "share": 0.0, "open": False, "tags": ["报销", 1], "none": [], "empty": ""}
 
@@ -14,6 +14,7 @@ def test_documents_and_metadata_are_plain_python(server):
         assert client.get_documents("python-client", ["a"], principals="hr") == [secret]
         for where, expected in (
             ({"open": False, "tags": ["x", "报销"]}, ["a"]),
+            (one_of("tags", "报销"), ["a"]),
             (in_range("year", gte=0, lt=2021), ["b"]),
             (any_of(none_of(exists("open")), {"year": 1}), ["b"]),
         ):

@@ -5,6 +5,7 @@ import pytest
 from shortlist.v1 import report_pb2 as report
 from shortlist.v1 import retrieval_pb2 as pb
 from tests.support import provider as mock
+from tests.support.ladder import ladder
 from tests.support.server import document, ids, reasons, scores
 
 TEXTS = {
@@ -19,16 +20,6 @@ TEXTS = {
 @pytest.fixture(scope="module")
 def shop(server):
     return server.collection([document(id_, text, {"kind": id_}, source="faq") for id_, text in TEXTS.items()])
-
-
-def ladder(server, count=30, **settings):
-    """Documents whose fused order, for `climb`, is d00, d01, d02 and so on."""
-    documents = [
-        document(f"d{n:02}", "step " + "filler " * n + f"n{n}", vector=[1, n / 10], source=f"s{n // 10}")
-        for n in range(count)
-    ]
-    name = server.collection(documents, embedder="none", **settings)
-    return lambda **fields: server.retrieve(name, "step", query_vector=[1, 0], **fields)
 
 
 def test_a_hit_keeps_every_stage_s_score_apart(server, shop):
@@ -107,35 +98,13 @@ def test_the_reranker_reads_the_text_as_written(server, provider, reranker):
     assert sorted(provider.calls[reranker][0]["documents"]) == ["Passports\nFees", "Renewing passports, 护照续签。"]
 
 
-class TestThreshold:
-    def test_is_held_against_the_rerank_score_only(self, server, provider, reranker):
-        name = server.collection([document("a", "text", vector=[0.3, 0.954])], embedder="none")
-        provider.behaviour[reranker] = mock.scoring(0.9)
-        response = server.retrieve(name, "other", query_vector=[1, 0], reranker=reranker, min_rerank_score=0.6)
-        assert (scores(response), response.evidence) == ([0.9], report.EVIDENCE_SUFFICIENT)
-        assert response.hits[0].recall[0].score == pytest.approx(0.3, abs=1e-3)
-
-    def test_the_best_of_a_bad_lot_is_not_rescaled(self, server, provider, reranker):
-        provider.behaviour[reranker] = mock.scoring(0.04, 0.02, 0.01)
-        response = ladder(server, 3)(reranker=reranker, min_rerank_score=0.5)
-        assert (ids(response), response.evidence) == ([], report.EVIDENCE_INSUFFICIENT)
-
-    def test_removes_a_hit_that_only_dense_recall_found(self, server):
-        name = server.collection([document("soup", "Simmer the onions gently")])
-        [hit] = server.retrieve(name, "kernel panic").hits
-        assert [each.channel for each in hit.recall] == ["dense"]
-        assert hit.fusion_score > 0 == hit.rerank_score
-        assert ids(server.retrieve(name, "kernel panic", min_rerank_score=0.1)) == []
-
-    def test_with_nothing_recalled_is_not_met(self, server, shop):
-        response = server.retrieve(shop, "zebra", channels=["keyword"], min_rerank_score=0.1)
-        assert response.evidence == report.EVIDENCE_INSUFFICIENT
-        assert response.rerank_report.skip_reason == report.SKIP_REASON_NOTHING_TO_RERANK
-
-    def test_of_a_collection_applies_until_a_request_overrides_it(self, server):
-        climb = ladder(server, 3, ranking={"min_rerank_score": 2})
-        assert climb().evidence == report.EVIDENCE_INSUFFICIENT
-        assert climb(min_rerank_score=0).evidence == report.EVIDENCE_SUFFICIENT
+@pytest.mark.parametrize(
+    ("section", "passage"), [("HRIS setup", "HR\nHRIS setup\nx"), ("HR > Setup", "HR > Setup\nx"), ("HR", "HR\nx")]
+)
+def test_a_title_is_left_out_only_when_it_is_the_first_heading(server, provider, reranker, section, passage):
+    name = server.collection([document("a", "x", title="HR", section=section)], embedder="none")
+    assert ids(server.retrieve(name, "HR", reranker=reranker)) == ["a"]
+    assert provider.calls[reranker][0]["documents"] == [passage]
 
 
 def test_a_prior_lets_recall_outweigh_a_narrow_rerank_margin(server, provider, reranker):

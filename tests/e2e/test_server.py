@@ -4,6 +4,7 @@ import re
 import signal
 import urllib.request
 
+import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
@@ -102,11 +103,43 @@ def test_a_dead_collector_slows_neither_calls_nor_shutdown(start_server, config,
     assert running.process.wait(5) == 0
 
 
+@pytest.mark.parametrize(
+    ("variables", "is_exported"),
+    [
+        ({"OTEL_TRACES_EXPORTER": "console, OTLP,unheard_of", "OTEL_EXPORTER_OTLP_PROTOCOL": ""}, True),
+        ({"OTEL_TRACES_EXPORTER": "NONE", "OTEL_METRICS_EXPORTER": "Prometheus,none"}, False),
+    ],
+)
+def test_exporter_variables_are_read_as_opentelemetry_specifies(
+    start_server, config, collector, variables, is_exported
+):
+    endpoint, received = collector
+    running = start_server(config, variables | {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint})
+    running.rerank("q", ["a"])
+    running.stop()
+    assert received.empty() != is_exported
+
+
+def test_an_old_connection_is_closed_without_failing_a_call(start_server, config, provider, reranker):
+    provider.behaviour[reranker] = mock.slow(1.5)
+    running = start_server(config | {"server": {"max_connection_age_s": 1}})
+
+    def client_ports():
+        port, connections = int(running.address.rpartition(":")[2]), psutil.Process().net_connections()
+        return {each.laddr.port for each in connections if each.raddr and each.raddr.port == port}
+
+    running.rerank("q", ["a"], reranker="noop")
+    first = client_ports()
+    assert running.rerank("q", ["a"]).reranker == "spare"
+    running.rerank("q", ["a"], reranker="noop")
+    assert client_ports() - first
+
+
 def test_metrics_are_served_to_prometheus(start_server, config):
     running = start_server(config | {"telemetry": {"metrics_listen": "127.0.0.1:0"}})
     for _ in range(2):
         running.rerank("q", ["a"])
-    refusal(running.retrieve, "missing", "q")
+    refusal(running.retrieve, "missing", "confidential", tenant="confidential")
     with urllib.request.urlopen(re.search(r"http://\S+/metrics", running.log)[0]) as page:
         lines = page.read().decode().splitlines()
 
@@ -126,3 +159,4 @@ def test_metrics_are_served_to_prometheus(start_server, config):
     assert value("shortlist_breaker_transitions_total", '"dead"', '"open"') == 1
     assert value("shortlist_cache_lookups_total", '"hit"') == 1
     assert value("shortlist_tokens_total", '"spare"') == 7
+    assert "confidential" not in "".join(lines)

@@ -164,7 +164,7 @@ def test_a_wrong_mapping_is_explained_and_opens_nothing(start_server, attach, tm
     report = check(config, tmp_path).stdout
     for fault in ("it has no field 'raeders'", "'heading' is analysed text", "no record has the field 'raeders'"):
         assert fault in report
-    assert refusal(start_server(config).retrieve, "wiki", "apple", tenant="Acme")[0] == "UNAVAILABLE"
+    assert refusal(start_server(config).retrieve, "wiki", "apple", tenant="Acme")[0] == "FAILED_PRECONDITION"
     config = attach("postgres", "postgres")
     config["attached"]["wiki"]["embedder"] = "english"
     assert "have 8 dimensions, but the embedder makes 384" in check(config, tmp_path).stdout

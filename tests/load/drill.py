@@ -1,4 +1,4 @@
-"""`make drill`: load on a real server while its reranker fails in every way, then at ten times capacity."""
+"""`make drill`: load on a real server while its reranker fails, at ten times capacity, and beside a costly tenant."""
 
 import asyncio
 import sys
@@ -12,6 +12,7 @@ import psutil
 
 from shortlist.v1.retrieval_pb2 import RerankRequest, RetrieveRequest
 from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
+from tests.load.bystander import bystander_drill
 from tests.load.make_data import COLLECTION, passages, queries, rerank_request
 from tests.support import provider as mock
 from tests.support.server import Server, document, reasons
@@ -130,19 +131,30 @@ async def against(server, drill, *arguments):
         return await drill(server, RetrievalServiceStub(channel), *arguments)
 
 
-def main(folder):
+def faults(folder):
     with mock.Provider(record=False) as provider:
         hosted = provider.settings("drill", breaker={"reset_after_s": RESET_S})
-        with Server(f"{folder}/hosted", {"rerank": {"chain": ["hosted"]}, "rerankers": {"hosted": hosted}}) as server:
-            verdicts = asyncio.run(against(server, provider_drill, provider))
-    with Server(f"{folder}/local") as server:
+        with Server(folder, {"rerank": {"chain": ["hosted"]}, "rerankers": {"hosted": hosted}}) as server:
+            return asyncio.run(against(server, provider_drill, provider))
+
+
+def overload(folder):
+    with Server(folder) as server:
         server.collection([document(str(at), text) for at, text in enumerate(passages(500))], name=COLLECTION)
-        verdicts |= asyncio.run(against(server, overload_drill))
-    for verdict, is_met in verdicts.items():
-        print("met   " if is_met else "MISSED", verdict)
-    return all(verdicts.values())
+        return asyncio.run(against(server, overload_drill))
+
+
+def bystander(folder):
+    with Server(folder) as server:
+        return asyncio.run(against(server, bystander_drill))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(0 if main(scratch) else 1)
+    phases = {phase.__name__: phase for phase in (faults, overload, bystander)}
+    verdicts = {}
+    for name in sys.argv[1:] or phases:
+        with tempfile.TemporaryDirectory() as scratch:
+            verdicts |= phases[name](scratch)
+    for verdict, is_met in verdicts.items():
+        print("met   " if is_met else "MISSED", verdict)
+    sys.exit(0 if all(verdicts.values()) else 1)

@@ -134,9 +134,9 @@ class Server(Api):
         arguments = ["serve", "--config", self.config_file, "--data-dir", self.data_dir, "--listen", listen]
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen([*self.command, *arguments], stderr=log, env=clean_env(self.env))
-        wait_until(lambda: notice.exists() or self.process.poll() is not None, 120)
+        wait_until(lambda: self.process.poll() is not None or self.seen_by_it(notice).exists(), 120)
         assert self.process.poll() is None, self.log
-        self.address = json.loads(notice.read_text())["address"]
+        self.address = json.loads(self.seen_by_it(notice).read_text())["address"]
         super().__init__(grpc.insecure_channel(self.address, UNLIMITED))
         return self
 
@@ -150,6 +150,10 @@ class Server(Api):
     def restart(self, how=signal.SIGTERM):
         self.stop(how)
         return self.start()
+
+    def seen_by_it(self, path):
+        """A server with a command of its own may have mounts of its own too."""
+        return Path(f"/proc/{self.process.pid}/root{path}") if self.command[0] == "unshare" else path
 
     def is_idle(self):
         """Whether it has finished its background work, such as building graphs."""

@@ -1,6 +1,7 @@
 import asyncio
 import threading
 import time
+from contextlib import asynccontextmanager
 
 import pytest
 
@@ -66,11 +67,23 @@ def one_worker():
     workers.close()
 
 
-async def queued_behind_a_busy_worker(workers, jobs):
-    """Runs (label, count, priority, tenant) jobs that all arrive at once, and returns the labels as they ran."""
-    started, release, ran = threading.Event(), threading.Event(), []
-    blocker = asyncio.create_task(workers.run([Task(lambda: (started.set(), release.wait()))], Priority.QUERY, ANYONE))
+@asynccontextmanager
+async def busy(workers, tenant, release):
+    """Keeps a thread at one of the tenant's tasks until `release` is set, or the block ends."""
+    started = threading.Event()
+    task = Task(lambda: (started.set(), release.wait()))
+    blocker = asyncio.create_task(workers.run([task], Priority.QUERY, Caller(tenant, NO_DEADLINE)))
     await asyncio.to_thread(started.wait)
+    try:
+        yield
+    finally:
+        release.set()
+        await blocker
+
+
+async def run_all(workers, jobs, release):
+    """Queues (label, count, priority, tenant) jobs, frees a thread, and returns the labels as they ran."""
+    ran = []
     running = [
         asyncio.create_task(
             workers.run([Task(lambda x=label: ran.append(x))] * count, priority, Caller(tenant, NO_DEADLINE))
@@ -79,8 +92,14 @@ async def queued_behind_a_busy_worker(workers, jobs):
     ]
     await asyncio.sleep(0)
     release.set()
-    await asyncio.gather(blocker, *running)
+    await asyncio.gather(*running)
     return "".join(ran)
+
+
+async def queued_behind_a_busy_worker(workers, jobs):
+    release = threading.Event()
+    async with busy(workers, "", release):
+        return await run_all(workers, jobs, release)
 
 
 class TestWorkers:
@@ -90,7 +109,13 @@ class TestWorkers:
 
     async def test_tenants_take_turns(self, one_worker):
         jobs = [("a", 3, Priority.RERANK, "a"), ("A", 3, Priority.RERANK, "a"), ("b", 2, Priority.RERANK, "b")]
-        assert await queued_behind_a_busy_worker(one_worker, jobs) == "ababaAAA"
+        release = threading.Event()
+        async with busy(one_worker, "third", release), busy(one_worker, "fourth", threading.Event()):
+            assert await run_all(one_worker, jobs, release) == "ababaAAA"
+
+    async def test_a_tenant_with_nothing_running_does_not_wait_for_another_s_long_task(self, one_worker):
+        async with busy(one_worker, "greedy", threading.Event()):
+            assert await one_worker.run([Task(lambda: 1)], Priority.RERANK, ANYONE.within(5)) == {0: 1}
 
     async def test_ingest_is_not_starved_for_good(self, one_worker):
         jobs = [("r", 100, Priority.RERANK, ""), ("i", 1, Priority.INGEST, "")]

@@ -1,6 +1,7 @@
 """The embedded store's approximate search, with its sizes scaled down so that a few thousand vectors need graphs."""
 
 import asyncio
+import shutil
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from shortlist.values.documents import Document, Scope
 from shortlist.values.filters import Bound, Range
 from shortlist.values.steps import finish
 from shortlist.values.vectors import unit_length
+from tests.support.damage import DAMAGES
 
 COLLECTION = Collection("c", "uid", "embedded", dimensions=16)
 
@@ -113,3 +115,36 @@ async def test_search_stays_right_through_writes_graph_building_restarts_and_dam
         store = EmbeddedStore(tmp_path)
         await check_against_a_scan(store, live, chance)
     await store.close()
+
+
+@pytest.mark.parametrize("damage", [*DAMAGES, "stray files"])
+async def test_damage_to_any_derived_file_changes_no_answer(tmp_path, damage):
+    vectors = unit_length(np.random.default_rng(1).normal(size=(700, 16)))
+    documents = [Document(str(n), f"word{n} common", metadata={"n": n}, vector=each) for n, each in enumerate(vectors)]
+    whole, store = tmp_path / "whole", EmbeddedStore(tmp_path)
+    await store.create_collection(COLLECTION)
+    await store.upsert(COLLECTION, "", documents)
+    await store.delete(COLLECTION, "", ["0"])
+    async with asyncio.timeout(10):
+        while not any(tmp_path.rglob("*.crc")):  # noqa: ASYNC110  (another thread writes it)
+            await asyncio.sleep(0.02)
+    await store.close()
+    shutil.copytree(tmp_path / "indexes", whole)
+
+    async def answers():
+        store = EmbeddedStore(tmp_path)
+        search = Search(COLLECTION, Scope("", filter=Range("n", None, Bound(650, True))), 700)
+        found = [await store.search_keyword(search, "word350 common"), await store.search_dense(search, vectors[0])]
+        await store.close()
+        return [dict(matches) for matches in found]
+
+    expected = await answers()
+    assert [len(matches) for matches in expected] == [650, 650]
+    for file in [path.relative_to(whole) for path in whole.rglob("*.*") if path.suffix != ".lock"]:
+        shutil.rmtree(tmp_path / "indexes")
+        shutil.copytree(whole, tmp_path / "indexes")
+        target = tmp_path / "indexes" / file
+        DAMAGES[damage](target) if damage in DAMAGES else target.with_name(f"._{target.name}").write_bytes(
+            b"\0\5\x16\7"
+        )
+        assert await answers() == [pytest.approx(matches, abs=0.02) for matches in expected], file

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from shortlist.cli.huge_pages import restart_with_huge_pages
 from shortlist.cli.manage_commands import collections, documents
 from shortlist.cli.options import (
     AsJson,
@@ -47,6 +48,7 @@ def serve(
     data_dir: DataDir = None,
 ) -> None:
     """Run the gRPC server until SIGINT or SIGTERM."""
+    restart_with_huge_pages()
     from shortlist.cli.serve import run_server
     from shortlist.config import load_config
 

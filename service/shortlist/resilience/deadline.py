@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 _RESERVE_SHARE = 0.1
+_BUSY_RESERVE_SHARE = 1 / 3
 _LEAST_RESERVE_S = 0.01
 _MOST_RESERVE_S = 0.1
 
@@ -16,11 +17,15 @@ class Deadline:
     at: float = math.inf
 
     @classmethod
-    def for_reply_within(cls, seconds: float | None) -> "Deadline":
-        """Ends early enough to build and deliver a reply: gRPC cancels a handler too late for it to degrade."""
+    def for_reply_within(cls, seconds: float | None, *, is_busy: bool = False) -> "Deadline":
+        """Ends early enough to build and deliver a reply: gRPC cancels a handler too late for it to degrade.
+
+        While the server `is_busy` with costly calls, the event loop may be late, and more is kept back.
+        """
         if seconds is None:
             return NO_DEADLINE
-        reserve = min(max(seconds * _RESERVE_SHARE, _LEAST_RESERVE_S), _MOST_RESERVE_S, seconds / 2)
+        share = _BUSY_RESERVE_SHARE if is_busy else _RESERVE_SHARE
+        reserve = min(max(seconds * share, _LEAST_RESERVE_S), _MOST_RESERVE_S, seconds / 2)
         return cls(monotonic() + seconds - reserve)
 
     @property

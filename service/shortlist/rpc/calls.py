@@ -14,7 +14,7 @@ from opentelemetry.trace import Span, SpanKind
 
 from shortlist.resilience.admission import Admission
 from shortlist.resilience.deadline import Caller, Deadline
-from shortlist.resilience.turns import in_turns
+from shortlist.resilience.turns import Cost, has_costly_calls, in_turns, meter_call
 from shortlist.rpc import checks
 from shortlist.rpc.auth import Access, Grant, Keyring
 from shortlist.rpc.status import status_of
@@ -40,7 +40,7 @@ class Arrival:
     seconds_left: float | None
     request_bytes: int
     request: Steps[Any]
-    send: Callable[[Message], Awaitable[None]]
+    send: Callable[[Message, "Call"], Awaitable[None]]
 
 
 @dataclass(slots=True)
@@ -51,11 +51,15 @@ class Call:
     caller: Caller
     span: Span
     started: float
-    send: Callable[[Message], Awaitable[None]]
+    cost: Cost
+    arrival: Arrival
     degraded: bool = False
 
     async def run(self, steps: Steps[T]) -> T:
         return await in_turns(steps, self.caller.tenant)
+
+    async def send(self, message: Message) -> None:
+        await self.arrival.send(message, self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,10 +88,10 @@ class Gate:
 
     async def serve(self, arrival: Arrival) -> status_pb2.Status | None:
         """None on success. Errors are returned, not raised: a traceback would keep the request in memory."""
-        started, deadline = monotonic(), Deadline.for_reply_within(arrival.seconds_left)
+        started, deadline = monotonic(), Deadline.for_reply_within(arrival.seconds_left, is_busy=has_costly_calls())
         name = f"{self.descriptor.full_name}/{arrival.method}"
         labels: dict[str, str | bool] = {signals.RPC_SYSTEM: arrival.system, signals.RPC_METHOD: name}
-        code, call = code_pb2.OK, None
+        code, call, cost = code_pb2.OK, None, meter_call(arrival.request_bytes)
         with signals.span(name, labels, SpanKind.SERVER, propagate.extract(arrival.headers)) as span:
             try:
                 method = self._methods[arrival.method]
@@ -96,7 +100,7 @@ class Gate:
                 is_small = arrival.request_bytes <= _QUICK_BYTES
                 request = finish(arrival.request) if is_small else await in_turns(arrival.request, _UNPARSED)
                 caller = Caller(_tenant(request, method, grant), deadline, getattr(request, "bypass_cache", False))
-                call = Call(grant, caller, span, started, arrival.send)
+                call = Call(grant, caller, span, started, cost, arrival)
                 with self.admission.admit(caller.tenant, arrival.request_bytes):
                     if (reply := await method.handle(request, call)) is not None:
                         await call.send(reply)

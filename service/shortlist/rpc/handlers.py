@@ -9,8 +9,8 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 from grpc_status import rpc_status
 
-from shortlist.rpc.calls import Arrival, Gate
-from shortlist.rpc.parsing import parse
+from shortlist.rpc.calls import Arrival, Call, Gate
+from shortlist.rpc.encoding import parse, serialize
 
 RpcContext = grpc.aio.ServicerContext[Any, Any]
 
@@ -29,12 +29,11 @@ def _handler(gate: Gate, method: MethodDescriptor) -> Callable[[bytes, RpcContex
     async def handle(encoded: bytes, context: RpcContext) -> bytes | None:
         reply = b""
 
-        async def send(message: Message) -> None:
+        async def send(message: Message, call: Call) -> None:
             nonlocal reply
+            reply = await call.run(serialize(message)) if call.cost.is_high else message.SerializeToString()
             if method.server_streaming:
-                await context.write(message.SerializeToString())
-            else:
-                reply = message.SerializeToString()
+                await context.write(reply)
 
         headers = {key: value for key, value in context.invocation_metadata() or () if isinstance(value, str)}
         request = parse(request_type(), encoded)

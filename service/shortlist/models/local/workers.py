@@ -1,11 +1,12 @@
 """One thread a core for all local models, and the queue in front of them.
 
-Each task is one forward pass or a few, so urgent work never waits long and a job can stop at its deadline.
+Each task is one forward pass or a few, so urgent work never waits long and a job can stop at its deadline. One more
+thread serves only a tenant that has nothing running, so that another's long passages do not keep it waiting.
 """
 
 import asyncio
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -53,9 +54,10 @@ class Workers:
         self._changed = threading.Condition()
         # For each priority, each tenant's jobs in order of arrival. Tenants take turns.
         self._queues: list[dict[str, deque[_Job]]] = [{} for _ in Priority]
+        self._running: Counter[str] = Counter()
         self._turns = 0
         self._closed = False
-        self._threads = [threading.Thread(target=self._work, name=f"model-{n}", daemon=True) for n in range(count)]
+        self._threads = [threading.Thread(target=self._work, name=f"model-{n}", daemon=True) for n in range(count + 1)]
         for thread in self._threads:
             thread.start()
 
@@ -105,12 +107,17 @@ class Workers:
                 error = caught
             with self._changed:
                 job.running -= 1
+                self._running -= Counter([job.caller.tenant])
                 if error:
                     job.error = error
                     self._withdraw(job)
                 else:
                     job.results[position] = result
                 self._announce_if_finished(job)
+                # This thread takes the next task, and another may now have become able to start too.
+                self._changed.notify()
+            # Or the last request's texts would stay in memory until the next one came.
+            del taken, job, task, result, error
 
     def _take(self) -> tuple[_Job, int, Task[Any]] | None:
         with self._changed:
@@ -129,6 +136,7 @@ class Workers:
                     labels = {signals.QUEUE: f"local/{job.priority.name.lower()}"}
                     signals.queue_wait.record(monotonic() - job.queued_at, labels)
                 job.running += 1
+                self._running[job.caller.tenant] += 1
                 job.waiting_seconds -= task.expected_seconds
                 if len(job.waiting) == 1:
                     self._withdraw(job)
@@ -138,14 +146,17 @@ class Workers:
             return None
 
     def _next_job(self) -> _Job | None:
-        self._turns += 1
         query, rerank, ingest = self._queues
         for queues in (query, ingest, rerank) if self._turns % _INGEST_TURN == 0 else (query, rerank, ingest):
-            if queues:
-                tenant = next(iter(queues))
+            tenant = next(filter(self._may_start, queues), None)
+            if tenant is not None:
+                self._turns += 1
                 queues[tenant] = queues.pop(tenant)
                 return _whose_turn(queues[tenant], self._turns)
         return None
+
+    def _may_start(self, tenant: str) -> bool:
+        return self._running.total() < self.count or tenant not in self._running
 
     def _withdraw(self, job: _Job) -> None:
         if job.waiting:

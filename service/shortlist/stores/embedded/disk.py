@@ -36,6 +36,7 @@ class Reserve:
             return
         size = min(_RESERVE_BYTES, int(shutil.disk_usage(self._path.parent).total * _RESERVE_SHARE))
         try:
+            self._path.touch(0o600)
             with self._path.open("wb") as file:
                 # Random, since a file system may compress zeros to nothing.
                 file.write(os.urandom(size))

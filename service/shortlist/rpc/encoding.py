@@ -1,4 +1,4 @@
-"""Parses a large protobuf message a piece at a time, since one call of the parser holds the interpreter lock."""
+"""Parses and serializes a large message a piece at a time, since each call of protobuf holds the interpreter lock."""
 
 from collections.abc import Iterator
 from typing import TypeVar
@@ -6,7 +6,7 @@ from typing import TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from shortlist.values.errors import InvalidArgumentError
-from shortlist.values.steps import Steps
+from shortlist.values.steps import SLOW, Steps
 
 M = TypeVar("M", bound=Message)
 
@@ -24,6 +24,19 @@ def parse(message: M, encoded: bytes) -> Steps[M]:
     except (DecodeError, LookupError):
         raise InvalidArgumentError(f"the request is not a valid {message.DESCRIPTOR.name}") from None
     return message
+
+
+def serialize(message: Message) -> Steps[bytes]:
+    """Messages laid end to end are one message with the fields of them all. Empties `message`."""
+    pieces = []
+    for field, value in message.ListFields():
+        if field.is_repeated and field.message_type:
+            for item in value:
+                pieces.append(type(message)(**{field.name: [item]}).SerializeToString())
+                yield None
+            message.ClearField(field.name)
+    yield SLOW
+    return b"".join([*pieces, message.SerializeToString()])
 
 
 def _pieces(encoded: bytes) -> Iterator[bytes]:

@@ -1,0 +1,48 @@
+"""What each release wrote into an engine still opens. Never make these fixtures again."""
+
+import asyncio
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from shortlist.stores.engines.engine import Index, Record
+from shortlist.stores.engines.link import Link
+from shortlist.stores.engines.settings import EngineSettings
+from tests.support.engines import ENGINES
+from tests.support.server import document, ids
+
+
+async def write_fixture(settings, fixture):
+    engine, index = Link("old", EngineSettings(**settings)).engine, Index(f"{settings['prefix']}_{fixture['uid']}")
+    await engine.create_index(index)
+    await engine.swap_collection("handbook", None, fixture["settings"])
+    await engine.add_vectors(index, 2)
+    await engine.write(
+        index, [Record(**each | {"vector": np.array(each["vector"], "f")}) for each in fixture["records"]]
+    )
+    await engine.close()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("kind", ENGINES)
+def test_a_collection_of_each_version_opens_whole(start_server, engine, kind, version):
+    settings = engine(kind) | {"prefix": f"version{version}"}
+    asyncio.run(
+        write_fixture(settings, json.loads((Path(__file__).parents[1] / f"data/engine-v{version}.json").read_text()))
+    )
+    running = start_server({"rerank": {"chain": []}, "stores": {"old": settings}})
+    scope = {"tenant": "acme", "principals": ["finance"], "query_vector": [0, 1]}
+    [hit] = running.retrieve("handbook", "发票", **scope).hits
+    assert len(hit.recall) == 2
+    assert hit.metadata["big"].int_value == 2**63 - 1
+    assert ids(running.retrieve("handbook", "发票", tenant="acme")) == []
+
+    running.upsert("handbook", [document("new", "发票", {"at": "2026-03-02"})], tenant="acme")
+    day = {"string_value": "2026-03-02"}
+    for condition in ({"equals": {"field": "at", "value": day}}, {"range": {"field": "at", "gte": day}}):
+        assert sorted(ids(running.retrieve("handbook", "发票", filter=condition, **scope))) == ["invoice", "new"]
+    running.call("DeleteDocuments", collection="handbook", tenant="acme", ids=["invoice"])
+    assert running.call("ListTenants", collection="handbook").has_held_restricted
+    assert running.call("GetCollection", name="handbook").collection.ranking.fusion.rrf.k == 7
