@@ -26,6 +26,8 @@ for degradation in answer.degradations:
     print(f"degraded: {degradation.stage} {degradation.dependency} {degradation.reason.upper()}")
 if answer.evidence == "insufficient":
     print("nothing answers this question")
+if answer.evidence == "inconclusive":
+    print("nothing passed, but the search was cut short")
 for hit in answer.hits:
     score = "unscored" if hit.rerank_score is None else f"{hit.rerank_score:.2f}"
     print(f"{hit.id} ({score}): {hit.text}")

@@ -16,7 +16,9 @@ SIOCSIFFLAGS, UP = 0x8914, 1
 fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", UP))
 subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
 rows = [line.split() for line in open("/proc/net/snmp")]
-counters = {names[0] + name: int(value) for names, values in zip(rows[::2], rows[1::2]) for name, value in zip(names[1:], values[1:])}
+counters = {}
+for names, values in zip(rows[::2], rows[1::2]):
+    counters |= {names[0] + name: int(value) for name, value in zip(names[1:], values[1:])}
 print(json.dumps(counters["Ip:OutNoRoutes"] + counters["Udp:OutDatagrams"]))
 """
 
@@ -47,7 +49,10 @@ def test_that_check_notices_an_attempt(tmp_path):
 
 
 def test_libraries_telemetry_is_off_before_they_load():
-    check = "import shortlist, huggingface_hub.constants as hub, os; print(hub.HF_HUB_DISABLE_TELEMETRY, os.environ['ORT_DISABLE_TELEMETRY'])"
+    check = (
+        "import shortlist, huggingface_hub.constants as hub, os\n"
+        "print(hub.HF_HUB_DISABLE_TELEMETRY, os.environ['ORT_DISABLE_TELEMETRY'])"
+    )
     env = clean_env({"HF_HUB_DISABLE_TELEMETRY": "0", "ORT_DISABLE_TELEMETRY": "0"})
     assert subprocess.check_output([sys.executable, "-c", check], env=env, text=True) == "True 1\n"
 

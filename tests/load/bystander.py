@@ -218,7 +218,7 @@ async def bystander_drill(server, stub):
         )
         pipe.send("next")
     print_table(rows)
-    time.sleep(5)
+    await asyncio.sleep(5)
     growth = (process.memory_info().rss >> 20) - memory_before
     in_time = sum(row["OK in time"] for row in rows) / sum(row["calls"] for row in rows)
     idle_after = max(row["idle after s"] for row in rows)

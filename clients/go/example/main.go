@@ -63,6 +63,9 @@ func main() {
 	if answer.Evidence == shortlistv1.Evidence_EVIDENCE_INSUFFICIENT {
 		fmt.Println("nothing answers this question")
 	}
+	if answer.Evidence == shortlistv1.Evidence_EVIDENCE_INCONCLUSIVE {
+		fmt.Println("nothing passed, but the search was cut short")
+	}
 	for _, hit := range answer.Hits {
 		score := "unscored"
 		if hit.RerankScore != nil {

@@ -27,6 +27,7 @@ client.retrieve(request, metadata, { deadline: Date.now() + 2000 }, (error, answ
     console.log(`degraded: ${stage} ${dependency} ${DegradationReason[reason]}`);
   }
   if (answer.evidence === Evidence.EVIDENCE_INSUFFICIENT) console.log("nothing answers this question");
+  if (answer.evidence === Evidence.EVIDENCE_INCONCLUSIVE) console.log("nothing passed, but the search was cut short");
   for (const hit of answer.hits) {
     console.log(`${hit.id} (${hit.rerankScore?.toFixed(2) ?? "unscored"}): ${hit.text}`);
   }

@@ -1,4 +1,4 @@
-"""The one durable copy of everything, in SQLite. The search indexes are derived from it."""
+"""The durable copy of everything, in SQLite. The search indexes are derived from it."""
 
 import logging
 import shutil

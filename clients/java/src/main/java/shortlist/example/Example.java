@@ -69,6 +69,9 @@ public final class Example {
     if (answer.getEvidence() == Evidence.EVIDENCE_INSUFFICIENT) {
       System.out.println("nothing answers this question");
     }
+    if (answer.getEvidence() == Evidence.EVIDENCE_INCONCLUSIVE) {
+      System.out.println("nothing passed, but the search was cut short");
+    }
     for (var hit : answer.getHitsList()) {
       var score = hit.hasRerankScore() ? String.format(Locale.ROOT, "%.2f", hit.getRerankScore()) : "unscored";
       System.out.printf("%s (%s): %s%n", hit.getId(), score, hit.getText());
