@@ -61,7 +61,7 @@ test-package: $(INSTALLED)
 test-tools: $(INSTALLED)
 	$(BIN)/pytest tests/tools
 
-# make drill [PHASES="faults overload bystander"]
+# make drill [PHASES="faults overload bystander collections"]
 drill: $(INSTALLED)
 	$(BIN)/python -m tests.load.drill $(PHASES)
 

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from tests.benchmarks import models, overhead, pipeline, scale
+from tests.benchmarks import models, overhead, pipeline, ranges, scale
 
 USUAL = [
     models.rerank,
@@ -14,7 +14,7 @@ USUAL = [
     pipeline.deadline,
     overhead.footprint,
 ]
-ON_REQUEST = [models.precision, pipeline.stores, scale.scale, scale.tenants, scale.width]
+ON_REQUEST = [models.precision, pipeline.stores, scale.scale, ranges.ranges, scale.tenants, scale.width]
 
 if __name__ == "__main__":
     rows = {each.__name__: each for each in USUAL + ON_REQUEST}

@@ -20,7 +20,7 @@ from tests.support.tables import print_table
 
 _DIMENSIONS, _BATCH, _QUERIES = 384, 2_000, 100
 _SHARES = (1, 0.5, 0.1, 0.01, 0.001)
-_NO_RERANK = {"rerank": {"chain": []}, "defaults": {"embedder": "none"}}
+NO_RERANK = {"rerank": {"chain": []}, "defaults": {"embedder": "none"}}
 
 
 def clustered(count, seed):
@@ -49,7 +49,7 @@ def keeping(share):
 def scale(data, sizes=(50_000, 500_000, 1_000_000)):
     texts, asked = list(passages(data / "scale-msmarco").values()), queries(data / "scale-msmarco")[:_QUERIES]
     probes, cosines, growth, recall = clustered(_QUERIES, 0), [], [], []
-    with cold_server(_NO_RERANK) as server, ThreadPoolExecutor(1) as writer:
+    with cold_server(NO_RERANK) as server, ThreadPoolExecutor(1) as writer:
         name = server.collection()
 
         def ask(at, share=1, **fields):
@@ -113,7 +113,7 @@ def scale(data, sizes=(50_000, 500_000, 1_000_000)):
 def tenants(data):
     texts, asked, rows = list(passages(data / "scale-msmarco").values()), queries(data / "scale-msmarco"), []
     for count in (1, 10_000):
-        with cold_server(_NO_RERANK) as server:
+        with cold_server(NO_RERANK) as server:
             name, documents, size = server.collection(), batch_of(texts, 0, 50_000), min(50_000 // count, _BATCH)
             writing = sum(
                 timed(server.upsert, name, documents[at : at + size], tenant=str(at * count // 50_000))[0]
@@ -146,7 +146,7 @@ def width(data):
     for kind in ("embedded", "opensearch", "elasticsearch", "postgres"):
         with ExitStack() as stack:
             stores = {kind: stack.enter_context(ENGINES[kind]())} if kind in ENGINES else {}
-            server = stack.enter_context(cold_server(_NO_RERANK | {"stores": stores}))
+            server = stack.enter_context(cold_server(NO_RERANK | {"stores": stores}))
             # The first pass warms the engine up.
             _, usual, tenfold = (_every_call(server, kind, texts, factor) for factor in (1, 1, 10))
             for call in usual:

@@ -10,7 +10,7 @@ from shortlist.v1 import index_pb2, retrieval_pb2
 from shortlist.values import limits
 from tests.support.server import Server, document, ids, refusal, wait_until
 
-LARGEST_TEXT = "x " * (limits.TEXT_BYTES // 2)
+LARGEST_TEXT = "x".ljust(limits.TEXT_BYTES)
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,7 @@ from shortlist.v1.retrieval_pb2 import RerankRequest, RetrieveRequest
 from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
 from tests.load.bystander import bystander_drill
 from tests.load.make_data import COLLECTION, passages, queries, rerank_request
+from tests.load.many_collections import collections_drill
 from tests.support import provider as mock
 from tests.support.server import Server, document, reasons
 from tests.support.tables import print_table
@@ -149,8 +150,13 @@ def bystander(folder):
         return asyncio.run(against(server, bystander_drill))
 
 
+def collections(folder):
+    with Server(folder, {"rerank": {"chain": []}, "defaults": {"embedder": "none"}}) as server:
+        return collections_drill(server)
+
+
 if __name__ == "__main__":
-    phases = {phase.__name__: phase for phase in (faults, overload, bystander)}
+    phases = {phase.__name__: phase for phase in (faults, overload, bystander, collections)}
     verdicts = {}
     for name in sys.argv[1:] or phases:
         with tempfile.TemporaryDirectory() as scratch:

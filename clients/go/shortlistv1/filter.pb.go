@@ -353,8 +353,10 @@ func (x *OneOf) GetValues() []*Value {
 	return nil
 }
 
-// Bounds on a field: at least one, at most one on each side, and both numbers or both text. Text compares by code
-// point, which suits ISO 8601 dates; a text bound is at most 256 bytes.
+// Bounds on a field: at least one, at most one on each side, and both numbers or both text. A text bound is at most
+// 256 bytes. When the value and every bound are ISO 8601 dates or times, such as 2026-03-02 or
+// 2026-03-01T23:30:00-05:00, they compare as instants: a date is its midnight, and a time without an offset is in UTC.
+// Other text compares by code point.
 type Range struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A metadata key. Required.

@@ -411,7 +411,9 @@ func (*ListCollectionsRequest) Descriptor() ([]byte, []int) {
 type ListCollectionsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By name.
-	Collections   []*Collection `protobuf:"bytes,1,rep,name=collections,proto3" json:"collections,omitempty"`
+	Collections []*Collection `protobuf:"bytes,1,rep,name=collections,proto3" json:"collections,omitempty"`
+	// The stores that did not answer. Their collections are listed as this server last saw them, if it ever has.
+	Unreachable   []string `protobuf:"bytes,2,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -449,6 +451,13 @@ func (*ListCollectionsResponse) Descriptor() ([]byte, []int) {
 func (x *ListCollectionsResponse) GetCollections() []*Collection {
 	if x != nil {
 		return x.Collections
+	}
+	return nil
+}
+
+func (x *ListCollectionsResponse) GetUnreachable() []string {
+	if x != nil {
+		return x.Unreachable
 	}
 	return nil
 }
@@ -1299,9 +1308,13 @@ func (x *ListTenantsRequest) GetRestrictedOnly() bool {
 type ListTenantsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Sorted. The default tenant is the empty string.
-	Tenants       []string `protobuf:"bytes,1,rep,name=tenants,proto3" json:"tenants,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Tenants []string `protobuf:"bytes,1,rep,name=tenants,proto3" json:"tenants,omitempty"`
+	// Whether the collection holds, or once held, text with allowed_principals. The request does not narrow this.
+	HasHeldRestricted bool `protobuf:"varint,2,opt,name=has_held_restricted,json=hasHeldRestricted,proto3" json:"has_held_restricted,omitempty"`
+	// Whether it holds, or once held, a document of any tenant but the default one. Likewise.
+	HasHeldOtherTenants bool `protobuf:"varint,3,opt,name=has_held_other_tenants,json=hasHeldOtherTenants,proto3" json:"has_held_other_tenants,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *ListTenantsResponse) Reset() {
@@ -1339,6 +1352,20 @@ func (x *ListTenantsResponse) GetTenants() []string {
 		return x.Tenants
 	}
 	return nil
+}
+
+func (x *ListTenantsResponse) GetHasHeldRestricted() bool {
+	if x != nil {
+		return x.HasHeldRestricted
+	}
+	return false
+}
+
+func (x *ListTenantsResponse) GetHasHeldOtherTenants() bool {
+	if x != nil {
+		return x.HasHeldOtherTenants
+	}
+	return false
 }
 
 // Names documents to delete, by ids or by a filter. Neither, both, or a filter that is true whatever the metadata, is
@@ -1607,9 +1634,10 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"collection\x12*\n" +
 	"\x0edocument_count\x18\x02 \x01(\x03H\x00R\rdocumentCount\x88\x01\x01B\x11\n" +
 	"\x0f_document_count\"\x18\n" +
-	"\x16ListCollectionsRequest\"U\n" +
+	"\x16ListCollectionsRequest\"w\n" +
 	"\x17ListCollectionsResponse\x12:\n" +
-	"\vcollections\x18\x01 \x03(\v2\x18.shortlist.v1.CollectionR\vcollections\"f\n" +
+	"\vcollections\x18\x01 \x03(\v2\x18.shortlist.v1.CollectionR\vcollections\x12 \n" +
+	"\vunreachable\x18\x02 \x03(\tR\vunreachable\"f\n" +
 	"\x17UpdateCollectionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x127\n" +
 	"\aranking\x18\x02 \x01(\v2\x1d.shortlist.v1.RankingSettingsR\aranking\"T\n" +
@@ -1677,9 +1705,11 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"collection\x18\x01 \x01(\tR\n" +
 	"collection\x12\x16\n" +
 	"\x06origin\x18\x02 \x01(\tR\x06origin\x12'\n" +
-	"\x0frestricted_only\x18\x03 \x01(\bR\x0erestrictedOnly\"/\n" +
+	"\x0frestricted_only\x18\x03 \x01(\bR\x0erestrictedOnly\"\x94\x01\n" +
 	"\x13ListTenantsResponse\x12\x18\n" +
-	"\atenants\x18\x01 \x03(\tR\atenants\"\x90\x01\n" +
+	"\atenants\x18\x01 \x03(\tR\atenants\x12.\n" +
+	"\x13has_held_restricted\x18\x02 \x01(\bR\x11hasHeldRestricted\x123\n" +
+	"\x16has_held_other_tenants\x18\x03 \x01(\bR\x13hasHeldOtherTenants\"\x90\x01\n" +
 	"\x16DeleteDocumentsRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +

@@ -41,7 +41,7 @@ const (
 // naming the field, and a collection that does not exist is NOT_FOUND. An attached collection cannot be changed,
 // listed or exported: FAILED_PRECONDITION.
 type IndexServiceClient interface {
-	// Needs admin access. ALREADY_EXISTS when the name is taken.
+	// Needs admin access. ALREADY_EXISTS when the name is taken, in any store that answers or as last seen in another.
 	CreateCollection(ctx context.Context, in *CreateCollectionRequest, opts ...grpc.CallOption) (*CreateCollectionResponse, error)
 	// Needs read access.
 	GetCollection(ctx context.Context, in *GetCollectionRequest, opts ...grpc.CallOption) (*GetCollectionResponse, error)
@@ -53,8 +53,9 @@ type IndexServiceClient interface {
 	DeleteCollection(ctx context.Context, in *DeleteCollectionRequest, opts ...grpc.CallOption) (*DeleteCollectionResponse, error)
 	// Adds documents, replacing whole any that have the same id. Once it returns they are durable and searchable; a
 	// rejected batch changes nothing, though an outside engine that fails midway may keep a part, and the error says so.
-	// It never degrades: UNAVAILABLE when it cannot embed, FAILED_PRECONDITION when the
-	// embedder is not the one that made the collection, RESOURCE_EXHAUSTED when the disk is full. Needs write access.
+	// It never degrades: UNAVAILABLE when it cannot embed; FAILED_PRECONDITION when the embedder is not the one that made
+	// the collection, or it or the store refuses the content; RESOURCE_EXHAUSTED when the disk is full. Needs write
+	// access.
 	UpsertDocuments(ctx context.Context, in *UpsertDocumentsRequest, opts ...grpc.CallOption) (*UpsertDocumentsResponse, error)
 	// Needs read access.
 	GetDocuments(ctx context.Context, in *GetDocumentsRequest, opts ...grpc.CallOption) (*GetDocumentsResponse, error)
@@ -216,7 +217,7 @@ type IndexService_ExportCollectionClient = grpc.ServerStreamingClient[ExportColl
 // naming the field, and a collection that does not exist is NOT_FOUND. An attached collection cannot be changed,
 // listed or exported: FAILED_PRECONDITION.
 type IndexServiceServer interface {
-	// Needs admin access. ALREADY_EXISTS when the name is taken.
+	// Needs admin access. ALREADY_EXISTS when the name is taken, in any store that answers or as last seen in another.
 	CreateCollection(context.Context, *CreateCollectionRequest) (*CreateCollectionResponse, error)
 	// Needs read access.
 	GetCollection(context.Context, *GetCollectionRequest) (*GetCollectionResponse, error)
@@ -228,8 +229,9 @@ type IndexServiceServer interface {
 	DeleteCollection(context.Context, *DeleteCollectionRequest) (*DeleteCollectionResponse, error)
 	// Adds documents, replacing whole any that have the same id. Once it returns they are durable and searchable; a
 	// rejected batch changes nothing, though an outside engine that fails midway may keep a part, and the error says so.
-	// It never degrades: UNAVAILABLE when it cannot embed, FAILED_PRECONDITION when the
-	// embedder is not the one that made the collection, RESOURCE_EXHAUSTED when the disk is full. Needs write access.
+	// It never degrades: UNAVAILABLE when it cannot embed; FAILED_PRECONDITION when the embedder is not the one that made
+	// the collection, or it or the store refuses the content; RESOURCE_EXHAUSTED when the disk is full. Needs write
+	// access.
 	UpsertDocuments(context.Context, *UpsertDocumentsRequest) (*UpsertDocumentsResponse, error)
 	// Needs read access.
 	GetDocuments(context.Context, *GetDocumentsRequest) (*GetDocumentsResponse, error)

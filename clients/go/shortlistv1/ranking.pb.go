@@ -321,17 +321,21 @@ type RankingSettings struct {
 	Fusion *Fusion `protobuf:"bytes,1,opt,name=fusion,proto3" json:"fusion,omitempty"`
 	// As in RetrieveRequest. Default 20.
 	Candidates *int32 `protobuf:"varint,2,opt,name=candidates,proto3,oneof" json:"candidates,omitempty"`
-	// As in RetrieveRequest. Default: the reranker's own.
+	// As in RetrieveRequest, for the first reranker of the configured chain, when a request names none. Default: its
+	// entry in rerankers.
 	Prior *float64 `protobuf:"fixed64,3,opt,name=prior,proto3,oneof" json:"prior,omitempty"`
-	// As in RetrieveRequest, for the first reranker of the configured chain. Default: the reranker's own, if any.
+	// As in RetrieveRequest, and for the same reranker as prior. Default: its entry in rerankers.
 	MinRerankScore *float64 `protobuf:"fixed64,4,opt,name=min_rerank_score,json=minRerankScore,proto3,oneof" json:"min_rerank_score,omitempty"`
 	// Do not rerank when there are no more candidates than top_k and no threshold applies. Default false.
 	SkipRerankWhenFew *bool `protobuf:"varint,5,opt,name=skip_rerank_when_few,json=skipRerankWhenFew,proto3,oneof" json:"skip_rerank_when_few,omitempty"`
 	// Do not rerank when both channels put the same documents in this many first places and no threshold applies.
 	// Default 0, which is off. At most 50.
 	SkipRerankWhenAgreed *int32 `protobuf:"varint,6,opt,name=skip_rerank_when_agreed,json=skipRerankWhenAgreed,proto3,oneof" json:"skip_rerank_when_agreed,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// By a reranker's configured name; an unknown one is INVALID_ARGUMENT. An entry applies whenever that reranker
+	// answers: first in the chain, as a spare, or named by the request.
+	Rerankers     map[string]*Calibration `protobuf:"bytes,7,rep,name=rerankers,proto3" json:"rerankers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RankingSettings) Reset() {
@@ -406,6 +410,68 @@ func (x *RankingSettings) GetSkipRerankWhenAgreed() int32 {
 	return 0
 }
 
+func (x *RankingSettings) GetRerankers() map[string]*Calibration {
+	if x != nil {
+		return x.Rerankers
+	}
+	return nil
+}
+
+// The settings that depend on one reranker's scale.
+type Calibration struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in RetrieveRequest. Default: the reranker's own.
+	Prior *float64 `protobuf:"fixed64,1,opt,name=prior,proto3,oneof" json:"prior,omitempty"`
+	// As in RetrieveRequest. Default: the reranker's own, if any.
+	MinRerankScore *float64 `protobuf:"fixed64,2,opt,name=min_rerank_score,json=minRerankScore,proto3,oneof" json:"min_rerank_score,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Calibration) Reset() {
+	*x = Calibration{}
+	mi := &file_shortlist_v1_ranking_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Calibration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Calibration) ProtoMessage() {}
+
+func (x *Calibration) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_ranking_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Calibration.ProtoReflect.Descriptor instead.
+func (*Calibration) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_ranking_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Calibration) GetPrior() float64 {
+	if x != nil && x.Prior != nil {
+		return *x.Prior
+	}
+	return 0
+}
+
+func (x *Calibration) GetMinRerankScore() float64 {
+	if x != nil && x.MinRerankScore != nil {
+		return *x.MinRerankScore
+	}
+	return 0
+}
+
 var File_shortlist_v1_ranking_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_ranking_proto_rawDesc = "" +
@@ -426,7 +492,7 @@ const file_shortlist_v1_ranking_proto_rawDesc = "" +
 	"\x02_k\"\b\n" +
 	"\x06MinMax\"\x0e\n" +
 	"\fDistribution\"\b\n" +
-	"\x06Margin\"\x83\x03\n" +
+	"\x06Margin\"\xa8\x04\n" +
 	"\x0fRankingSettings\x12,\n" +
 	"\x06fusion\x18\x01 \x01(\v2\x14.shortlist.v1.FusionR\x06fusion\x12#\n" +
 	"\n" +
@@ -435,12 +501,21 @@ const file_shortlist_v1_ranking_proto_rawDesc = "" +
 	"\x05prior\x18\x03 \x01(\x01H\x01R\x05prior\x88\x01\x01\x12-\n" +
 	"\x10min_rerank_score\x18\x04 \x01(\x01H\x02R\x0eminRerankScore\x88\x01\x01\x124\n" +
 	"\x14skip_rerank_when_few\x18\x05 \x01(\bH\x03R\x11skipRerankWhenFew\x88\x01\x01\x12:\n" +
-	"\x17skip_rerank_when_agreed\x18\x06 \x01(\x05H\x04R\x14skipRerankWhenAgreed\x88\x01\x01B\r\n" +
+	"\x17skip_rerank_when_agreed\x18\x06 \x01(\x05H\x04R\x14skipRerankWhenAgreed\x88\x01\x01\x12J\n" +
+	"\trerankers\x18\a \x03(\v2,.shortlist.v1.RankingSettings.RerankersEntryR\trerankers\x1aW\n" +
+	"\x0eRerankersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
+	"\x05value\x18\x02 \x01(\v2\x19.shortlist.v1.CalibrationR\x05value:\x028\x01B\r\n" +
 	"\v_candidatesB\b\n" +
 	"\x06_priorB\x13\n" +
 	"\x11_min_rerank_scoreB\x17\n" +
 	"\x15_skip_rerank_when_fewB\x1a\n" +
-	"\x18_skip_rerank_when_agreedBH\n" +
+	"\x18_skip_rerank_when_agreed\"v\n" +
+	"\vCalibration\x12\x19\n" +
+	"\x05prior\x18\x01 \x01(\x01H\x00R\x05prior\x88\x01\x01\x12-\n" +
+	"\x10min_rerank_score\x18\x02 \x01(\x01H\x01R\x0eminRerankScore\x88\x01\x01B\b\n" +
+	"\x06_priorB\x13\n" +
+	"\x11_min_rerank_scoreBH\n" +
 	"\fshortlist.v1B\fRankingProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3"
 
 var (
@@ -455,7 +530,7 @@ func file_shortlist_v1_ranking_proto_rawDescGZIP() []byte {
 	return file_shortlist_v1_ranking_proto_rawDescData
 }
 
-var file_shortlist_v1_ranking_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_shortlist_v1_ranking_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_shortlist_v1_ranking_proto_goTypes = []any{
 	(*Fusion)(nil),          // 0: shortlist.v1.Fusion
 	(*Rrf)(nil),             // 1: shortlist.v1.Rrf
@@ -463,20 +538,24 @@ var file_shortlist_v1_ranking_proto_goTypes = []any{
 	(*Distribution)(nil),    // 3: shortlist.v1.Distribution
 	(*Margin)(nil),          // 4: shortlist.v1.Margin
 	(*RankingSettings)(nil), // 5: shortlist.v1.RankingSettings
-	nil,                     // 6: shortlist.v1.Fusion.WeightsEntry
+	(*Calibration)(nil),     // 6: shortlist.v1.Calibration
+	nil,                     // 7: shortlist.v1.Fusion.WeightsEntry
+	nil,                     // 8: shortlist.v1.RankingSettings.RerankersEntry
 }
 var file_shortlist_v1_ranking_proto_depIdxs = []int32{
 	1, // 0: shortlist.v1.Fusion.rrf:type_name -> shortlist.v1.Rrf
 	2, // 1: shortlist.v1.Fusion.min_max:type_name -> shortlist.v1.MinMax
 	3, // 2: shortlist.v1.Fusion.distribution:type_name -> shortlist.v1.Distribution
 	4, // 3: shortlist.v1.Fusion.margin:type_name -> shortlist.v1.Margin
-	6, // 4: shortlist.v1.Fusion.weights:type_name -> shortlist.v1.Fusion.WeightsEntry
+	7, // 4: shortlist.v1.Fusion.weights:type_name -> shortlist.v1.Fusion.WeightsEntry
 	0, // 5: shortlist.v1.RankingSettings.fusion:type_name -> shortlist.v1.Fusion
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	8, // 6: shortlist.v1.RankingSettings.rerankers:type_name -> shortlist.v1.RankingSettings.RerankersEntry
+	6, // 7: shortlist.v1.RankingSettings.RerankersEntry.value:type_name -> shortlist.v1.Calibration
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_ranking_proto_init() }
@@ -492,13 +571,14 @@ func file_shortlist_v1_ranking_proto_init() {
 	}
 	file_shortlist_v1_ranking_proto_msgTypes[1].OneofWrappers = []any{}
 	file_shortlist_v1_ranking_proto_msgTypes[5].OneofWrappers = []any{}
+	file_shortlist_v1_ranking_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shortlist_v1_ranking_proto_rawDesc), len(file_shortlist_v1_ranking_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -119,11 +119,13 @@ const (
 	Evidence_EVIDENCE_UNSPECIFIED Evidence = 0
 	// Every result passed the threshold.
 	Evidence_EVIDENCE_SUFFICIENT Evidence = 1
-	// Every candidate was judged and none passed, so there are no results. The caller should decline to answer.
+	// All that was asked for was done and nothing passed, so there are no results. The caller should decline to answer.
 	Evidence_EVIDENCE_INSUFFICIENT Evidence = 2
-	// There was no threshold, or some candidates have no model score and no scored one passed. In the second case the
-	// results are in fused order: an outage never empties an answer.
+	// No threshold applied, or no model scored anything. The results are the best k, reranked or in fused order.
 	Evidence_EVIDENCE_UNCHECKED Evidence = 3
+	// Nothing passed, but recall or reranking was cut short. The results are those of the first k in fused order that
+	// have no score, which is usually none. Asking again, or with a longer deadline, may find an answer.
+	Evidence_EVIDENCE_INCONCLUSIVE Evidence = 4
 )
 
 // Enum value maps for Evidence.
@@ -133,12 +135,14 @@ var (
 		1: "EVIDENCE_SUFFICIENT",
 		2: "EVIDENCE_INSUFFICIENT",
 		3: "EVIDENCE_UNCHECKED",
+		4: "EVIDENCE_INCONCLUSIVE",
 	}
 	Evidence_value = map[string]int32{
 		"EVIDENCE_UNSPECIFIED":  0,
 		"EVIDENCE_SUFFICIENT":   1,
 		"EVIDENCE_INSUFFICIENT": 2,
 		"EVIDENCE_UNCHECKED":    3,
+		"EVIDENCE_INCONCLUSIVE": 4,
 	}
 )
 
@@ -237,7 +241,7 @@ func (SkipReason) EnumDescriptor() ([]byte, []int) {
 // Something that was asked for and not fully done. The answer is the best that could be made without it.
 type Degradation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "embed", "recall" or "rerank".
+	// "embed", "recall", "rerank" or "diversity".
 	Stage string `protobuf:"bytes,1,opt,name=stage,proto3" json:"stage,omitempty"`
 	// The embedder's or reranker's configured name, or the channel.
 	Dependency string `protobuf:"bytes,2,opt,name=dependency,proto3" json:"dependency,omitempty"`
@@ -317,7 +321,9 @@ type RerankReport struct {
 	// The candidates of which the model read only a part, or was shown only a part of the query, in fused order.
 	ClippedIds []string `protobuf:"bytes,3,rep,name=clipped_ids,json=clippedIds,proto3" json:"clipped_ids,omitempty"`
 	// Why no model scored anything. Unspecified when one did.
-	SkipReason    SkipReason `protobuf:"varint,4,opt,name=skip_reason,json=skipReason,proto3,enum=shortlist.v1.SkipReason" json:"skip_reason,omitempty"`
+	SkipReason SkipReason `protobuf:"varint,4,opt,name=skip_reason,json=skipReason,proto3,enum=shortlist.v1.SkipReason" json:"skip_reason,omitempty"`
+	// The prior that ordered the hits of a Retrieve. 0 in Rerank, and when no model scored anything.
+	Prior         float64 `protobuf:"fixed64,5,opt,name=prior,proto3" json:"prior,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -378,6 +384,13 @@ func (x *RerankReport) GetSkipReason() SkipReason {
 		return x.SkipReason
 	}
 	return SkipReason_SKIP_REASON_UNSPECIFIED
+}
+
+func (x *RerankReport) GetPrior() float64 {
+	if x != nil {
+		return x.Prior
+	}
+	return 0
 }
 
 // Wall time by stage, queueing included. A stage that did not run is unset. The two channels run side by side.
@@ -546,7 +559,7 @@ const file_shortlist_v1_report_proto_rawDesc = "" +
 	"dependency\x18\x02 \x01(\tR\n" +
 	"dependency\x127\n" +
 	"\x06reason\x18\x03 \x01(\x0e2\x1f.shortlist.v1.DegradationReasonR\x06reason\x12\x16\n" +
-	"\x06detail\x18\x04 \x01(\tR\x06detail\"\xa2\x01\n" +
+	"\x06detail\x18\x04 \x01(\tR\x06detail\"\xb8\x01\n" +
 	"\fRerankReport\x12\x1e\n" +
 	"\n" +
 	"candidates\x18\x01 \x01(\x05R\n" +
@@ -555,7 +568,8 @@ const file_shortlist_v1_report_proto_rawDesc = "" +
 	"\vclipped_ids\x18\x03 \x03(\tR\n" +
 	"clippedIds\x129\n" +
 	"\vskip_reason\x18\x04 \x01(\x0e2\x18.shortlist.v1.SkipReasonR\n" +
-	"skipReason\"\xb3\x02\n" +
+	"skipReason\x12\x14\n" +
+	"\x05prior\x18\x05 \x01(\x01R\x05prior\"\xb3\x02\n" +
 	"\aTimings\x12/\n" +
 	"\x05embed\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05embed\x123\n" +
 	"\akeyword\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\akeyword\x12/\n" +
@@ -580,12 +594,13 @@ const file_shortlist_v1_report_proto_rawDesc = "" +
 	"\x1bDEGRADATION_REASON_DEADLINE\x10\t\x12\x1f\n" +
 	"\x1bDEGRADATION_REASON_REJECTED\x10\n" +
 	"\x12!\n" +
-	"\x1dDEGRADATION_REASON_INCOMPLETE\x10\v*p\n" +
+	"\x1dDEGRADATION_REASON_INCOMPLETE\x10\v*\x8b\x01\n" +
 	"\bEvidence\x12\x18\n" +
 	"\x14EVIDENCE_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13EVIDENCE_SUFFICIENT\x10\x01\x12\x19\n" +
 	"\x15EVIDENCE_INSUFFICIENT\x10\x02\x12\x16\n" +
-	"\x12EVIDENCE_UNCHECKED\x10\x03*\xc6\x01\n" +
+	"\x12EVIDENCE_UNCHECKED\x10\x03\x12\x19\n" +
+	"\x15EVIDENCE_INCONCLUSIVE\x10\x04*\xc6\x01\n" +
 	"\n" +
 	"SkipReason\x12\x1b\n" +
 	"\x17SKIP_REASON_UNSPECIFIED\x10\x00\x12\x1e\n" +

@@ -125,7 +125,7 @@ type RetrieveRequest struct {
 	// INVALID_ARGUMENT, even when nothing matches.
 	Reranker string `protobuf:"bytes,8,opt,name=reranker,proto3" json:"reranker,omitempty"`
 	// Drops hits whose rerank_score is lower; never compared with another score. It applies to the first reranker
-	// asked: a spare uses its own configured threshold, if any. Default: the collection's, then the reranker's. Finite.
+	// asked: a spare uses its own threshold, if any. Default: the collection's, then the reranker's. Finite.
 	MinRerankScore *float64 `protobuf:"fixed64,9,opt,name=min_rerank_score,json=minRerankScore,proto3,oneof" json:"min_rerank_score,omitempty"`
 	// The query's embedding. Default: made by the collection's embedder, or FAILED_PRECONDITION if that is no longer
 	// the model that made the collection. It must have the collection's dimensions, be finite, and not be all zero.
@@ -149,14 +149,17 @@ type RetrieveRequest struct {
 	// most 1,000.
 	MaxHitsPerSource int32 `protobuf:"varint,17,opt,name=max_hits_per_source,json=maxHitsPerSource,proto3" json:"max_hits_per_source,omitempty"`
 	// Maximal marginal relevance, from 0 (default: off) to 1: how much a hit's likeness to earlier hits counts against
-	// its relevance.
+	// its relevance. If the deadline cuts it short, the remaining hits follow in ranked order, with a degradation.
 	Diversity float64 `protobuf:"fixed64,18,opt,name=diversity,proto3" json:"diversity,omitempty"`
 	// Documents to explain even if they were not recalled. Implies explain. At most 100.
 	ExplainIds []string `protobuf:"bytes,19,rep,name=explain_ids,json=explainIds,proto3" json:"explain_ids,omitempty"`
 	// What "relevant" means, for rerankers that take an instruction. Default: the reranker's. At most 4,096 characters.
 	Instruction string `protobuf:"bytes,20,opt,name=instruction,proto3" json:"instruction,omitempty"`
 	// Do not answer from the caches, so that a measurement is of the real work. Default false.
-	BypassCache   bool `protobuf:"varint,21,opt,name=bypass_cache,json=bypassCache,proto3" json:"bypass_cache,omitempty"`
+	BypassCache bool `protobuf:"varint,21,opt,name=bypass_cache,json=bypassCache,proto3" json:"bypass_cache,omitempty"`
+	// Return only hits that passed a threshold. Where hits would go unchecked, as in an outage, there are none, and the
+	// evidence is INCONCLUSIVE. INVALID_ARGUMENT when no threshold applies to the first reranker. Default false.
+	CheckedOnly   bool `protobuf:"varint,22,opt,name=checked_only,json=checkedOnly,proto3" json:"checked_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -334,6 +337,13 @@ func (x *RetrieveRequest) GetInstruction() string {
 func (x *RetrieveRequest) GetBypassCache() bool {
 	if x != nil {
 		return x.BypassCache
+	}
+	return false
+}
+
+func (x *RetrieveRequest) GetCheckedOnly() bool {
+	if x != nil {
+		return x.CheckedOnly
 	}
 	return false
 }
@@ -985,7 +995,9 @@ type RerankRequest struct {
 	// characters.
 	Tenant string `protobuf:"bytes,9,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	// As in RetrieveRequest.
-	BypassCache   bool `protobuf:"varint,10,opt,name=bypass_cache,json=bypassCache,proto3" json:"bypass_cache,omitempty"`
+	BypassCache bool `protobuf:"varint,10,opt,name=bypass_cache,json=bypassCache,proto3" json:"bypass_cache,omitempty"`
+	// As in RetrieveRequest.
+	CheckedOnly   bool `protobuf:"varint,11,opt,name=checked_only,json=checkedOnly,proto3" json:"checked_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1086,6 +1098,13 @@ func (x *RerankRequest) GetTenant() string {
 func (x *RerankRequest) GetBypassCache() bool {
 	if x != nil {
 		return x.BypassCache
+	}
+	return false
+}
+
+func (x *RerankRequest) GetCheckedOnly() bool {
+	if x != nil {
+		return x.CheckedOnly
 	}
 	return false
 }
@@ -1329,7 +1348,9 @@ type RerankResult struct {
 	// no model scored it.
 	RerankScore *float64 `protobuf:"fixed64,3,opt,name=rerank_score,json=rerankScore,proto3,oneof" json:"rerank_score,omitempty"`
 	// Unset when it is in no ranking.
-	FusionScore   *float64 `protobuf:"fixed64,4,opt,name=fusion_score,json=fusionScore,proto3,oneof" json:"fusion_score,omitempty"`
+	FusionScore *float64 `protobuf:"fixed64,4,opt,name=fusion_score,json=fusionScore,proto3,oneof" json:"fusion_score,omitempty"`
+	// The score as a logit, or as it is on a raw scale: what Retrieve adds its prior to. Unset with rerank_score.
+	RerankLogit   *float64 `protobuf:"fixed64,5,opt,name=rerank_logit,json=rerankLogit,proto3,oneof" json:"rerank_logit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1392,11 +1413,18 @@ func (x *RerankResult) GetFusionScore() float64 {
 	return 0
 }
 
+func (x *RerankResult) GetRerankLogit() float64 {
+	if x != nil && x.RerankLogit != nil {
+		return *x.RerankLogit
+	}
+	return 0
+}
+
 var File_shortlist_v1_retrieval_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"\n" +
-	"\x1cshortlist/v1/retrieval.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\x1a\x19shortlist/v1/report.proto\"\x80\x06\n" +
+	"\x1cshortlist/v1/retrieval.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\x1a\x19shortlist/v1/report.proto\"\xa3\x06\n" +
 	"\x0fRetrieveRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -1426,7 +1454,8 @@ const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"\vexplain_ids\x18\x13 \x03(\tR\n" +
 	"explainIds\x12 \n" +
 	"\vinstruction\x18\x14 \x01(\tR\vinstruction\x12!\n" +
-	"\fbypass_cache\x18\x15 \x01(\bR\vbypassCacheB\x13\n" +
+	"\fbypass_cache\x18\x15 \x01(\bR\vbypassCache\x12!\n" +
+	"\fchecked_only\x18\x16 \x01(\bR\vcheckedOnlyB\x13\n" +
 	"\x11_min_rerank_scoreB\b\n" +
 	"\x06_prior\"\xf0\x03\n" +
 	"\x10RetrieveResponse\x12%\n" +
@@ -1487,7 +1516,7 @@ const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"\x06source\x18\x03 \x01(\tR\x06source\x12\x14\n" +
 	"\x05title\x18\x04 \x01(\tR\x05title\x12\x18\n" +
 	"\asection\x18\x05 \x01(\tR\asection\x12\x1c\n" +
-	"\ttruncated\x18\x06 \x01(\bR\ttruncated\"\x94\x03\n" +
+	"\ttruncated\x18\x06 \x01(\bR\ttruncated\"\xb7\x03\n" +
 	"\rRerankRequest\x12\x14\n" +
 	"\x05query\x18\x01 \x01(\tR\x05query\x12:\n" +
 	"\tdocuments\x18\x02 \x03(\v2\x1c.shortlist.v1.RerankDocumentR\tdocuments\x12\x13\n" +
@@ -1499,7 +1528,8 @@ const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"\x06fusion\x18\b \x01(\v2\x14.shortlist.v1.FusionR\x06fusion\x12\x16\n" +
 	"\x06tenant\x18\t \x01(\tR\x06tenant\x12!\n" +
 	"\fbypass_cache\x18\n" +
-	" \x01(\bR\vbypassCacheB\x13\n" +
+	" \x01(\bR\vbypassCache\x12!\n" +
+	"\fchecked_only\x18\v \x01(\bR\vcheckedOnlyB\x13\n" +
 	"\x11_min_rerank_score\"4\n" +
 	"\x0eRerankDocument\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -1517,14 +1547,16 @@ const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"\rrerank_report\x18\x05 \x01(\v2\x1a.shortlist.v1.RerankReportR\frerankReport\x12/\n" +
 	"\atimings\x18\x06 \x01(\v2\x15.shortlist.v1.TimingsR\atimings\x12)\n" +
 	"\x05usage\x18\a \x01(\v2\x13.shortlist.v1.UsageR\x05usage\x12\x19\n" +
-	"\btrace_id\x18\b \x01(\tR\atraceId\"\xa6\x01\n" +
+	"\btrace_id\x18\b \x01(\tR\atraceId\"\xdf\x01\n" +
 	"\fRerankResult\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12&\n" +
 	"\frerank_score\x18\x03 \x01(\x01H\x00R\vrerankScore\x88\x01\x01\x12&\n" +
-	"\ffusion_score\x18\x04 \x01(\x01H\x01R\vfusionScore\x88\x01\x01B\x0f\n" +
+	"\ffusion_score\x18\x04 \x01(\x01H\x01R\vfusionScore\x88\x01\x01\x12&\n" +
+	"\frerank_logit\x18\x05 \x01(\x01H\x02R\vrerankLogit\x88\x01\x01B\x0f\n" +
 	"\r_rerank_scoreB\x0f\n" +
-	"\r_fusion_score*\x88\x02\n" +
+	"\r_fusion_scoreB\x0f\n" +
+	"\r_rerank_logit*\x88\x02\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10OUTCOME_RETURNED\x10\x01\x12\x15\n" +

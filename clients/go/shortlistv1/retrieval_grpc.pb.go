@@ -34,7 +34,8 @@ const (
 // the message is over 64 MiB.
 type RetrievalServiceClient interface {
 	// Recalls by keyword and by meaning, fuses, and reranks. A failed model or channel degrades the answer; only losing
-	// every channel is an error, UNAVAILABLE (DEADLINE_EXCEEDED when time ran out).
+	// every channel is an error: UNAVAILABLE, or DEADLINE_EXCEEDED when time ran out, or FAILED_PRECONDITION when each
+	// refused the request. So is a store that cannot give the documents that it found.
 	Retrieve(ctx context.Context, in *RetrieveRequest, opts ...grpc.CallOption) (*RetrieveResponse, error)
 	// Orders the caller's own documents. A failed reranker degrades the answer, and is never an error.
 	Rerank(ctx context.Context, in *RerankRequest, opts ...grpc.CallOption) (*RerankResponse, error)
@@ -79,7 +80,8 @@ func (c *retrievalServiceClient) Rerank(ctx context.Context, in *RerankRequest, 
 // the message is over 64 MiB.
 type RetrievalServiceServer interface {
 	// Recalls by keyword and by meaning, fuses, and reranks. A failed model or channel degrades the answer; only losing
-	// every channel is an error, UNAVAILABLE (DEADLINE_EXCEEDED when time ran out).
+	// every channel is an error: UNAVAILABLE, or DEADLINE_EXCEEDED when time ran out, or FAILED_PRECONDITION when each
+	// refused the request. So is a store that cannot give the documents that it found.
 	Retrieve(context.Context, *RetrieveRequest) (*RetrieveResponse, error)
 	// Orders the caller's own documents. A failed reranker degrades the answer, and is never an error.
 	Rerank(context.Context, *RerankRequest) (*RerankResponse, error)
