@@ -144,7 +144,7 @@ def as_message(condition):
         case "equals":
             return {kind: {"field": field, "value": value(operand)}}
         case "one_of":
-            return {kind: {"field": field, "values": map(value, operand)}}
+            return {kind: {"field": field, "values": [value(each) for each in operand]}}
         case "range":
             return {kind: {"field": field} | {side: value(bound) for side, bound in operand.items()}}
         case "exists":

@@ -11,6 +11,7 @@ from pathlib import Path
 import grpc
 import pytest
 
+from shortlist.v1 import retrieval_pb2
 from tests.support import provider as mock
 from tests.support.crashes import survive_crashes
 from tests.support.namespaces import unshared
@@ -56,6 +57,39 @@ def test_an_index_damaged_under_a_running_server_is_rebuilt(start_server):
 
     wait_until(is_found)
     assert "is damaged, and will be rebuilt" in running.log
+
+
+def test_an_index_damaged_while_it_was_closed_is_rebuilt(start_server):
+    running = start_server(NO_RERANK)
+    name = running.collection([document(str(n), f"word{n}") for n in range(300)], embedder="none")
+    files = list((running.data_dir / "indexes").rglob("*.term"))
+    for _ in range(40):
+        running.collection([document(str(n), "other") for n in range(201)], embedder="none")
+    for file in files:
+        content = file.read_bytes()
+        file.write_bytes(content[:200] + bytes(50) + content[250:])
+    assert ids(running.retrieve(name, "word7")) == ["7"]
+    assert "is damaged, and will be rebuilt" in running.log
+
+
+def test_one_collection_s_damage_opens_no_breaker_for_the_others(start_server):
+    running = start_server(NO_RERANK)
+    damaged = running.collection([document(str(n), f"word{n} common") for n in range(2_000)], embedder="none")
+    for file in (running.data_dir / "indexes").rglob("*.term"):
+        with file.open("r+b") as mapped:
+            mapped.write(b"\xff" * file.stat().st_size)
+    request = retrieval_pb2.RetrieveRequest(collection=damaged, query="word7")
+    assert any([call.exception() for call in [running.retrieval.Retrieve.future(request) for _ in range(20)]])
+    assert ids(running.retrieve(running.collection([document("a", "apple")], embedder="none"), "apple")) == ["a"]
+
+
+def test_a_delete_does_not_wait_for_an_export_to_end(start_server):
+    running = start_server(NO_RERANK)
+    name = running.collection([document(str(n), " " * 1_000_000) for n in range(40)], embedder="none")
+    with closing(sqlite3.connect(running.data_dir / "shortlist.db")) as long_reader:
+        rows = long_reader.execute("SELECT id FROM documents")
+        next(rows)
+        assert running.call("DeleteDocuments", collection=name, ids=map(str, range(40)), timeout=4).deleted == 40
 
 
 def test_the_database_and_its_log_are_all_that_a_copy_needs(start_server, tmp_path):

@@ -87,7 +87,7 @@ def test_the_printed_settings_decline_what_has_no_answer_and_bind_no_other_reran
     )
     run_cli(*shlex.split(evaluate("--precision", "0.99").stdout.splitlines()[-1])[1:])
     ranking = server.call("GetCollection", name=evaluate.name).collection.ranking
-    assert ranking.candidates == 10
+    assert not ranking.candidates
     assert ranking.min_rerank_score == 0.01
     assert ranking.skip_rerank_when_few
     assert ids(server.retrieve(evaluate.name, "t1 x", reranker=reranker)) == ["answer1"]
@@ -100,6 +100,7 @@ def test_advice_for_the_head_of_the_chain_replaces_the_threshold_that_it_had(eva
     result = server.cli("eval", tmp_path / "questions.csv", "--collection", evaluate.name, "--json")
     [advice] = json.loads(result.stdout)["advice"]
     assert advice["ranking"]["prior"] is None
+    assert advice["ranking"]["candidates"] == 10
     assert "prior" in advice["ranking"]["rerankers"]["cohere"]
 
 
@@ -156,6 +157,8 @@ def test_an_llm_gets_advice_and_one_that_cannot_is_told_why_at_once(server, prov
     [
         ["q Q0 low 1 -3.5 run", "q Q0 high 3 1e1 run", "q Q0 middle 2 9 run"],
         ["query-id\tcorpus-id\tRank", "q\tlow\t10", "q\thigh\t1", "q\tmiddle\t2"],
+        ["q q0 low 3", "q q0 high 1", "q q0 middle 2"],
+        ["q Q0 low 3 0 run", "q Q0 high 1 0 run", "q Q0 middle 2 0 run"],
         ["q high", "q middle", "q low"],
     ],
 )

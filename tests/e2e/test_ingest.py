@@ -166,8 +166,8 @@ def test_an_update_changes_only_what_it_names(server):
     assert changed == {"prior": 0, "min_rerank_score": 0.5, "fusion": fusion, "rerankers": {"tei": {"prior": 1}}}
     assert after({"fusion": {"margin": {}}, "rerankers": {"tei": None}})["fusion"].keys() == {"margin", "weights"}
     assert after({}) == {"rerankers": {}}
-    for mistake in ('{"pryor": null}', '{"rerankers": {"unknown": {"prior": 1}}}', "[]"):
-        assert server.cli("collections", "update", name, mistake, check=False).returncode == 1
+    for mistake in ('{"pryor": null}', '{"rerankers": {"unknown": {"prior": 1}}}', '{"rerankers": {"tei": ""}}'):
+        assert server.cli("collections", "update", name, mistake, check=False).stderr.startswith("error: ")
 
 
 def test_a_command_outlasts_the_one_whose_server_it_uses(tmp_path):

@@ -60,6 +60,8 @@ READABLE = [
     ("a.json", '{"metadata": {"principals": ["hr"]}, "documents": [{"text": "TEXT"}]}'),
     ("a.csv", 'text,metadata\nTEXT,"{""allowed_principals"": [""hr""]}"\n'),
     ("a.csv", "text;Allowed Principals;principals\nTEXT;;hr\n"),
+    ("a.csv", "text,\u200bprincipals\nTEXT,hr\n"),
+    ("a.md", "---\nprincipals: # who may read it\n  - hr\nallowed_principals: null\n---\nTEXT"),
 ]
 # And each of these was meant to.
 MANGLED = [
@@ -92,6 +94,16 @@ MANGLED = [
     ("a.csv", "id,text,team;principals\n1,TEXT,pay;hr\n"),
     ("a.csv", "text,principals\nTEXT,['hr']\n"),
     ("a.csv", "text,Principals (groups)\nTEXT,hr\n"),
+    ("a.md", "---\nprincipals: #hr\n---\nTEXT"),
+    ("a.md", "---\nprincipals: !hr\n---\nTEXT"),
+    ("a.md", "# Pay\n\nprincipals: [hr]\n\nTEXT"),
+    ("a.md", "TEXT" + "\n\n." * 300 + "<!-- principals: hr -->"),
+    ("a.txt", "---\nTenant ID: hr\n---\nTEXT"),
+    ("a.html", '<meta name="dc.principals" content="hr"><p>TEXT'),
+    ("a.csv", "text,Tenant*\nTEXT,hr\n"),
+    ("a.csv", "text,租户ID\nTEXT,hr\n"),
+    ("a.csv", "id,text,team\nid,text,principals\n1,TEXT,hr\n"),
+    ("a.jsonl", '{"id": "1"}\n{"principals": ["hr"]}\n{"text": "TEXT"}'),
 ]
 
 
@@ -149,6 +161,46 @@ def test_writing_about_access_is_not_stating_it(folder):
     assert len(folder.seen_by()) == 2
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.md", "---\ntags:\n  - tenant\n---\nTEXT"),
+        ("a.md", '---\ntitle: "Create a service principal: a guide"\n---\nTEXT'),
+        ("a.md", "---\ndescription: >\n  Repaying the\n  principal early\n---\nTEXT"),
+        ("a.md", "# Tenant: getting started\n\nTEXT"),
+        ("a.md", "Open /login?tenant=common first. TEXT"),
+        ("a.md", '# Policy\n\n    "Principal": "*"\n\nTEXT'),
+        ("a.html", '<script>start({"tenantId": "x"})</script><p>TEXT'),
+    ],
+)
+def test_a_public_page_may_use_those_words(folder, name, content):
+    assert not folder.ingest({name: content})
+    assert "TEXT" in folder.seen_by()[0]
+
+
+def test_front_matter_that_does_not_parse_is_refused_when_a_column_is_named(folder):
+    page = "---\ntitle: a: b\nacl: {groups: [hr]}\n---\nTEXT"
+    assert "cannot be read" in folder.ingest({"a.md": page}, columns={"principals": "acl.groups"}, public=True)
+
+
+def test_a_repeated_key_leaves_no_trace_in_metadata(folder):
+    folder.ingest({"a.jsonl": '{"text": "TEXT", "n": 1, "n": 2}'})
+    [stored] = folder.server.documents(folder.name)
+    assert list(stored.metadata) == ["n"]
+
+
+def test_a_file_that_names_its_tenant_leaves_the_others(folder):
+    folder.ingest({"a.md": "secret"})
+    folder.ingest({"a.md": "---\ntenant: acme\n---\nsecret"}, tenant="acme")
+    assert folder.seen_by() == []
+
+
+def test_lifting_a_restriction_is_announced(folder):
+    folder.ingest({"a.txt": "secret"}, **HR)
+    said = folder.server.cli("ingest", folder.name, folder.path, "--public").stderr
+    assert "1 passages that were restricted are now public" in said
+
+
 class TestAPassageKeepsWhatItOrItsFileHad:
     def test_until_a_flag_changes_it(self, folder):
         folder.ingest({"a.txt": "secret"})
@@ -188,6 +240,17 @@ class TestAPassageKeepsWhatItOrItsFileHad:
         assert folder.seen_by(tenant="b") == []
         assert folder.seen_by("hr", tenant="b") == ["secret"]
 
+    @pytest.mark.parametrize(
+        ("others_readers", "seen_by_hr"), [((), ["also secret", "secret"]), (("legal",), ["secret"])]
+    )
+    def test_when_it_takes_over_another_file_s_id(self, folder, others_readers, seen_by_hr):
+        folder.ingest({"other.csv": "id,text\n7,other\n"}, principals=others_readers)
+        folder.ingest({"hr.csv": "id,text\n1,secret\n"}, only="hr.csv", **HR)
+        (folder.path / "other.csv").unlink()
+        folder.ingest({"hr.csv": "id,text\n1,secret\n7,also secret\n"})
+        assert "also secret" not in folder.seen_by("legal")
+        assert folder.seen_by("hr") == seen_by_hr
+
     def test_when_it_was_restricted_through_the_api(self, folder):
         folder.server.upsert(folder.name, [document("a", "old", allowed_principals=["hr"])])
         folder.ingest({"rows.jsonl": [{"id": "a", "text": "new"}]})
@@ -203,14 +266,24 @@ class TestANewFileNeedsAFlag:
         folder.ingest(prune=True)
         assert advice in folder.ingest({"b.txt": "secret"})
         assert folder.seen_by() == []
-        assert not folder.ingest(public=True)
+        assert not folder.ingest(public=True, tenant="")
         assert folder.seen_by() == ["secret"]
+
+    def test_also_after_an_export_and_a_restore(self, folder, tmp_path_factory):
+        folder.ingest({"a.txt": "secret"}, **HR)
+        export = tmp_path_factory.mktemp("exports") / "export.jsonl"
+        folder.server.cli("documents", "delete", folder.name, "--file", folder.path / "a.txt")
+        folder.server.cli("export", folder.name, export)
+        folder.name += "-restored"
+        folder.server.cli("ingest", folder.name, export)
+        assert "has held restricted" in folder.ingest()
 
     def test_for_each_of_tenant_and_principals(self, folder):
         folder.ingest({"a.txt": "secret"}, tenant="acme", **HR)
         (folder.path / "a.txt").rename(folder.path / "b.txt")
         assert "has held restricted" in folder.ingest(tenant="acme")
         assert "has held other tenants'" in folder.ingest(**HR)
+        assert "has held other tenants'" in folder.ingest(public=True)
         assert folder.seen_by(tenant="acme") == folder.seen_by("hr") == []
 
     def test_but_not_in_an_open_collection(self, folder):
@@ -257,6 +330,7 @@ def test_no_run_of_edits_renames_emptyings_and_forgotten_flags_widens_access(ser
             pass
 
     create()
+    was_ever_seen = bool(folder.seen_by("hr", "legal") + folder.seen_by("hr", "legal", tenant="acme"))
     for _ in range(12):
         name, action = (
             chance.choice(list(files)),
@@ -277,3 +351,5 @@ def test_no_run_of_edits_renames_emptyings_and_forgotten_flags_widens_access(ser
                 seen = " ".join(folder.seen_by(principal, tenant=tenant))
                 audiences = {audience for word, audience in meant_for.items() if word in seen}
                 assert audiences <= {(tenant, ""), (tenant, principal)}
+                was_ever_seen |= bool(audiences)
+    assert was_ever_seen

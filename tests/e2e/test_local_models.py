@@ -237,6 +237,12 @@ class TestSentenceTransformersSettings:
         for made in (await prompted.embed_query("refunds", ANYONE), await prompted.embed_passages(["refunds"], ANYONE)):
             assert made.vectors[0] == pytest.approx(unit_length(whole[:128]), abs=1e-6)
 
+    async def test_settings_can_set_both_aside(self, embedder_with):
+        usage = {"prompts": {"any": "Find: "}, "default_prompt_name": "any", "truncate_dim": 128}
+        as_before = embedder_with(usage, dimensions=384, query_prefix="", passage_prefix="")
+        [whole] = (await embedder_with({}).embed_query("refunds", ANYONE)).vectors
+        assert (await as_before.embed_passages(["refunds"], ANYONE)).vectors[0] == pytest.approx(whole, abs=1e-6)
+
     async def test_a_dot_product_is_refused_unless_it_is_the_cosine(self, embedder_with):
         dot = {"similarity_fn_name": "dot"}
         unnormalized = [{"type": "sentence_transformers.models.Pooling", "path": "1_Pooling"}]

@@ -116,6 +116,14 @@ def test_a_passage_stays_data_in_the_llm_prompt(server, provider):
     assert json.loads(user["content"])["passages"] == [{"index": 0, "text": hostile}]
 
 
+def test_an_llm_s_score_without_an_index_is_credited_to_no_passage(server, provider, monkeypatch):
+    content = json.dumps([{"id": 1, "score": 0.9}])
+    monkeypatch.setitem(
+        provider.behaviour, "llm", mock.reply(json.dumps({"choices": [{"message": {"content": content}}]}))
+    )
+    assert reasons(server.rerank("q", ["a", "b"], reranker="llm")) == ["bad_reply"]
+
+
 def test_batches_are_split_and_their_indexes_offset(server, provider):
     texts = [f"filler {n}" for n in range(50)]
     texts[41] = "the batch answer"

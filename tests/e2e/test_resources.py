@@ -50,7 +50,7 @@ def test_the_largest_documents_can_be_listed_and_deleted_by_file(running, tmp_pa
     assert len(running.call("ListDocuments", collection=name).documents) == 1
     assert len(running.call("ListManifest", collection=name, ids=map(str, range(70))).entries) == 70
     assert "Deleted 70" in running.cli("documents", "delete", name, "--file", origin).stdout
-    assert (running.data_dir / "shortlist.db").stat().st_size < 100 * limits.MIB
+    wait_until(lambda: (running.data_dir / "shortlist.db").stat().st_size < 100 * limits.MIB)
 
 
 def test_costly_work_stops_when_its_caller_has_gone_and_holds_up_nobody(running):

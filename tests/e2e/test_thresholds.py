@@ -48,6 +48,16 @@ def test_with_depth_lost_only_the_unscored_of_the_top_k_come_back(server, provid
     assert ids(climb(reranker=reranker, min_rerank_score=0.5, bypass_cache=True, checked_only=True)) == []
 
 
+def test_a_cached_failure_does_not_come_back_in_an_outage(server, provider, reranker):
+    provider.behaviour[reranker] = mock.scoring(*[0.1] * 5)
+    climb = ladder(server)
+    climb(reranker=reranker, min_rerank_score=0.5, candidates=5)
+    provider.behaviour[reranker] = mock.reply("", 503)
+    response = climb(reranker=reranker, min_rerank_score=0.5, candidates=6)
+    assert ids(response) == []
+    assert response.evidence == report.EVIDENCE_INCONCLUSIVE
+
+
 def test_a_failure_that_follows_a_late_batch_does_not_come_back_as_unscored(server, provider):
     """TEI takes 32 texts a call. The second call hangs, and the third is answered."""
 

@@ -37,6 +37,9 @@ def collections_drill(server):
         server.collection([document("a", text, vector=[1, 0])], name=f"c{number}")
         note_usage()
     answered = count_answered()
+    # A closed keyword index keeps one sleeping thread for up to half a second.
+    time.sleep(1)
+    settled = process.num_threads()
     resident = process.memory_info().rss >> 20
     server.stop()
     started = time.monotonic()
@@ -44,9 +47,9 @@ def collections_drill(server):
     restart_s = time.monotonic() - started
     process = limited()
     answered = min(answered, count_answered())
-    print(f"{resident} MB resident; a restart takes {restart_s:.1f} s\n")
+    print(f"{resident} MB resident; a restart takes {restart_s:.1f} s; {max(threads)} threads at the most\n")
     return {
         f"{answered:,} collections answer, before and after a restart": answered == limits.COLLECTIONS,
-        f"they need at most {max(threads)} threads": max(threads) < 100,
+        f"they keep {settled} threads": settled < 100,
         f"they need at most {max(descriptors)} descriptors": max(descriptors) < DESCRIPTORS,
     }

@@ -72,6 +72,16 @@ def test_bytes_that_are_no_message_are_the_caller_s_error(size):
         finish(encoding.parse(retrieval_pb2.RerankRequest(), random.Random(1).randbytes(size)))
 
 
+@pytest.mark.parametrize(
+    ("documents", "field"), [([{}, {"text": "x" * 11_000_000}], "documents[1]"), ([{}] * 200_000, "documents")]
+)
+def test_what_would_take_too_long_to_parse_is_refused_by_name(documents, field):
+    encoded = retrieval_pb2.RerankRequest(documents=documents).SerializeToString()
+    with pytest.raises(InvalidArgumentError) as refused:
+        finish(encoding.parse(retrieval_pb2.RerankRequest(), encoded))
+    assert refused.value.field == field
+
+
 @pytest.mark.parametrize("sentence", ["Renewing passports, v3.2.1. ", "差旅报销需要发票。"])
 def test_a_long_text_is_analysed_in_many_steps_and_loses_no_term(sentence):
     assert len(list(analyse_document(sentence * 20_000))) >= 10

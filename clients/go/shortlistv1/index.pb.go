@@ -143,9 +143,13 @@ type CreateCollectionRequest struct {
 	// A configured store. Default "embedded". An unknown name is INVALID_ARGUMENT.
 	Store string `protobuf:"bytes,4,opt,name=store,proto3" json:"store,omitempty"`
 	// Default: the built-in defaults.
-	Ranking       *RankingSettings `protobuf:"bytes,5,opt,name=ranking,proto3" json:"ranking,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Ranking *RankingSettings `protobuf:"bytes,5,opt,name=ranking,proto3" json:"ranking,omitempty"`
+	// For a restore: what ListTenants said of the original, which its documents alone may no longer show. Default false.
+	HasHeldRestricted bool `protobuf:"varint,6,opt,name=has_held_restricted,json=hasHeldRestricted,proto3" json:"has_held_restricted,omitempty"`
+	// Likewise.
+	HasHeldOtherTenants bool `protobuf:"varint,7,opt,name=has_held_other_tenants,json=hasHeldOtherTenants,proto3" json:"has_held_other_tenants,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *CreateCollectionRequest) Reset() {
@@ -211,6 +215,20 @@ func (x *CreateCollectionRequest) GetRanking() *RankingSettings {
 		return x.Ranking
 	}
 	return nil
+}
+
+func (x *CreateCollectionRequest) GetHasHeldRestricted() bool {
+	if x != nil {
+		return x.HasHeldRestricted
+	}
+	return false
+}
+
+func (x *CreateCollectionRequest) GetHasHeldOtherTenants() bool {
+	if x != nil {
+		return x.HasHeldOtherTenants
+	}
+	return false
 }
 
 // The new collection.
@@ -1614,13 +1632,15 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"dimensions\x18\x06 \x01(\x05R\n" +
 	"dimensions\x127\n" +
 	"\aranking\x18\a \x01(\v2\x1d.shortlist.v1.RankingSettingsR\aranking\x12;\n" +
-	"\x0edefault_fusion\x18\b \x01(\v2\x14.shortlist.v1.FusionR\rdefaultFusion\"\xb4\x01\n" +
+	"\x0edefault_fusion\x18\b \x01(\v2\x14.shortlist.v1.FusionR\rdefaultFusion\"\x99\x02\n" +
 	"\x17CreateCollectionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\blanguage\x18\x02 \x01(\tR\blanguage\x12\x1a\n" +
 	"\bembedder\x18\x03 \x01(\tR\bembedder\x12\x14\n" +
 	"\x05store\x18\x04 \x01(\tR\x05store\x127\n" +
-	"\aranking\x18\x05 \x01(\v2\x1d.shortlist.v1.RankingSettingsR\aranking\"T\n" +
+	"\aranking\x18\x05 \x01(\v2\x1d.shortlist.v1.RankingSettingsR\aranking\x12.\n" +
+	"\x13has_held_restricted\x18\x06 \x01(\bR\x11hasHeldRestricted\x123\n" +
+	"\x16has_held_other_tenants\x18\a \x01(\bR\x13hasHeldOtherTenants\"T\n" +
 	"\x18CreateCollectionResponse\x128\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\v2\x18.shortlist.v1.CollectionR\n" +

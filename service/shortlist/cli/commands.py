@@ -69,7 +69,7 @@ def ingest(
         list[str] | None, Option(metavar="NAME", help="Restrict to this user or group. Repeatable.")
     ] = None,
     public: Annotated[
-        bool, Option("--public", help="Open to everyone in the tenant, where a file names no principals.")
+        bool, Option("--public", help="Open to everyone in the tenant what states no principals, even if it had some.")
     ] = False,
     id_column: Column = None,
     text_column: Column = None,

@@ -96,8 +96,10 @@ def _evaluate(target: Target, plan: Plan) -> Evaluation:
 def _ingest_corpus(client: Client, plan: Plan, stack: ExitStack) -> Plan:
     if not plan.collection:
         plan = dataclasses.replace(plan, collection=f"eval-{uuid.uuid4().hex[:8]}")
-        settings = {"name": plan.collection, "language": plan.language, "embedder": plan.embedder, "store": plan.store}
-        client.index.CreateCollection(index_pb2.CreateCollectionRequest(ranking=None, **settings))
+        request = index_pb2.CreateCollectionRequest(
+            name=plan.collection, language=plan.language, embedder=plan.embedder, store=plan.store
+        )
+        client.index.CreateCollection(request)
         stack.callback(client.index.DeleteCollection, index_pb2.DeleteCollectionRequest(name=plan.collection))
     options = IngestOptions(plan.collection, plan.language, plan.embedder, plan.store, plan.tenant or None)
     with redirect_stdout(sys.stderr):

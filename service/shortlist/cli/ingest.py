@@ -50,6 +50,8 @@ def run_ingest(connection: AbstractContextManager[Client], paths: Sequence[Path]
     )
     if tally.kept_restricted:
         console.print(f"{tally.kept_restricted:,} passages stay restricted as before; --public would lift that")
+    if tally.made_public:
+        console.print(f"{tally.made_public:,} passages that were restricted are now public, because of --public")
     if tally.problems:
         console.print(f"error: {tally.problems:,} passages or files were not ingested; see above")
     return 1 if tally.problems else 0

@@ -133,15 +133,16 @@ def export_collection(target: Target, name: str, file: Path | None) -> None:
                     f"{file} exists and is not an export; remove it first, or choose another name"
                 )
     with connect(target) as client:
+        held = client.index.ListTenants(pb.ListTenantsRequest(collection=name))
         stream = client.index.ExportCollection(pb.ExportCollectionRequest(name=name))
         if file is None or (file.exists() and not file.is_file()):
             with file.open("wb") if file else sys.stdout.buffer as output:
-                count = write_export(stream, output)
+                count = write_export(stream, held, output)
         else:
             # An export that fails must not take the place of the last good one.
             with tempfile.TemporaryDirectory(dir=file.parent, prefix=".export-") as scratch:
                 with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as unfinished:
-                    count = write_export(stream, unfinished.file)
+                    count = write_export(stream, held, unfinished.file)
                     unfinished.flush()
                     os.fsync(unfinished.fileno())
                 Path(unfinished.name).replace(file)

@@ -48,6 +48,8 @@ def apply_patch(patch: Mapping[str, Any], message: Message) -> None:
             message.ClearField(field.name)
         elif field.message_type is None:
             json_format.ParseDict({name: value}, message)
+        elif not isinstance(value, dict):
+            raise InvalidArgumentError(f"{quoted(name)} must be a JSON object, or null")
         elif field.message_type.GetOptions().map_entry:
             _patch_map(value, getattr(message, field.name))
         else:
@@ -61,6 +63,8 @@ def _patch_map(patch: Mapping[str, Any], entries: MutableMapping[str, Any]) -> N
             entries.pop(key, None)
         elif isinstance(value, dict):
             apply_patch(value, entries[key])
+        elif isinstance(entries[key], Message):
+            raise InvalidArgumentError(f"{quoted(key)} must be a JSON object, or null")
         else:
             entries[key] = float(value)
 

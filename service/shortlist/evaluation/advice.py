@@ -31,6 +31,7 @@ class Advice:
     sweep: sweep.Sweep
     calibration: Calibration
     ranking: Mapping[str, Any]
+    heads_the_chain: bool
 
 
 @dataclass(slots=True)
@@ -107,8 +108,10 @@ class Advisor:
         tuning, held_out = halves = (ids[::2], ids[1::2])
         as_is = grader.grade(trial.rankings)
         swept = sweep.sweep(scored, halves, self._fusion, trial.prior, as_is, self._plan.max_depth, grader)
-        setting = swept.knee
-        if not swept.is_worth_applying:
+        setting, is_head = swept.knee, self._heads_the_chain(trial)
+        # Depth and fusion are shared, and what suits another reranker was never tried on the one that answers.
+        is_changed = swept.is_worth_applying and is_head
+        if not is_changed:
             depth = self._collection.ranking.candidates or DEFAULT_CANDIDATES
             setting = sweep.Setting(depth, self._fusion, trial.prior)
         relevant = {question.id: question.relevant for question in self._questions}
@@ -121,16 +124,14 @@ class Advisor:
         own: dict[str, float | None] = {"prior": setting.prior}
         if calibration.held_out:
             own["min_rerank_score"] = calibration.held_out.threshold
-        change: dict[str, Any] = {
-            "candidates": setting.depth,
-            "fusion": _as_json(setting.fusion),
-            "rerankers": {trial.reranker: own},
-        }
+        change: dict[str, Any] = {"rerankers": {trial.reranker: own}}
+        if is_changed:
+            change |= {"candidates": setting.depth, "fusion": _as_json(setting.fusion)}
         # The collection's settings for whichever reranker heads the chain would otherwise override these.
         overriding = [name for name in own if self._collection.ranking.HasField(name)]  # type: ignore[arg-type]
-        if overriding and self._heads_the_chain(trial):
+        if is_head:
             change |= dict.fromkeys(overriding)
-        return Advice(trial.reranker, len(scored), swept, calibration, change)
+        return Advice(trial.reranker, len(scored), swept, calibration, change, is_head)
 
     def _heads_the_chain(self, trial: Trial) -> bool:
         if not trial.name:

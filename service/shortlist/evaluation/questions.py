@@ -42,29 +42,31 @@ def load_questions(path: Path, most: int, seed: int, tally: Tally) -> list[Quest
 
 def read_lists(path: Path, tally: Tally) -> dict[str, list[str]]:
     """Each query's candidates, best first, from a TREC run or from rows that begin with the two ids."""
-    keyed: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
+    keyed: defaultdict[str, list[tuple[list[float], str]]] = defaultdict(list)
     header: list[str] = []
     for line, cells in _id_rows(path, tally):
-        is_trec = len(cells) > 4 and cells[1] in ("Q0", "0")
+        is_trec = len(cells) > 2 and (cells[1].upper() == "Q0" or (len(cells) > 4 and cells[1] == "0"))
         if not keyed and not header and {"score", "rank"} & set(map(plain_name, cells[2:])):
             header = list(map(plain_name, cells))
             continue
         with _reporting(path, line):
-            key = _sort_key(cells, _TREC_COLUMNS if is_trec else header)
+            key = _sort_key(cells, _TREC_COLUMNS[: len(cells)] if is_trec else header)
         keyed[cells[0]].append((key, cells[2] if is_trec else cells[1]))
     return {
         query: list(dict.fromkeys(id_ for _, id_ in sorted(rows, key=itemgetter(0)))) for query, rows in keyed.items()
     }
 
 
-def _sort_key(cells: Sequence[str], columns: Sequence[str]) -> float:
-    """By score, as trec_eval reads a run; else by rank; else as the lines come."""
-    column = next((name for name in ("score", "rank") if name in columns), None)
-    if column is None:
-        return 0
+def _sort_key(cells: Sequence[str], columns: Sequence[str]) -> list[float]:
+    """By score, as trec_eval reads a run; then by rank; then as the lines come."""
+    signs = {"score": -1, "rank": 1}
+    return [sign * _number(cells, columns, column) for column, sign in signs.items() if column in columns]
+
+
+def _number(cells: Sequence[str], columns: Sequence[str], column: str) -> float:
     with suppress(ValueError, IndexError):
         if math.isfinite(value := float(cells[columns.index(column)])):
-            return -value if column == "score" else value
+            return value
     raise BadInputError(f"its {column} is not a number")
 
 

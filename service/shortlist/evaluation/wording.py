@@ -42,6 +42,10 @@ def sentences(advice: Advice) -> list[str]:
         )
     if not swept.is_worth_applying:
         lines.append("That is a clear loss, so the present depth, fusion and prior are kept.")
+    elif not advice.heads_the_chain:
+        lines.append(
+            "It does not head the chain, so the present depth, fusion and prior are kept for the one that does."
+        )
     if point := calibration.held_out:
         lines.append(
             f"For {calibration.wanted_precision:.0%} precision, min_rerank_score is {point.threshold:g}. Held out, "

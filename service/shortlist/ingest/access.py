@@ -18,8 +18,9 @@ from shortlist.values.errors import quoted
 
 Principals = tuple[str, ...]
 
-_NAME_THE_TENANT = "name its tenant or tenant column, or pass --tenant '' for the default tenant"
-_GIVE_PRINCIPALS = "give it principals, or pass --principal or --public"
+# A flag applies to every file of a run, so the advice is never to add it to the same command.
+_NAME_THE_TENANT = "state its tenant, or ingest this file by itself with --tenant NAME, or --tenant '' for the default"
+_GIVE_PRINCIPALS = "state its principals, or ingest this file by itself with --principal NAME or --public"
 
 
 class Audience(NamedTuple):
@@ -55,18 +56,23 @@ class AccessRules:
             return next(iter(self._tenants))
         if self._tenants:
             raise BadInputError(f"it names no tenant, and its file had several; {_NAME_THE_TENANT}")
-        if self._collection.other_tenants and not self._options.public:
+        if self._collection.other_tenants:
             raise BadInputError(f"it is new, in a collection that has held other tenants' passages; {_NAME_THE_TENANT}")
         return ""
 
-    def principals(self, statement: Statement, earlier: Principals | None) -> Principals:
-        """`earlier` is what the passage itself had, if it is stored."""
+    def principals(self, statement: Statement, earlier: Principals | None, displaced: Principals) -> Principals:
+        """`earlier` is what the passage had in this file. `displaced` restricted the same id in another."""
         if statement.principals or self._options.principals or self._options.public:
             return statement.principals or self._options.principals
         if PRINCIPALS in self._options.columns and PRINCIPALS not in statement.roles:
             raise BadInputError(f"it has no {self._options.columns[PRINCIPALS]!r} field; {_GIVE_PRINCIPALS}")
         if earlier is not None:
             return earlier
+        # The row may have moved here, or may only share an id, so neither file's readers may be widened.
+        if displaced and self._principals <= {(), displaced}:
+            return displaced
+        if displaced:
+            raise BadInputError(f"its id had other readers than this file has; {_GIVE_PRINCIPALS}")
         if len(self._principals) == 1:
             return next(iter(self._principals))
         if self._principals:

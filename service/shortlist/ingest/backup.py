@@ -25,15 +25,17 @@ EXPORT_VERSION = 2
 _START = "shortlist_export"
 _END = "shortlist_export_end"
 _PLAIN_FIELDS = ("id", "text", "title", "source", "section", "origin", "metadata", "allowed_principals")
+_HISTORY_FIELDS = ("has_held_restricted", "has_held_other_tenants")
 _LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 
 
-def write_export(stream: Iterable[pb.ExportCollectionResponse], output: IO[bytes]) -> int:
+def write_export(stream: Iterable[pb.ExportCollectionResponse], held: pb.ListTenantsResponse, output: IO[bytes]) -> int:
     count = 0
     for part in stream:
         if part.HasField("collection"):
             settings = json_format.MessageToDict(part.collection, preserving_proto_field_name=True)
-            output.write(orjson.dumps({_START: EXPORT_VERSION, "collection": settings}, option=_LINE))
+            history = {name: True for name in _HISTORY_FIELDS if getattr(held, name)}
+            output.write(orjson.dumps({_START: EXPORT_VERSION, "collection": settings, **history}, option=_LINE))
         for message in part.documents:
             document = finish(read_document(message, "document"))
             record = {name: value for name in _PLAIN_FIELDS if (value := getattr(document, name)) or name == "text"}
@@ -61,8 +63,8 @@ def restore(
     if options.tenant is not None or options.principals or options.public or options.id_prefix:
         raise BadInputError("an export is restored as it is: leave out --tenant, --principal, --public and --id-prefix")
     numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
-    exported = _read_header(next(numbered)[1])
-    asked = pb.CreateCollectionRequest(language=options.language, embedder=options.embedder, store=options.store)
+    exported, asked = _read_header(next(numbered)[1])
+    asked.language, asked.embedder, asked.store = options.language, options.embedder, options.store
     target = remote.ensure(asked, otherwise=exported)
     if exported.ranking.ByteSize() and target.ranking != exported.ranking:
         _restore_ranking(path, exported.ranking, remote, tally)
@@ -97,12 +99,14 @@ def _restore_ranking(path: Path, ranking: RankingSettings, remote: RemoteCollect
         _restore_ranking(path, ranking, remote, tally)
 
 
-def _read_header(line: str) -> pb.Collection:
+def _read_header(line: str) -> tuple[pb.Collection, pb.CreateCollectionRequest]:
+    """The collection, and a request that carries its history of access."""
     try:
         header = orjson.loads(line)
         if header[_START] > EXPORT_VERSION:
             raise BadInputError(f"it is a version {header[_START]} export, from a newer Shortlist", 1)
-        return json_format.ParseDict(header["collection"], pb.Collection())
+        request = pb.CreateCollectionRequest(**{name: header.get(name) for name in _HISTORY_FIELDS})
+        return json_format.ParseDict(header["collection"], pb.Collection()), request
     except (ValueError, TypeError, KeyError, json_format.ParseError):
         raise BadInputError("the export's header is damaged", 1) from None
 

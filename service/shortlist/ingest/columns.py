@@ -20,8 +20,8 @@ USUAL_NAMES = {
 
 @lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
-    """Blind to letter case, width, and how words are set apart."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """Blind to letter case, width, invisible characters, and how words are set apart."""
+    return re.sub(r"[\s_\-\u00ad\u200b-\u200f\u2060\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def assign_roles(names: Iterable[str], named: Mapping[str, str]) -> dict[str, str]:

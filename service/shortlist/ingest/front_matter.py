@@ -2,14 +2,15 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any
 
 import yaml
 
 from shortlist.ingest.statements import AccessFields, keeping_repeats, unclear
+from shortlist.ingest.tally import BadInputError
 
 _FRONT_MATTER = re.compile(
     r"\A[\s\ufeff]*+(?:---[ \t]*\n(?P<yaml>.*?)\n(?:---|\.\.\.)|\+\+\+[ \t]*\n(?P<toml>.*?)\n\+\+\+)[ \t]*(?:\n|\Z)",
@@ -17,17 +18,27 @@ _FRONT_MATTER = re.compile(
 )
 _FENCE = re.compile(r"\s*[-+—–;=.]{2,}\w{0,4}\s*|\s*[—{}]\s*")
 _CODE_FENCE = re.compile(r"\s*(```|~~~)")
-_FIRST_WORD = re.compile(r"^[^\w\n]*([\w-]+)", re.MULTILINE)
+_FIRST_WORD = re.compile(r"^[^\w\n]*+([\w-]+)", re.MULTILINE)
+# A name that opens a line, or an entry of a JSON object, and has a value after it.
+_KEY = re.compile(r"""(?:^[^\w\n#]*+|[{,] *+["'])(\w[\w. -]{0,60}+)["'*`]{0,3}[ \t]*+[:=：\[]""", re.MULTILINE)
+# YAML reads what follows as a comment, a tag or an anchor, and the value as empty.
+_KEY_BEFORE_A_SIGN = re.compile(r"([\w-]++)[\"']?[ \t]*+:[ \t]*+[#!&]")
 _COMMENT = re.compile(r"<!--(.*?)(?:-->|\Z)", re.DOTALL)
-_META_NAME = re.compile(r"""<meta\b[^<>]*?\b(?:name|property)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
+_SCRIPT = re.compile(r"<script\b.*?(?:</script>|\Z)", re.DOTALL | re.IGNORECASE)
+_META_NAME = re.compile(r"""<meta\b[^<>]*?\b(?:name|property)\s*=\s*(["'][^"'<>]*|[\w.:-]+)""", re.IGNORECASE)
+_YAML_NULLS = ("~", "null", "Null", "NULL")
 _TOP_LINES = 200
 
 
 class _Loader(yaml.BaseLoader):
-    """Leaves every value as text, so `no` and `3.10` stay as written."""
+    """Leaves every value as text, so `no` and `3.10` stay as written. A null is empty."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         return keeping_repeats([(str(key), value) for key, value in self.construct_pairs(node, deep=True)])
+
+    def construct_scalar(self, node: yaml.ScalarNode) -> str:
+        is_null = not node.style and node.value in _YAML_NULLS
+        return "" if is_null else super().construct_scalar(node)
 
 
 def split_front_matter(text: str, access: AccessFields) -> tuple[dict[str, Any], str]:
@@ -38,41 +49,68 @@ def split_front_matter(text: str, access: AccessFields) -> tuple[dict[str, Any],
     block, fields = front["yaml"] or front["toml"] or "", None
     with suppress(yaml.YAMLError, tomllib.TOMLDecodeError, RecursionError):
         fields = tomllib.loads(block) if front["toml"] else yaml.load(block, _Loader)
-    # A slip of the pen can leave a key inside another's value, or the whole block unreadable.
-    keys = list(filter(access.is_access, _keys(fields)))
-    for mentioned in (access.mentions(block), list(filter(access.is_access, _FIRST_WORD.findall(block)))):
-        if len(mentioned) > len(keys):
-            raise unclear(mentioned[0], text.count("\n", 0, text.index(mentioned[0])) + 1)
     if not isinstance(fields, dict):
+        _refuse_any([*access.mentions(block), *filter(access.is_access, _FIRST_WORD.findall(block))], text)
+        if access.has_named_columns:
+            raise BadInputError("its front matter cannot be read, so neither can its tenant or principals", 1)
         return {}, text
+    stated = [(key, value) for key, value in _entries(fields) if access.is_access(key)]
+    # A slip of the pen can leave a key inside another's value.
+    if len(written := _access_keys(block, access)) > len(stated):
+        _refuse_any(written, text)
+    empty = {key for key, value in stated if not value}
+    _refuse_any(filter(empty.__contains__, _KEY_BEFORE_A_SIGN.findall(block)), text)
     return fields, "\n" * front[0].count("\n") + text[front.end() :]
 
 
 def refuse_stray_access(text: str, access: AccessFields) -> None:
     """In the opening lines, beside what is left of a fence, in a comment, or in a `meta` element."""
-    lines = list(_outside_code(text))
-    paragraphs = [list(group) for is_blank, group in groupby(lines, lambda line: not line.strip()) if not is_blank]
-    fences = [at for at, paragraph in enumerate(paragraphs) if any(map(_FENCE.fullmatch, paragraph))]
-    # Front matter may have empty lines in it, so one that opens the text runs to its next fence.
-    opening = 1 if fences[:1] != [0] else next(iter(fences[1:]), len(paragraphs))
-    is_closed_at_once = bool(paragraphs) and sum(bool(_FENCE.fullmatch(line)) for line in paragraphs[0]) > 1
-    suspects = [*paragraphs[: 1 if is_closed_at_once else opening], *(paragraphs[at] for at in fences)]
-    mentioned = [name for paragraph in suspects for name in access.mentions("\n".join(paragraph))]
-    mentioned += [name for comment in _COMMENT.findall("\n".join(lines)) for name in access.mentions(comment)]
-    mentioned += filter(access.is_access, _META_NAME.findall(text))
-    if mentioned:
-        raise unclear(mentioned[0], text.count("\n", 0, text.index(mentioned[0])) + 1)
+    lines = list(_outside_code(_SCRIPT.sub("", text).lstrip()))
+    top = groupby(lines[:_TOP_LINES], lambda line: not line.strip())
+    paragraphs = [list(group) for is_blank, group in top if not is_blank]
+    for paragraph in _like_front_matter(paragraphs):
+        _refuse_any(_access_keys("\n".join(paragraph), access), text)
+    for comment in _COMMENT.findall("\n".join(lines)):
+        _refuse_any(access.mentions(comment), text)
+    _refuse_any(filter(access.is_suspect, (name.strip("\"'") for name in _META_NAME.findall(text))), text)
+
+
+def _like_front_matter(paragraphs: Sequence[list[str]]) -> Iterator[list[str]]:
+    """The paragraphs that open a text, and those that have a fence in them."""
+    fences = [sum(bool(_FENCE.fullmatch(line)) for line in paragraph) for paragraph in paragraphs]
+    # Front matter may have empty lines in it, so a lone fence at the top reaches to the next.
+    is_open = fences[:1] == [1]
+    is_under_title = False
+    for position, paragraph in enumerate(paragraphs):
+        if position == 0 or is_open or is_under_title or fences[position]:
+            yield paragraph
+        is_open = is_open and not (position and fences[position])
+        is_under_title = position == 0 and paragraph[-1].startswith("#") and not _is_indented_code(paragraphs[1:2])
+
+
+def _is_indented_code(paragraphs: Sequence[list[str]]) -> bool:
+    return any(paragraph[0].startswith(("    ", "\t")) for paragraph in paragraphs)
 
 
 def _outside_code(text: str) -> Iterator[str]:
     is_code = False
-    for line in islice(text.lstrip().split("\n", _TOP_LINES), _TOP_LINES):
+    for line in text.split("\n"):
         is_code ^= bool(_CODE_FENCE.match(line))
         yield "" if is_code else line
 
 
-def _keys(value: Any) -> Iterator[str]:
+def _access_keys(text: str, access: AccessFields) -> list[str]:
+    return [key.strip() for key in _KEY.findall(text) if access.is_access(key) or access.is_access(key.split(".")[-1])]
+
+
+def _refuse_any(names: Iterable[str], text: str) -> None:
+    for name in names:
+        raise unclear(name, text.count("\n", 0, max(text.find(name), 0)) + 1)
+
+
+def _entries(value: Any) -> Iterator[tuple[str, Any]]:
+    """At any depth."""
     if isinstance(value, dict):
-        yield from value
+        yield from value.items()
     for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _keys(inner)
+        yield from _entries(inner)

@@ -41,7 +41,12 @@ class History:
         if not self._is_new:
             held = remote.tenants()
             self.of_collection = AccessHistory(held.has_held_restricted, held.has_held_other_tenants)
-        self.of_file = {origin: self._read(origin) for origin in map(origin_of, files)}
+        self.of_file = {origin: self._read(origin, self._tenants(origin)) for origin in map(origin_of, files)}
+
+    def in_other_tenants(self, origin: str) -> dict[tuple[str, str], Audience]:
+        """The file's passages outside the one tenant whose history was read."""
+        tenants = [tenant for tenant in self._remote.tenants(origin).tenants if tenant != self._tenant]
+        return self._read(origin, tenants).passages
 
     def of_files_now_gone(self, paths: Sequence[Path]) -> dict[str, list[str]]:
         """The ids, by tenant, that came from files which are no longer in the folders among `paths`."""
@@ -59,9 +64,9 @@ class History:
             return []
         return [self._tenant] if self._tenant else self._remote.tenants(origin).tenants
 
-    def _read(self, origin: str) -> FileHistory:
+    def _read(self, origin: str, tenants: Sequence[str]) -> FileHistory:
         history = FileHistory()
-        for tenant in self._tenants(origin):
+        for tenant in tenants:
             for entry in self._remote.manifest(tenant, origin):
                 if entry.allowed_principals[:1] == [_MARK]:
                     principals = (name.removeprefix(_MARK) for name in entry.allowed_principals[1:])

@@ -98,9 +98,10 @@ class FileReader:
         return Passage(line, statement, read_record(rest, self._options, is_table=is_table))
 
     def _refuse_if_about_the_file(self, record: Any, line: int) -> None:
-        """A first record with access and no text may be meant for all that follow."""
+        """A record with access and no text may be meant for all that follow. Further down, an id shows that it is not."""
         is_first, self._has_read_a_row = not self._has_read_a_row, True
-        if is_first and isinstance(record, dict) and "text" not in roles_of(record, self._options):
+        roles = roles_of(record, self._options) if isinstance(record, dict) else {"text"}
+        if "text" not in roles and (is_first or "id" not in roles):
             statement, _ = self._access.take(record)
             if statement.tenant or statement.principals:
                 raise BadInputError(

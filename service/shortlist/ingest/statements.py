@@ -14,9 +14,9 @@ TENANT, PRINCIPALS = ROLES = ("tenant", "principals")
 
 # Objects whose fields count as the record's own.
 _CONTAINERS = ("metadata", "meta")
-_NEAR_MISSES = ("principal", "allowedprincipal", "tenants", "tenantids")
+_NEAR_MISSES = ("principal", "allowedprincipal", "tenants", "tenantids", "tenantname", "租户id", "租户名称")
 _BETWEEN_NAMES = re.compile(r"[;,|\n；，、]")
-_WITHIN_A_NAME = re.compile(r"[.;,|/:\t\[\]()]")
+_WITHIN_A_NAME = re.compile(r"[^\w -]")
 _KEY = re.compile(r"""(?<![\w-])([\w-]++)[\\"'*`]{0,3}[ \t]*+[:=：]""")
 
 
@@ -33,6 +33,10 @@ class Statement:
         return [(role, values[role]) for role in sorted(self.roles)]
 
 
+class _RepeatedKey(str):
+    pass
+
+
 class AccessFields:
     """Knows the fields that name a tenant or principals. Naming a column adds to the usual names, and hides none."""
 
@@ -43,7 +47,8 @@ class AccessFields:
         }
         self._roles = {plain_name(name): role for role in ROLES for name in USUAL_NAMES[role]}
         self._roles |= {plain_name(name): role for role, name in named.items() if role in ROLES}
-        self._is_suspect = cache(self._looks_like_access)
+        self.has_named_columns = any(role in named for role in ROLES)
+        self.is_suspect = cache(self._looks_like_access)
 
     def take(self, record: Mapping[str, Any], prose: Iterable[str] = ()) -> tuple[Statement, dict[str, Any]]:
         """The statement, and the rest of the record. The fields named in `prose` are text, and are not looked into."""
@@ -69,13 +74,14 @@ class AccessFields:
                 rest[name] = value
             elif role := self._roles.get(plain_path) or (self._roles.get(plain) if is_certain else None):
                 found.append((role, path + name, value))
-            elif self._is_suspect(name):
+            elif self.is_suspect(name):
                 raise unclear(path + name)
             elif isinstance(value, dict | list | str):
                 rest[name] = self._look_into(value, path + name, found, is_certain and plain in _CONTAINERS)
             else:
                 rest[name] = value
-        return rest
+        # A repeated key was kept only in case it was about access.
+        return {name: value for name, value in rest.items() if not isinstance(name, _RepeatedKey)}
 
     def _look_into(self, value: Any, path: str, found: list[tuple[str, str, Any]], is_container: bool) -> Any:
         if isinstance(value, dict):
@@ -149,7 +155,7 @@ def json_cell(cell: str, what: str) -> Any:
 def _padded(name: str) -> Iterator[str]:
     while True:
         name += " "
-        yield name
+        yield _RepeatedKey(name)
 
 
 def _agreed(found: list[tuple[str, str, Any]]) -> Statement:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby, islice
 from pathlib import Path
 
-from shortlist.ingest.access import AccessRules, Audience, Principals, audience_of, worth_remembering
+from shortlist.ingest.access import AccessRules, Audience, audience_of, worth_remembering
 from shortlist.ingest.files import origin_of
 from shortlist.ingest.history import History, marker
 from shortlist.ingest.options import IngestOptions
@@ -70,7 +70,7 @@ class FileSync:
         """Passages whose ids another file had. One that was `read_whole` and lacks them has let them go."""
         for tenant, passage, other in self._contested:
             if other.origin in read_whole or (tenant, other.id) in self._run.seen:
-                self._send_one(tenant, passage, tuple(other.allowed_principals))
+                self._send_one(tenant, passage, other)
             else:
                 advice = "pass --id-prefix to keep both, or --replace"
                 self.report(
@@ -79,6 +79,8 @@ class FileSync:
 
     def remove_stale(self) -> None:
         """Removes what the file had before and no file of this run has now, once the rest is stored."""
+        if self._states_tenants and self._options.tenant:
+            self._before.passages |= self._run.history.in_other_tenants(self.origin)
         stale = [key for key in self._before.passages if self._speaks_for(key[0]) and key not in self._run.seen]
         if self.had_problems or self.path in self._run.uploader.refused_paths:
             if stale:
@@ -127,16 +129,18 @@ class FileSync:
         unknown = [each.document.id for each in passages if (tenant, each.document.id) not in before]
         others = self._run.remote.entries(tenant, unknown)
         for passage in passages:
-            own, other = before.get((tenant, passage.document.id)), others.get(passage.document.id)
-            if other is None:
-                self._send_one(tenant, passage, own.principals if own else None)
-            # A file that is no longer there was moved or renamed.
-            elif other.origin in ("", self.origin) or self._options.replace or not Path(other.origin).exists():
-                self._send_one(tenant, passage, tuple(other.allowed_principals))
+            other = others.get(passage.document.id)
+            if other is None or self._may_displace(other):
+                self._send_one(tenant, passage, other)
             else:
                 self._contested.append((tenant, passage, other))
 
-    def _send_one(self, tenant: str, passage: Passage, earlier: Principals | None) -> None:
+    def _may_displace(self, other: ManifestEntry) -> bool:
+        # A file that is no longer there was moved or renamed.
+        return other.origin in ("", self.origin) or self._options.replace or not Path(other.origin).exists()
+
+    def _send_one(self, tenant: str, passage: Passage, other: ManifestEntry | None) -> None:
+        """`other` has the passage's id now, and came from elsewhere."""
         id_ = passage.document.id
         if seen := self._run.seen.get((tenant, id_)):
             advice = "" if seen[0] == self.path else "; ingest the files separately, each with its own --id-prefix"
@@ -144,8 +148,12 @@ class FileSync:
                 BadInputError(f"the id {quoted(id_)} is already used at {seen[0]}:{seen[1]}{advice}", passage.line)
             )
             return
+        own = self._before.passages.get((tenant, id_))
+        earlier = own.principals if own else None
+        displaced = audience_of(tenant, other.allowed_principals).principals if other else ()
         with self._refusing(passage):
-            principals = self._rules.principals(passage.statement, earlier)
+            principals = self._rules.principals(passage.statement, earlier, displaced)
+            self._run.tally.made_public += bool(earlier or displaced) and not principals
             self._run.seen[tenant, id_] = (self.path, passage.line)
             self.passages += 1
             self._audiences.add(audience_of(tenant, principals))

@@ -15,6 +15,7 @@ from shortlist.values import limits
 
 _SEPARATORS = ",\t;|"
 _HEADER_WITHIN_LINES = 50
+_LONGEST_NAME = 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,12 +48,19 @@ def read_table(file: TextIO, named: Mapping[str, str], access: AccessFields = NO
         cells = [cell.strip() for cell in cells]
         if not any(cells) or cells == header.names:
             continue
+        if _is_another_header(cells, named, access):
+            raise BadInputError("a second header names a tenant or principals; give each table its own file", line)
         if any(cells[len(header.names) :]) or essential.intersection(header.names[len(cells) :]):
             yield BadInputError(f"it has {len(cells)} cells, but the header has {len(header.names)}", line)
             continue
         cells += [""] * (len(header.names) - len(cells))
         named_cells = enumerate(zip(header.names, cells, strict=False), 1)
         yield line, {name or f"column {at}": cell for at, (name, cell) in named_cells if name or cell}
+
+
+def _is_another_header(cells: list[str], named: Mapping[str, str], access: AccessFields) -> bool:
+    short = [cell for cell in cells if len(cell) <= _LONGEST_NAME]
+    return any(map(access.is_access, short)) and "text" in assign_roles(short, named)
 
 
 def _find_header(lines: list[str], named: Mapping[str, str]) -> _Header:

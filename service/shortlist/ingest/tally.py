@@ -21,6 +21,7 @@ class Tally:
     embedded: int = 0
     removed: int = 0
     kept_restricted: int = 0
+    made_public: int = 0
     problems: int = 0
     bytes_done: int = 0
     bytes_total: int = 0

@@ -82,7 +82,14 @@ class Catalog:
         return Listing(sorted(listed, key=lambda collection: collection.name), sorted(unreachable))
 
     async def create(
-        self, name: str, language: str, embedder: str, store: str, ranking: RankingSettings, deadline: Deadline
+        self,
+        name: str,
+        language: str,
+        embedder: str,
+        store: str,
+        ranking: RankingSettings,
+        history: AccessHistory,
+        deadline: Deadline,
     ) -> Collection:
         embedder = embedder or self._default_embedder or built_in_models(language)
         store = store or self._default_store
@@ -90,8 +97,9 @@ class Catalog:
             raise unknown_name("embedder", embedder, [*self._embedders, NO_EMBEDDER])
         if store not in self._stores:
             raise unknown_name("store", store, self._stores)
-        collection = Collection(name, uuid.uuid4().hex, store, language, embedder, ranking=ranking)
-        collection = replace(collection, access_history=AccessHistory())
+        collection = Collection(
+            name, uuid.uuid4().hex, store, language, embedder, ranking=ranking, access_history=history
+        )
         if guarded := self._embedders.get(embedder):
             space, dimensions = guarded.embedder.vector_space, guarded.configured_dimensions or 0
             collection = replace(collection, vector_space=space, dimensions=dimensions)

@@ -46,9 +46,7 @@ class GuardedReranker:
         Scores after one that missed the deadline are dropped, or it would fall behind worse ones that made it. A
         threshold needs `keep_gaps`: a candidate that failed it must not come back as one that was never scored.
         """
-        cacheable = texts if self.reranker.independent else []
-        make_keys = self._cache.keys((caller.tenant, self.name, instruction, query), cacheable)
-        keys = await in_turns(make_keys, caller.tenant)
+        keys = await self._cache_keys(query, texts, instruction, caller)
         scores = self._cache.get(keys, caller) or [None] * len(texts)
         missing = [position for position, score in enumerate(scores) if score is None]
         hits = len(texts) - len(missing)
@@ -77,6 +75,15 @@ class GuardedReranker:
             attempt.span.set_attribute(signals.SCORED, len(scores) - scores.count(None))
         report.cached_scores = sum(map(bool, scores)) - sum(bool(scores[position]) for position in missing)
         return scores
+
+    async def cached(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> list[Score | None]:
+        """Empty when its scores are not cached."""
+        return self._cache.get(await self._cache_keys(query, texts, instruction, caller), caller)
+
+    async def _cache_keys(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> list[bytes]:
+        cacheable = texts if self.reranker.independent else []
+        make_keys = self._cache.keys((caller.tenant, self.name, instruction, query), cacheable)
+        return await in_turns(make_keys, caller.tenant)
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,20 +149,28 @@ async def rerank(
         report.skip_reason = SkipReason.NOTHING_TO_RERANK
         return Verdict({}, is_recall_whole, choices[0].min_score, checked_only=checked_only)
     texts = [passages[position][1] for position in positions]
+
+    def verdict_of(choice: Choice, scores: Sequence[Score | None]) -> Verdict:
+        scored = {position: score for position, score in zip(positions, scores, strict=True) if score}
+        report.reranker, report.scored = choice.guarded.name, len(scored)
+        report.clipped_ids = [passages[position][0] for position, score in scored.items() if score.clipped]
+        scale = choice.guarded.settings.scale
+        judgements = {position: judge(score.value, scale) for position, score in scored.items()}
+        is_complete = is_recall_whole and len(scored) == len(positions)
+        return Verdict(judgements, is_complete, choice.min_score, choice.prior, checked_only)
+
     with timed(report, "rerank"):
         for choice in choices:
             guarded, has_threshold = choice.guarded, choice.min_score is not None
             turn = caller if choice is choices[-1] else _leaving_time_for_a_spare(guarded, query, texts, caller)
             with suppress(DependencyError):
                 scores = await guarded.score(query, texts, options.instruction, turn, report, keep_gaps=has_threshold)
-                scored = {position: score for position, score in zip(positions, scores, strict=True) if score}
-                report.reranker, report.scored = guarded.name, len(scored)
-                report.clipped_ids = [passages[position][0] for position, score in scored.items() if score.clipped]
-                judgements = {
-                    position: judge(score.value, guarded.settings.scale) for position, score in scored.items()
-                }
-                is_complete = is_recall_whole and len(scored) == len(positions)
-                return Verdict(judgements, is_complete, choice.min_score, choice.prior, checked_only)
+                return verdict_of(choice, scores)
+        # None answered. A candidate that is known to fail a threshold must not come back as unchecked.
+        for choice in (each for each in choices if each.min_score is not None):
+            if any(scores := await choice.guarded.cached(query, texts, options.instruction, caller)):
+                report.cached_scores = sum(map(bool, scores))
+                return verdict_of(choice, scores)
     report.skip_reason = SkipReason.DEGRADED
     return Verdict({}, checked_only=checked_only)
 

@@ -1,6 +1,6 @@
 """shortlist.v1.IndexService."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from shortlist.pipeline.catalog import Catalog
@@ -15,7 +15,7 @@ from shortlist.rpc.ranking import fusion_message, read_settings, settings_messag
 from shortlist.v1 import index_pb2 as pb
 from shortlist.v1 import ranking_pb2
 from shortlist.values import limits
-from shortlist.values.collections import Collection, RankingSettings
+from shortlist.values.collections import AccessHistory, Collection, RankingSettings
 from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import InvalidArgumentError
 from shortlist.values.filters import constant_result
@@ -59,6 +59,7 @@ class IndexService:
             request.embedder,
             request.store,
             self._read_settings(request.ranking),
+            AccessHistory(request.has_held_restricted, request.has_held_other_tenants),
             call.caller.deadline,
         )
         return pb.CreateCollectionResponse(collection=self._describe(collection))
@@ -77,7 +78,9 @@ class IndexService:
 
     async def _update_collection(self, request: pb.UpdateCollectionRequest, call: Call) -> pb.UpdateCollectionResponse:
         name = checks.collection(request.name, "name")
-        collection = await self._catalog.update(name, self._read_settings(request.ranking))
+        # An entry may outlive its reranker, and must not then block other changes.
+        stored = (await self._catalog.find(name, "name")).ranking.rerankers
+        collection = await self._catalog.update(name, self._read_settings(request.ranking, stored))
         return pb.UpdateCollectionResponse(collection=self._describe(collection))
 
     async def _delete_collection(self, request: pb.DeleteCollectionRequest, call: Call) -> pb.DeleteCollectionResponse:
@@ -146,8 +149,8 @@ class IndexService:
         async for tenant, documents in self._indexer.export(collection):
             await call.send(await call.run(_with_documents(pb.ExportCollectionResponse(tenant=tenant), documents)))
 
-    def _read_settings(self, message: ranking_pb2.RankingSettings) -> RankingSettings:
-        self._chain.require_known(message.rerankers, "ranking.rerankers")
+    def _read_settings(self, message: ranking_pb2.RankingSettings, stored: Iterable[str] = ()) -> RankingSettings:
+        self._chain.require_known(sorted(set(message.rerankers).difference(stored)), "ranking.rerankers")
         return read_settings(message)
 
     def _describe(self, collection: Collection) -> pb.Collection:

@@ -86,6 +86,8 @@ class CreateCollectionRequest(_message.Message):
     EMBEDDER_FIELD_NUMBER: _builtins.int
     STORE_FIELD_NUMBER: _builtins.int
     RANKING_FIELD_NUMBER: _builtins.int
+    HAS_HELD_RESTRICTED_FIELD_NUMBER: _builtins.int
+    HAS_HELD_OTHER_TENANTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Required: 1 to 128 letters, digits, "_", "-" or ".", in any script. A server holds at most 1,000 collections."""
     language: _builtins.str
@@ -96,6 +98,10 @@ class CreateCollectionRequest(_message.Message):
     """
     store: _builtins.str
     """A configured store. Default "embedded". An unknown name is INVALID_ARGUMENT."""
+    has_held_restricted: _builtins.bool
+    """For a restore: what ListTenants said of the original, which its documents alone may no longer show. Default false."""
+    has_held_other_tenants: _builtins.bool
+    """Likewise."""
     @_builtins.property
     def ranking(self) -> _ranking_pb2.RankingSettings:
         """Default: the built-in defaults."""
@@ -108,10 +114,12 @@ class CreateCollectionRequest(_message.Message):
         embedder: _builtins.str = ...,
         store: _builtins.str = ...,
         ranking: _ranking_pb2.RankingSettings | None = ...,
+        has_held_restricted: _builtins.bool = ...,
+        has_held_other_tenants: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ranking", b"ranking"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["embedder", b"embedder", "language", b"language", "name", b"name", "ranking", b"ranking", "store", b"store"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["embedder", b"embedder", "has_held_other_tenants", b"has_held_other_tenants", "has_held_restricted", b"has_held_restricted", "language", b"language", "name", b"name", "ranking", b"ranking", "store", b"store"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

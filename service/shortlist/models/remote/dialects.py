@@ -153,7 +153,7 @@ def _llm_reply(call: Call, reply: Reply) -> Parsed:
     fenced = _LLM_JSON.search(answer)
     verdict = orjson.loads(fenced[1] if fenced else answer)
     results = verdict["results"] if isinstance(verdict, dict) else verdict
-    return _indexed(results, "score"), _first_at(reply.body, "usage.total_tokens")
+    return [(result["index"], result["score"]) for result in results], _first_at(reply.body, "usage.total_tokens")
 
 
 DIALECTS = {

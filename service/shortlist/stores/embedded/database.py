@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -187,20 +188,27 @@ class Database:
         with closing(self._connection.execute(statement, (uid,))) as rows:
             return all(total < characters for total in accumulate(length for (length,) in rows))
 
-    def release_free_space(self) -> None:
-        """Gives the pages of deleted documents back to the disk."""
+    def release_free_space(self, seconds: float) -> bool:
+        """Gives the pages of deleted documents back to the disk. True when the time ran out first.
+
+        A long read, such as an export, keeps the log from being emptied. The pages then wait for the next delete.
+        """
+        ends_at = monotonic() + seconds
         before = self._pragma("freelist_count")
         while before >= _PAGES_RELEASED_AT_ONCE:
             self._connection.executescript(f"PRAGMA incremental_vacuum({_PAGES_RELEASED_AT_ONCE})")
-            self.empty_log()
-            if (after := self._pragma("freelist_count")) >= before:
-                return
+            if not self.empty_log() or (after := self._pragma("freelist_count")) >= before:
+                return False
+            if monotonic() > ends_at:
+                return True
             before = after
+        return False
 
-    def empty_log(self) -> None:
+    def empty_log(self) -> bool:
+        """False when a reader is still using it."""
         self._pragma(f"busy_timeout = {_CHECKPOINT_WAIT_MS}")
         try:
-            self._pragma("wal_checkpoint(TRUNCATE)")
+            return not self._pragma("wal_checkpoint(TRUNCATE)")
         finally:
             self._pragma(f"busy_timeout = {_BUSY_TIMEOUT_MS}")
 

@@ -32,9 +32,9 @@ class Reserve:
         self._path = folder / "reserve"
 
     def hold(self) -> None:
-        if self._path.exists():
-            return
         size = min(_RESERVE_BYTES, int(shutil.disk_usage(self._path.parent).total * _RESERVE_SHARE))
+        if self._path.exists() and self._path.stat().st_size >= size:
+            return
         try:
             self._path.touch(0o600)
             with self._path.open("wb") as file:

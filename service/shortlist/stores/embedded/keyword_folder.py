@@ -17,20 +17,24 @@ log = logging.getLogger(__name__)
 
 
 class KeywordFolder:
-    """The index's files, which are checked the first time that they are opened. One thread at a time may use it."""
+    """The index's files, each checked before it is first used. One thread at a time may use it."""
 
     def __init__(self, collection_folder: Path, database: Database, uid: str) -> None:
         self._folder = collection_folder / f"keywords-{KEYWORD_LAYOUT}"
         self._database = database
         self._uid = uid
         self._is_checked = False
+        self._checked_files: set[tuple[str, int, int]] = set()
 
     def open(self, documents: int) -> KeywordIndex:
         """`documents` is how many it should hold."""
         if not self._is_checked:
             for layout in range(1, KEYWORD_LAYOUT):
                 shutil.rmtree(self._folder.with_name(f"keywords-{layout}"), ignore_errors=True)
-            discard_if_damaged(self._folder)
+        # An index is closed and opened again often, so checksums are read only when some file has changed.
+        if (files := self._files()) != self._checked_files:
+            self.discard_if_damaged()
+            self._checked_files = files
         index = KeywordIndex(self._folder)
         if not self._is_checked or index.searcher().documents != documents:
             self.catch_up(index)
@@ -60,6 +64,11 @@ class KeywordFolder:
         missing = {shelf: np.setdiff1d(held, indexed, assume_unique=True) for shelf, held in versions.items()}
         log.info("bringing a keyword index up to date: %d documents to add", sum(map(len, missing.values())))
         index.write(self._entries(missing), np.setdiff1d(indexed, stored, assume_unique=True).tolist())
+
+    def _files(self) -> set[tuple[str, int, int]]:
+        """The name, size and time of change of each."""
+        statuses = ((path.name, path.stat()) for path in self._folder.glob("[!.]*"))
+        return {(name, status.st_size, status.st_mtime_ns) for name, status in statuses}
 
     def _stored_versions(self) -> dict[int, Numbers]:
         return {shelf: self._database.versions(shelf) for shelf in self._database.shelves(self._uid).values()}

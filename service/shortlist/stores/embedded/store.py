@@ -34,7 +34,14 @@ from shortlist.values import limits
 from shortlist.values.batches import batches
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
-from shortlist.values.errors import AlreadyExistsError, InvalidArgumentError, ShortlistError, quoted
+from shortlist.values.errors import (
+    AlreadyExistsError,
+    DependencyError,
+    InvalidArgumentError,
+    Reason,
+    ShortlistError,
+    quoted,
+)
 from shortlist.values.steps import SLOW, Steps, finish, one_step
 from shortlist.values.vectors import Vector
 
@@ -48,6 +55,8 @@ _IDS_AT_ONCE = 128
 # On a full disk, documents are deleted this many at a time, each lot making room for the next.
 _FIRST_LOT = 1_024
 _CHECK_AT_MOST_EVERY_S = 10.0
+# Shrinking the database needs the one writer, so other writes get in between its turns.
+_SHRINKING_TURN_S = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -277,11 +286,13 @@ class EmbeddedStore:
         try:
             with panics_as_errors():
                 return (yield from steps)
-        except ShortlistError:
+        except (ShortlistError, sqlite3.Error):
             raise
         except Exception:
+            # The fault is one collection's, so it must not count towards the whole store's breakers.
+            log.exception("an index of %s failed", collection.name, extra={"topic": collection.uid})
             self._check_later(collection)
-            raise
+            raise DependencyError(Reason.LOADING, "its index failed, and is being checked") from None
 
     def _check_later(self, collection: Collection) -> None:
         indexes = self._indexes.get(collection.uid)
@@ -361,7 +372,8 @@ class EmbeddedStore:
     def _release_free_space(self) -> None:
         # The documents are gone whether or not this succeeds.
         with suppress(sqlite3.OperationalError):
-            self._making_room(self._database.release_free_space)
+            if self._making_room(partial(self._database.release_free_space, _SHRINKING_TURN_S)):
+                self._writer.in_background(self._release_free_space)
 
     def _change(
         self,

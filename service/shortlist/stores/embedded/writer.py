@@ -6,6 +6,7 @@ import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -55,7 +56,9 @@ class Writer:
             except Exception:
                 log.exception("the upkeep of a keyword index failed")
 
-        self._thread.submit(logging_errors)
+        # Upkeep that is asked for during shutdown is not needed.
+        with suppress(RuntimeError):
+            self._thread.submit(logging_errors)
 
     def stop_if_abandoned(self) -> None:
         """For a long write to call, on the thread, between its steps."""
@@ -74,5 +77,5 @@ class Writer:
                 return work()
         except Exception as error:
             if is_out_of_space(error, self._folder):
-                raise DiskFullError("the server's disk is full, or refuses writes; nothing was written") from None
+                raise DiskFullError("the server's disk is full, or refuses writes; nothing was lost") from None
             raise

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 import orjson
+from cachetools import LRUCache
 
 from shortlist.resilience.deadline import Deadline
 from shortlist.resilience.turns import in_turns
@@ -32,6 +33,7 @@ _REQUEST_BYTES = 2 * limits.MIB
 _FETCHED_CHARACTERS = 4 * limits.MIB
 _FIRST_FETCH = 4
 _MAX_FETCH = 128
+_TENANTS_REMEMBERED = 10_000
 
 
 class EngineStore:
@@ -43,7 +45,7 @@ class EngineStore:
         self._engine = link.engine
         self._directory = Directory(name, link)
         self._with_vectors: set[str] = set()
-        self._fetch_sizes: dict[str, int] = {}
+        self._fetch_sizes = LRUCache[tuple[str, str], int](_TENANTS_REMEMBERED)
 
     async def collections(self, deadline: Deadline) -> list[Collection]:
         return await self._directory.all(deadline)
@@ -104,15 +106,15 @@ class EngineStore:
         return list(map(orjson.loads, found))
 
     async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> Fetched:
-        """An engine cannot end a reply by size, so how many to ask for is judged by the last ones read."""
+        """An engine cannot end a reply by size, so how many to ask for is judged by the tenant's last ones."""
         tenant, uid = search.scope.tenant, search.collection.uid
-        ids = ids[: self._fetch_sizes.get(uid, _FIRST_FETCH)]
+        ids = ids[: self._fetch_sizes.get((uid, tenant), _FIRST_FETCH)]
         fields = [NAME, BODY, VECTOR] if vectors else [NAME, BODY]
         select = partial(self._engine.select, self._index(search.collection), _having(tenant, ids), fields, len(ids))
         rows = await self._link.search("get", select, search)
         sizes = [len(row[BODY]) for row in rows]
         if sizes:
-            self._fetch_sizes[uid] = min(max(_FETCHED_CHARACTERS // max(sizes), 1), _MAX_FETCH)
+            self._fetch_sizes[uid, tenant] = min(max(_FETCHED_CHARACTERS // max(sizes), 1), _MAX_FETCH)
         return Fetched(await in_turns(map_steps(_document, rows), tenant), len(ids), sum(sizes))
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
