@@ -79,7 +79,9 @@ def test_one_collection_s_damage_opens_no_breaker_for_the_others(start_server):
         with file.open("r+b") as mapped:
             mapped.write(b"\xff" * file.stat().st_size)
     request = retrieval_pb2.RetrieveRequest(collection=damaged, query="word7")
-    assert any([call.exception() for call in [running.retrieval.Retrieve.future(request) for _ in range(20)]])
+    calls = [running.retrieval.Retrieve.future(request) for _ in range(20)]
+    failures = [call.exception() for call in calls]
+    assert any(failures)
     assert ids(running.retrieve(running.collection([document("a", "apple")], embedder="none"), "apple")) == ["a"]
 
 

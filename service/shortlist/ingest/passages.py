@@ -98,7 +98,7 @@ class FileReader:
         return Passage(line, statement, read_record(rest, self._options, is_table=is_table))
 
     def _refuse_if_about_the_file(self, record: Any, line: int) -> None:
-        """A record with access and no text may be meant for all that follow. Further down, an id shows that it is not."""
+        """A record with access and no text may be meant for all that follow, unless it comes later and has an id."""
         is_first, self._has_read_a_row = not self._has_read_a_row, True
         roles = roles_of(record, self._options) if isinstance(record, dict) else {"text"}
         if "text" not in roles and (is_first or "id" not in roles):
