@@ -9,6 +9,10 @@ from loky import cpu_count
 
 from shortlist import data_folder
 from shortlist.config import Config
+from shortlist.gate.auth import Keyring
+from shortlist.gate.calls import Gate, Service
+from shortlist.gate.index_service import IndexService
+from shortlist.gate.retrieval_service import RetrievalService
 from shortlist.models.built_in import default_fusion
 from shortlist.models.local.embedder import LocalEmbedder
 from shortlist.models.local.reranker import LocalReranker
@@ -25,10 +29,6 @@ from shortlist.pipeline.retrieve import Retriever
 from shortlist.pipeline.storage import GuardedStore
 from shortlist.resilience.admission import Admission
 from shortlist.resilience.breaker import BreakerSettings
-from shortlist.rpc.auth import Keyring
-from shortlist.rpc.calls import Gate, Service
-from shortlist.rpc.index_service import IndexService
-from shortlist.rpc.retrieval_service import RetrievalService
 from shortlist.rpc.server import listening, refuse_open_access
 from shortlist.stores.embedded.store import EmbeddedStore
 from shortlist.stores.engines.attached import AttachedStore

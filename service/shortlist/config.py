@@ -10,9 +10,9 @@ from platformdirs import user_cache_path
 from pydantic import Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
+from shortlist.gate.auth import KeySettings
 from shortlist.models.built_in import BUILT_IN_EMBEDDERS, BUILT_IN_RERANKERS
 from shortlist.models.settings import EmbedderSettings, RerankerSettings
-from shortlist.rpc.auth import KeySettings
 from shortlist.rpc.server import ServerSettings
 from shortlist.stores.engines.settings import AttachedSettings, EngineSettings
 from shortlist.telemetry.logs import LogFormat
@@ -110,7 +110,7 @@ class Config(BaseSettings):
         references.append(("defaults.store", self.defaults.store, [EMBEDDED_STORE, *self.stores]))
         for name, attached in self.attached.items():
             references.append((f"attached.{name}.embedder", attached.embedder, [*self.embedders, NO_EMBEDDER]))
-            references += [(f"attached.{name}: store", each.store, list(self.stores)) for each in attached.sources]
+            references += [(f"attached.{name}: store", source.store, list(self.stores)) for source in attached.sources]
         for key, name, known in references:
             if name not in known:
                 raise ValueError(f"{key}: {name!r} is not configured; choose from {', '.join(known)}")

@@ -12,7 +12,7 @@ import numpy as np
 
 from shortlist.evaluation.metrics import Grader, mean
 from shortlist.evaluation.questions import load_questions
-from shortlist.ingest.tally import Tally
+from shortlist.ingest.stats import IngestStats
 from tests.support.programs import HOME, UV, conda_install, installed, run
 from tests.support.server import Server
 
@@ -31,7 +31,7 @@ def queries(folder):
 
 
 def questions(folder, count):
-    return load_questions(folder, count, 0, Tally(say=print))
+    return load_questions(folder, count, 0, IngestStats(say=print))
 
 
 def ndcg(asked, rankings):

@@ -73,4 +73,5 @@ def test_a_degraded_answer_has_no_score(example, provider, monkeypatch):
 
 def test_an_error_s_details(example):
     status, [line] = example("missing", "报销")
-    assert (status, line.split()[2:]) == (1, ["reason=COLLECTION_NOT_FOUND", "field=collection"])
+    assert status == 1
+    assert line.split()[2:] == ["reason=COLLECTION_NOT_FOUND", "field=collection"]

@@ -49,7 +49,8 @@ def test_writes_hold_in_both_channels_once_acknowledged(store):
 def test_an_empty_collection_answers_with_nothing(store):
     name = store.collection()
     assert found_by_both(store, name, "apple") == [[], []]
-    assert (store.documents(name), get(store, name, "a")) == ([], [])
+    assert store.documents(name) == []
+    assert get(store, name, "a") == []
     assert store.call("DeleteDocuments", collection=name, ids=["a"]).deleted == 0
 
 
@@ -70,7 +71,8 @@ def test_a_rejected_batch_changes_nothing(store):
 def test_only_changed_text_is_embedded_again(store):
     name = store.collection([document("a", "apple"), document("b", "pear")], embedder="mock")
     reply = store.upsert(name, [document("a", "apple", {"new": 1}), document("b", "plum"), document("c", " ")])
-    assert (reply.upserted, reply.embedded) == (3, 1)
+    assert reply.upserted == 3
+    assert reply.embedded == 1
     assert ids(store.retrieve(name, "apple", channels=["dense"])) == ["a", "b"]
 
 
@@ -114,7 +116,9 @@ def test_the_manifest_lists_a_file_s_restricted_documents_without_text(store):
     documents = [document("a", "secret", origin="/f", allowed_principals=["hr"]), document("b", "x", origin="/g")]
     name = store.collection(documents)
     [entry] = store.call("ListManifest", collection=name, origin="/f").entries
-    assert (entry.id, entry.origin, entry.allowed_principals) == ("a", "/f", ["hr"])
+    assert entry.id == "a"
+    assert entry.origin == "/f"
+    assert entry.allowed_principals == ["hr"]
     assert [each.id for each in store.call("ListManifest", collection=name, ids=["b", "z"]).entries] == ["b"]
     store.upsert(name, documents[1:], tenant="other")
     tenants = [store.call("ListTenants", collection=name, origin=origin).tenants for origin in ("", "/f", "/h")]
@@ -134,7 +138,8 @@ def test_an_export_has_every_tenant_permission_and_vector(store):
     name = store.collection([secret], ranking={"candidates": 7})
     store.upsert(name, [bare], tenant="租户")
     header, *parts = store.call("ExportCollection", name=name)
-    assert (header.collection.dimensions, header.collection.ranking.candidates) == (2, 7)
+    assert header.collection.dimensions == 2
+    assert header.collection.ranking.candidates == 7
     assert {part.tenant: list(part.documents) for part in parts} == {"": [secret], "租户": [bare]}
 
 
@@ -144,8 +149,11 @@ def test_a_collection_s_life(store):
     store.call("UpdateCollection", name=name, ranking={"fusion": {"min_max": {}}, "prior": 0})
     store.restart()
     [saved] = [each for each in store.call("ListCollections").collections if each.name == name]
-    assert (saved.language, saved.store, saved.dimensions) == ("zh", store.kind, 2)
-    assert (saved.default_fusion.WhichOneof("method"), saved.ranking.HasField("prior")) == ("min_max", True)
+    assert saved.language == "zh"
+    assert saved.store == store.kind
+    assert saved.dimensions == 2
+    assert saved.default_fusion.WhichOneof("method") == "min_max"
+    assert saved.ranking.HasField("prior")
     assert found_by_both(store, name, "apple") == [["a"], ["a"]]
     store.call("DeleteCollection", name=name)
     assert refusal(store.retrieve, name, "apple")[:2] == ("NOT_FOUND", "collection")

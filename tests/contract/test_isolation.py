@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shortlist.rpc.documents import write_value
 from shortlist.v1.document_pb2 import Value
+from shortlist.wire.documents import write_value
 from tests.support.server import document, ids
 
 

@@ -58,7 +58,8 @@ def test_a_literal_beats_its_parts(search, query, first):
 @pytest.mark.parametrize("query", ['error: {code} "open (C++ OR -x*', "error' & !:* | <-> \\", "text:error AND \0"])
 def test_punctuation_is_never_syntax(search, query):
     response = search(query)
-    assert ("cpp" in ids(response), reasons(response)) == (True, [])
+    assert "cpp" in ids(response)
+    assert reasons(response) == []
 
 
 def test_a_query_without_words_finds_nothing(search):

@@ -84,7 +84,8 @@ def test_health_needs_no_key_and_the_cli_can_send_one(guarded):
 
 def test_it_refuses_to_listen_beyond_loopback_without_keys(tmp_path):
     result = run_cli("serve", "--listen", "0.0.0.0:0", "--data-dir", tmp_path, check=False)
-    assert (result.returncode, "ALLOW_ANONYMOUS" in result.stderr) == (1, True)
+    assert result.returncode == 1
+    assert "ALLOW_ANONYMOUS" in result.stderr
 
 
 @pytest.mark.parametrize("mutual", [False, True])

@@ -59,7 +59,9 @@ def name(server):
 )
 def test_retrieve(server, name, fields, field):
     code, named, message = refusal(server.call, "Retrieve", **{"collection": name, "query": "apple"} | fields)
-    assert (code, named, message.startswith(field)) == ("INVALID_ARGUMENT", field, True)
+    assert code == "INVALID_ARGUMENT"
+    assert named == field
+    assert message.startswith(field)
 
 
 @pytest.mark.parametrize(
@@ -150,10 +152,13 @@ def test_an_error_carries_error_info(server):
         server.retrieve("missing", "q")
     info = error_details_pb2.ErrorInfo()
     assert rpc_status.from_call(caught.value).details[0].Unpack(info)
-    assert (caught.value.code().name, info.reason, info.domain) == ("NOT_FOUND", "COLLECTION_NOT_FOUND", "shortlist")
+    assert caught.value.code().name == "NOT_FOUND"
+    assert info.reason == "COLLECTION_NOT_FOUND"
+    assert info.domain == "shortlist"
 
 
 def test_what_users_really_bring_is_within_the_limits(server, name):
     response = server.rerank("answer", [f"text {n} " * 800 for n in range(1_000)] + ["answer " * 150_000])
-    assert (ids(response)[0], response.rerank_report.scored) == ("1000", 1_001)
+    assert ids(response)[0] == "1000"
+    assert response.rerank_report.scored == 1_001
     assert ids(server.retrieve(name, "apple", filter=nested(16), principals=map(str, range(10_000)))) == ["a"]

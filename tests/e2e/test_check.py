@@ -24,11 +24,9 @@ def check(tmp_path, provider):
 
 def test_healthy_dependencies_pass(check, provider):
     result = check({"good": provider.settings("check-good")})
-    assert (result.returncode, "ok      reranker good" in result.stdout, "8 dimensions" in result.stdout) == (
-        0,
-        True,
-        True,
-    )
+    assert result.returncode == 0
+    assert "ok      reranker good" in result.stdout
+    assert "8 dimensions" in result.stdout
     assert "退款" in provider.calls["check-good"][1]["query"]
 
 

@@ -144,21 +144,26 @@ def test_a_full_disk_gives_a_clear_error_and_loses_nothing(start_server, batch):
     unlimited = resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE, (600_000, unlimited[1]))
     code, _, message = refusal(running.upsert, name, documents)
-    assert (code, "disk is full" in message) == ("RESOURCE_EXHAUSTED", True)
-    assert (ids(running.retrieve(name, "apple")), ids(running.retrieve(name, "pear"))) == (["a"], [])
+    assert code == "RESOURCE_EXHAUSTED"
+    assert "disk is full" in message
+    assert ids(running.retrieve(name, "apple")) == ["a"]
+    assert ids(running.retrieve(name, "pear")) == []
 
     resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE, unlimited)
     running.upsert(name, [document("b", "apple")])
     for _ in range(2):
-        assert (ids(running.retrieve(name, "apple")), ids(running.retrieve(name, "pear"))) == (["a", "b"], [])
+        assert ids(running.retrieve(name, "apple")) == ["a", "b"]
+        assert ids(running.retrieve(name, "pear")) == []
         running.restart()
 
 
 def test_a_second_server_on_the_folder_or_the_port_is_refused(server, tmp_path):
     result = run_cli("serve", "--data-dir", server.data_dir, "--listen", "127.0.0.1:0", check=False, env=NO_METRICS)
-    assert (result.returncode, "another Shortlist process" in result.stderr) == (1, True)
+    assert result.returncode == 1
+    assert "another Shortlist process" in result.stderr
     result = run_cli("serve", "--data-dir", tmp_path, "--listen", server.address, check=False, env=NO_METRICS)
-    assert (result.returncode, "cannot listen" in result.stderr) == (1, True)
+    assert result.returncode == 1
+    assert "cannot listen" in result.stderr
 
 
 def test_a_newer_format_is_refused_untouched(tmp_path):
@@ -167,7 +172,9 @@ def test_a_newer_format_is_refused_untouched(tmp_path):
         connection.executescript("PRAGMA journal_mode = WAL; CREATE TABLE future (x); PRAGMA user_version = 99")
     before = database.read_bytes()
     result = run_cli("collections", "list", "--data-dir", tmp_path, check=False)
-    assert (result.returncode, "format version 99" in result.stderr, database.read_bytes()) == (1, True, before)
+    assert result.returncode == 1
+    assert "format version 99" in result.stderr
+    assert database.read_bytes() == before
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -186,7 +193,9 @@ def test_a_store_and_an_export_of_each_version_open_whole(tmp_path, version):
                 {"english": 3} if version > 1 else {}
             )
             [hit] = old.retrieve(name, "发票", tenant="acme", principals=["finance"], query_vector=[0, 1]).hits
-            assert (hit.id, len(hit.recall), hit.metadata["big"].int_value) == ("invoice", 2, 2**63 - 1)
+            assert hit.id == "invoice"
+            assert len(hit.recall) == 2
+            assert hit.metadata["big"].int_value == 2**63 - 1
             assert ids(old.retrieve(name, "发票", tenant="acme")) == []
             old.call("DeleteDocuments", collection=name, tenant="acme", ids=["invoice"])
             assert old.call("ListTenants", collection=name).has_held_restricted
@@ -202,7 +211,9 @@ def test_another_embedder_of_the_same_size_is_refused_and_an_export_moves_to_it(
     running.restart()
     for call in (lambda: running.retrieve(name, "apple"), lambda: running.upsert(name, [document("b", "pear")])):
         code, _, message = refusal(call)
-        assert (code, "model-a" in message, "model-b" in message) == ("FAILED_PRECONDITION", True, True)
+        assert code == "FAILED_PRECONDITION"
+        assert "model-a" in message
+        assert "model-b" in message
     assert ids(running.retrieve(name, "apple", channels=["keyword"])) == ["a"]
 
     running.cli("export", name, tmp_path / "backup.jsonl")

@@ -13,11 +13,11 @@ from shortlist.evaluation.metrics import Grader
 from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.probing import Prober
 from shortlist.evaluation.questions import Question, read_lists
-from shortlist.ingest.tally import Tally
+from shortlist.ingest.stats import IngestStats
 from shortlist.pipeline.ranking import Judgement
-from shortlist.rpc.ranking import fusion_message
 from shortlist.values.collections import Fusion
 from shortlist.values.results import Recalled
+from shortlist.wire.ranking import fusion_message
 from tests.support import provider as mock
 from tests.support.server import document, ids, run_cli
 
@@ -65,20 +65,17 @@ def test_the_table_has_the_right_figures(evaluate, provider, reranker, tmp_path)
     assert [keyword[name] for name in ("recall_at_5", "mrr_at_10", "ndcg_at_10")] == pytest.approx(
         [1, 0.5, second_place]
     )
-    assert (fused["gain"], reranked["ndcg_at_10"], reranked["gain"]["mean"]) == (
-        None,
-        1,
-        pytest.approx(1 - second_place),
-    )
-    assert (reranked["tokens_per_query"], reranked["cost_per_1000_queries"]) == (100, 0.2)
+    assert fused["gain"] is None
+    assert reranked["ndcg_at_10"] == 1
+    assert reranked["gain"]["mean"] == pytest.approx(1 - second_place)
+    assert reranked["tokens_per_query"] == 100
+    assert reranked["cost_per_1000_queries"] == 0.2
     page = (tmp_path / "report.html").read_text()
-    assert ("helped most" in page, "<svg" in page, "<script>" in page, "<b>" in page, "http" in page) == (
-        True,
-        True,
-        False,
-        False,
-        False,
-    )
+    assert "helped most" in page
+    assert "<svg" in page
+    assert "<script>" not in page
+    assert "<b>" not in page
+    assert "http" not in page
 
 
 def test_the_printed_settings_decline_what_has_no_answer_and_bind_no_other_reranker(evaluate, server, reranker):
@@ -115,7 +112,7 @@ def test_the_replay_ranks_as_the_service_does(server, provider, embedder_name, s
     chance, words = random.Random(1), [f"w{n}" for n in range(30)]
     texts = [" ".join(chance.choices(words, k=chance.randint(2, 20))) for _ in range(90)]
     name = server.collection([document(str(n), text) for n, text in enumerate(texts)], embedder=embedder_name)
-    prober = Prober(server.retrieval, server.index, Plan(Path(), name))
+    prober = Prober(server, Plan(Path(), name))
     channels = ["keyword"] if embedder_name == "none" else ["keyword", "dense"]
     fusions = [Fusion(), Fusion("margin", weights={"dense": 2}), Fusion("min_max", weights={"keyword": 0})]
     with patch.dict(provider.behaviour, {scale: by_length}):
@@ -164,7 +161,7 @@ def test_an_llm_gets_advice_and_one_that_cannot_is_told_why_at_once(server, prov
 )
 def test_ready_made_lists_are_ordered_by_score_then_rank_then_line(tmp_path, lines):
     (tmp_path / "run").write_text("\n".join(lines))
-    assert read_lists(tmp_path / "run", Tally(say=print)) == {"q": ["high", "middle", "low"]}
+    assert read_lists(tmp_path / "run", IngestStats(say=print)) == {"q": ["high", "middle", "low"]}
 
 
 def test_a_degraded_call_is_never_counted_as_reranked_and_fails_the_floor(evaluate, provider, reranker):
@@ -172,7 +169,10 @@ def test_a_degraded_call_is_never_counted_as_reranked_and_fails_the_floor(evalua
     provider.behaviour[reranker] = mock.in_turn(*[knows_the_answer] * 11, mock.reply("", 400))
     result = evaluate("--json", "--max-depth", "0", "--min-ndcg", "0.5", check=False)
     row = json.loads(result.stdout)["rows"][-1]
-    assert (row["questions"], row["degraded"], row["ndcg_at_10"], result.returncode) == (10, 30, 1, 1)
+    assert row["questions"] == 10
+    assert row["degraded"] == 30
+    assert row["ndcg_at_10"] == 1
+    assert result.returncode == 1
 
 
 def test_a_beir_folder_with_and_without_ready_made_lists(server, provider, reranker, tmp_path):
@@ -188,10 +188,8 @@ def test_a_beir_folder_with_and_without_ready_made_lists(server, provider, reran
         (tmp_path / name).write_text("\n".join(lines))
     collections = server.call("ListCollections")
     whole = json.loads(server.cli("eval", tmp_path, "--reranker", reranker, "--json").stdout)
-    assert (whole["questions"], [row["system"] for row in whole["rows"]]) == (
-        5,
-        ["keyword", "dense", "fused", f"rerank {reranker}"],
-    )
+    assert whole["questions"] == 5
+    assert [row["system"] for row in whole["rows"]] == ["keyword", "dense", "fused", f"rerank {reranker}"]
     assert server.call("ListCollections") == collections
     listed = json.loads(
         server.cli("eval", tmp_path, "--reranker", reranker, "--json", "--lists", tmp_path / "run.txt").stdout

@@ -33,12 +33,10 @@ def test_running_again_embeds_only_what_changed_and_removes_what_is_gone(ingest,
     edited = POLICY.replace("## Travel\n\nBook through the desk.", "## Pay\n\nPaid monthly.")
     assert "(1 embedded, 1 removed)" in ingest({"docs/a.md": edited}, "docs")
     hit = server.retrieve(ingest.name, "leave").hits[0]
-    assert (hit.text, hit.title, hit.section, hit.source) == (
-        "Staff have 25 days.",
-        "Policy",
-        "Policy > Leave",
-        "docs/a.md",
-    )
+    assert hit.text == "Staff have 25 days."
+    assert hit.title == "Policy"
+    assert hit.section == "Policy > Leave"
+    assert hit.source == "docs/a.md"
     assert "b.txt: skipped, it has no text" in ingest({"docs/b.txt": ""}, "docs")
     assert ingest.stored() == ["Paid monthly.", "Staff have 25 days."]
 
@@ -91,13 +89,16 @@ def test_columns_tenants_and_principals_can_be_named(ingest, server):
     [stored] = server.documents(ingest.name, tenant="acme", principals=["legal"])
     fields = {"title": "Why?", "source": "faq.csv", "allowed_principals": ["hr", "legal"], "origin": stored.origin}
     assert stored == document("1", "Because", {"Year": 2024}, **fields)
-    assert (ingest.stored(tenant="acme"), ingest.stored(tenant="beta"), ingest.stored()) == ([], ["So"], [])
+    assert ingest.stored(tenant="acme") == []
+    assert ingest.stored(tenant="beta") == ["So"]
+    assert ingest.stored() == []
 
 
 def test_a_row_that_moves_to_another_tenant_leaves_the_first(ingest):
     ingest({"rows.jsonl": [{"id": "1", "text": "x", "tenant": "a"}]}, "rows.jsonl")
     ingest({"rows.jsonl": [{"id": "1", "text": "x", "tenant": "b"}]}, "rows.jsonl")
-    assert (ingest.stored(tenant="a"), ingest.stored(tenant="b")) == ([], ["x"])
+    assert ingest.stored(tenant="a") == []
+    assert ingest.stored(tenant="b") == ["x"]
 
 
 def test_a_tenant_s_last_rows_go_with_their_file(ingest, tmp_path):
@@ -112,13 +113,15 @@ def test_a_row_may_move_between_files_and_keeps_its_permissions(ingest, old, new
     row = {"id": "moves", "text": "secret"}
     ingest({f"d/{old}.jsonl": [row | {"principals": ["hr"]}], f"d/{new}.jsonl": [{"id": "stays", "text": "open"}]}, "d")
     ingest({f"d/{old}.jsonl": [], f"d/{new}.jsonl": [{"id": "stays", "text": "open"}, row]}, "d")
-    assert (ingest.stored(), ingest.stored(principals=["hr"])) == (["open"], ["open", "secret"])
+    assert ingest.stored() == ["open"]
+    assert ingest.stored(principals=["hr"]) == ["open", "secret"]
 
 
 def test_one_file_can_serve_two_tenants(ingest):
     for tenant in ("a", "b"):
         ingest({"a.txt": "x"}, "a.txt", "--tenant", tenant)
-    assert (ingest.stored(tenant="a"), ingest.stored(tenant="b")) == (["x"], ["x"])
+    assert ingest.stored(tenant="a") == ["x"]
+    assert ingest.stored(tenant="b") == ["x"]
 
 
 def test_an_export_restores_whole_and_a_cut_one_is_caught(server, tmp_path):
@@ -219,11 +222,14 @@ def test_commands_start_a_private_server_or_find_the_running_one(start_server, t
     where = ["--data-dir", running.data_dir]
     run_cli("ingest", "docs", tmp_path / "rows.jsonl", "--embedder", "none", *where)
     table = run_cli("search", "docs", "tea", "--reranker", "noop", "--explain", "--why-not", "z", *where).stdout
-    assert ("[bold]tea" in table, "\x1b" in table, "does not exist" in table) == (True, False, True)
+    assert "[bold]tea" in table
+    assert "\x1b" not in table
+    assert "does not exist" in table
 
     running.start()
     found = json.loads(run_cli("search", "docs", "tea", "--json", "--filter", "n=1", *where).stdout)
-    assert ([hit["id"] for hit in found["hits"]], found["degradations"]) == (["a"], [])
+    assert [hit["id"] for hit in found["hits"]] == ["a"]
+    assert found["degradations"] == []
     run_cli("documents", "delete", "docs", "--filter", "n=1", *where)
     assert run_cli("documents", "list", "docs", *where).stdout == "b\ttea pot\n"
     assert ids(running.retrieve("docs", "tea")) == ["b"]

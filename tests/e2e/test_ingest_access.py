@@ -8,7 +8,7 @@ import pytest
 from shortlist.ingest.files import find_files
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.run import ingest_files
-from shortlist.ingest.tally import Tally
+from shortlist.ingest.stats import IngestStats
 from tests.support.server import document
 
 POLICY = "# Policy\n\n## Travel\n\nBook through the desk.\n\n## Leave\n\nStaff have 25 days.\n"
@@ -30,9 +30,9 @@ class Folder:
             is_rows = isinstance(content, list)
             (self.path / name).write_text("".join(json.dumps(row) + "\n" for row in content) if is_rows else content)
         said, paths = [], [self.path / only]
-        tally = Tally(say=said.append)
-        ingest_files(self.server.index, paths, find_files(paths, tally), IngestOptions(self.name, **options), tally)
-        return "\n".join(said) if tally.problems else ""
+        stats = IngestStats(say=said.append)
+        ingest_files(self.server, paths, find_files(paths, stats), IngestOptions(self.name, **options), stats)
+        return "\n".join(said) if stats.problems else ""
 
     def seen_by(self, *principals, tenant=""):
         return sorted(each.text for each in self.server.documents(self.name, tenant=tenant, principals=principals))

@@ -152,7 +152,9 @@ def test_as_many_as_fit_the_deadline_are_scored_and_the_rest_follow(models):
     models.rerank("refund", texts[:2], reranker="english")
     response = models.rerank("refund", texts, reranker="english", timeout=1)
     depth = response.rerank_report.scored
-    assert (response.reranker, reasons(response), 0 < depth < 300) == ("english", ["deadline"], True)
+    assert response.reranker == "english"
+    assert reasons(response) == ["deadline"]
+    assert 0 < depth < 300
     assert ids(response)[depth:] == [str(n) for n in range(depth, 300)]
 
 
@@ -182,10 +184,8 @@ def test_a_loaded_model_works_offline_and_a_loading_one_degrades(models, start_s
     assert reasons(running.rerank("q", ["a"], timeout=0.15)) == ["loading"]
     assert running.rerank("q", ["a"]).reranker == "multilingual"
     absent = running.rerank("q", ["a"], reranker="absent")
-    assert (reasons(absent), "cannot download nobody/nothing" in absent.degradations[0].detail) == (
-        ["unavailable"],
-        True,
-    )
+    assert reasons(absent) == ["unavailable"]
+    assert "cannot download nobody/nothing" in absent.degradations[0].detail
 
 
 def test_the_language_picks_the_models(models):
@@ -196,7 +196,9 @@ def test_the_language_picks_the_models(models):
     ):
         name = models.collection(documents, language=language)
         response = models.retrieve(name, query)
-        assert (response.reranker, best in ids(response)[:2], reasons(response)) == (reranker, True, [])
+        assert response.reranker == reranker
+        assert best in ids(response)[:2]
+        assert reasons(response) == []
         assert refusal(models.upsert, name, [document("x", vector=[1, 0])])[1] == "documents[0].vector"
 
 

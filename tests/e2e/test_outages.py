@@ -50,9 +50,12 @@ def test_a_fault_degrades_in_time_and_opens_the_breaker(server, provider, rerank
     provider.behaviour[reranker] = behaviour
     for expected in (reason, reason, reason, "circuit_open"):
         response = ask(server, reranker, timeout=0.6)
-        assert (reasons(response), response.reranker) == ([expected], "noop")
-        assert (ids(response), scores(response)) == (["0", "1"], [None, None])
-    assert (response.degradations[0].stage, response.degradations[0].dependency) == ("rerank", reranker)
+        assert reasons(response) == [expected]
+        assert response.reranker == "noop"
+        assert ids(response) == ["0", "1"]
+        assert scores(response) == [None, None]
+    assert response.degradations[0].stage == "rerank"
+    assert response.degradations[0].dependency == reranker
     assert len(provider.calls[reranker]) == 3
 
 
@@ -61,7 +64,9 @@ def test_a_reranker_s_outage_leaves_the_fused_order_unchecked(server, provider, 
     provider.behaviour[reranker] = mock.slow(2)
     response = server.retrieve(name, "tea", reranker=reranker, min_rerank_score=0.5, timeout=0.4)
     assert ids(response) == ids(server.retrieve(name, "tea", reranker="noop"))
-    assert (len(response.hits), response.evidence, reasons(response)) == (5, report.EVIDENCE_UNCHECKED, ["timeout"])
+    assert len(response.hits) == 5
+    assert response.evidence == report.EVIDENCE_UNCHECKED
+    assert reasons(response) == ["timeout"]
 
 
 def test_healthy_down_and_switched_off_look_different(server, provider, reranker):
@@ -106,7 +111,7 @@ class TestOneCallerCannotOpenTheBreaker:
         assert [reasons(ask(server, reranker)) for _ in range(6)] == [["rejected"]] * 6
 
     def test_by_a_tiny_deadline(self, server, provider, reranker):
-        provider.behaviour[reranker] = mock.slow(0.22)
+        provider.behaviour[reranker] = mock.slow(0.6)
         assert [reasons(ask(server, reranker, timeout=0.2)) for _ in range(5)] == [["deadline"]] * 5
         assert reasons(ask(server, reranker)) == []
 
@@ -153,7 +158,8 @@ def test_a_slow_provider_gets_as_many_candidates_as_fit(server, provider, rerank
     response = ask(server, reranker, texts, timeout=0.6)
     depth = response.rerank_report.scored
     assert 5 <= depth < 30
-    assert (response.reranker, reasons(response)) == (reranker, ["deadline"])
+    assert response.reranker == reranker
+    assert reasons(response) == ["deadline"]
     assert ids(response)[depth:] == [str(n) for n in range(depth, 50)]
 
 
@@ -171,11 +177,14 @@ class TestChain:
     def test_the_spare_answers_with_its_own_threshold_and_then_noop(self, chained, provider, reranker, refusing_url):
         running = chained({"kind": "cohere", "url": refusing_url})
         response = ask(running, min_rerank_score=0.99)
-        assert (response.reranker, ids(response), reasons(response)) == ("spare", ["1"], ["unavailable"])
+        assert response.reranker == "spare"
+        assert ids(response) == ["1"]
+        assert reasons(response) == ["unavailable"]
         assert ask(running, "first").reranker == "noop"
         provider.behaviour[f"{reranker}-spare"] = mock.html
         response = ask(running)
-        assert (response.reranker, reasons(response)) == ("noop", ["unavailable", "bad_reply"])
+        assert response.reranker == "noop"
+        assert reasons(response) == ["unavailable", "bad_reply"]
 
     @pytest.mark.parametrize("was_healthy", [True, False])
     def test_a_hung_first_leaves_time_for_the_spare(self, chained, provider, reranker, was_healthy):
@@ -184,7 +193,8 @@ class TestChain:
             assert ask(running).reranker == "first"
         provider.behaviour[reranker] = mock.hang
         response = ask(running, timeout=0.5)
-        assert (response.reranker, reasons(response)) == ("spare", ["timeout"])
+        assert response.reranker == "spare"
+        assert reasons(response) == ["timeout"]
 
     def test_a_first_that_needs_most_of_the_deadline_is_not_cut_short(self, chained, provider, reranker):
         provider.behaviour[reranker] = mock.slow(0.75)
@@ -207,15 +217,18 @@ class TestEmbedder:
         provider.behaviour[embedder] = behaviour
         for expected in (reason, reason, reason, "circuit_open"):
             response = server.retrieve(name, "tea", timeout=0.5)
-            assert (reasons(response), response.degradations[0].stage) == ([expected], "embed")
-            assert (response.reranker, len(response.hits)) == ("cohere", 5)
+            assert reasons(response) == [expected]
+            assert response.degradations[0].stage == "embed"
+            assert response.reranker == "cohere"
+            assert len(response.hits) == 5
             assert {each.channel for hit in response.hits for each in hit.recall} == {"keyword"}
 
     def test_losing_all_recall_is_unavailable(self, server, provider, embedder):
         name = eight_documents(server, embedder=embedder)
         provider.behaviour[embedder] = mock.reset
         code, _, message = refusal(server.retrieve, name, "tea", channels=["dense"])
-        assert (code, embedder in message) == ("UNAVAILABLE", True)
+        assert code == "UNAVAILABLE"
+        assert embedder in message
 
     def test_ingest_retries_and_splits_into_batches(self, server, provider, embedder):
         provider.behaviour[embedder] = mock.in_turn(mock.reply("", 429, retry_after="0"), mock.reset, mock.openai)

@@ -22,16 +22,15 @@ def test_documents_and_metadata_are_plain_python(server):
                 hit.id for hit in client.retrieve("python-client", "apple", principals=["hr"], where=where).hits
             ] == expected
         answer = client.retrieve("python-client", "pie", context_tokens=50, min_rerank_score=0.5)
-        assert (answer.context, answer.evidence, answer.hits[0].metadata) == (
-            "[1]\n> apple pie",
-            "sufficient",
-            {"year": 2020},
-        )
+        assert answer.context == "[1]\n> apple pie"
+        assert answer.evidence == "sufficient"
+        assert answer.hits[0].metadata == {"year": 2020}
         with pytest.raises(TypeError, match="in_range"):
             client.retrieve("python-client", "pie", where={"year": {"gte": 2020}})
         with pytest.raises(ShortlistError) as caught:
             client.delete_documents("python-client", where={})
-        assert (caught.value.code, caught.value.field) == (grpc.StatusCode.INVALID_ARGUMENT, "filter")
+        assert caught.value.code == grpc.StatusCode.INVALID_ARGUMENT
+        assert caught.value.field == "filter"
         assert client.delete_documents("python-client", where={"year": 2020}) == 1
         client.delete_collection("python-client")
 
@@ -44,4 +43,5 @@ async def test_the_async_client_makes_the_same_calls(server):
         assert [(each.id, each.fusion_score) for each in fused.results] == [("b", 1 / 61), ("a", 1 / 62)]
         with pytest.raises(ShortlistError) as caught:
             await client.retrieve("missing", "q")
-        assert (caught.value.reason, caught.value.field) == ("COLLECTION_NOT_FOUND", "collection")
+        assert caught.value.reason == "COLLECTION_NOT_FOUND"
+        assert caught.value.field == "collection"

@@ -21,9 +21,12 @@ def test_rankings_are_fused_and_noop_keeps_that_order(server):
     rankings = [{"name": "a", "ids": ["0", "5", "25", "15", "4"]}, {"name": "b", "ids": ["15", "25", "0", "26", "3"]}]
     response = server.rerank("q", documents, rankings=rankings, reranker="noop")
     assert ids(response) == ["0", "15", "25", "5", "26", "3", "4", "unranked"]
-    assert (response.results[0].index, response.results[0].fusion_score) == (3, 1 / 61 + 1 / 63)
+    assert response.results[0].index == 3
+    assert response.results[0].fusion_score == 1 / 61 + 1 / 63
     assert not response.results[-1].HasField("fusion_score")
-    assert (response.reranker, reasons(response), set(scores(response))) == ("noop", [], {None})
+    assert response.reranker == "noop"
+    assert reasons(response) == []
+    assert set(scores(response)) == {None}
     rankings[1]["weight"] = 100
     assert ids(server.rerank("q", documents, rankings=rankings, reranker="noop", top_n=2)) == ["15", "25"]
 
@@ -41,8 +44,11 @@ def test_no_documents_is_no_error(server):
 @pytest.mark.parametrize("kind", ["dashscope", "cohere", "voyage", "tei", "volcengine", "llm"])
 def test_each_dialect_scores_by_index_and_reports_tokens(server, kind):
     response = server.rerank(f"退款 rules {kind}", ["delivery", "rules", f"退款 rules {kind}"], reranker=kind)
-    assert (ids(response), scores(response)) == (["2", "1", "0"], [1, 0.25, 0])
-    assert (response.reranker, reasons(response), response.usage.rerank_tokens) == (kind, [], 7)
+    assert ids(response) == ["2", "1", "0"]
+    assert scores(response) == [1, 0.25, 0]
+    assert response.reranker == kind
+    assert reasons(response) == []
+    assert response.usage.rerank_tokens == 7
 
 
 @pytest.mark.parametrize(
@@ -128,32 +134,40 @@ def test_batches_are_split_and_their_indexes_offset(server, provider):
     texts = [f"filler {n}" for n in range(50)]
     texts[41] = "the batch answer"
     response = server.rerank("batch answer", texts, reranker="tei")
-    assert (ids(response)[0], response.rerank_report.scored, reasons(response)) == ("41", 50, [])
+    assert ids(response)[0] == "41"
+    assert response.rerank_report.scored == 50
+    assert reasons(response) == []
     assert sorted(len(call["texts"]) for call in provider.calls["tei"][-2:]) == [18, 32]
 
 
 def test_scores_relative_to_a_call_are_neither_merged_nor_cached(server, provider):
     for calls in (1, 2):
         response = server.rerank("tea", ["a", "b", "c", "tea", "tea tea", "f"], reranker="listwise")
-        assert (ids(response), scores(response)) == (["3", "0", "1", "2", "4", "5"], [1, 0, 0, 0, None, None])
-        assert (reasons(response), len(provider.calls["listwise"])) == (["incomplete"], calls)
+        assert ids(response) == ["3", "0", "1", "2", "4", "5"]
+        assert scores(response) == [1, 0, 0, 0, None, None]
+        assert reasons(response) == ["incomplete"]
+        assert len(provider.calls["listwise"]) == calls
 
 
 def test_blanks_are_never_sent_and_come_last(server, provider, reranker):
     response = server.rerank("delivery", ["refund rules", "", "  ", "delivery times"], reranker=reranker)
     assert provider.calls[reranker][0]["documents"] == ["refund rules", "delivery times"]
-    assert (ids(response), scores(response), reasons(response)) == (["3", "0", "1", "2"], [1, 0, None, None], [])
+    assert ids(response) == ["3", "0", "1", "2"]
+    assert scores(response) == [1, 0, None, None]
+    assert reasons(response) == []
 
 
 def test_left_out_candidates_follow_negative_scores_in_their_earlier_order(server, provider):
     results = [{"index": index, "relevance_score": score} for index, score in ((4, -1), (1, -7), (2, -4))]
     provider.behaviour["raw"] = mock.reply({"results": results})
     response = server.rerank("left out", list("abcdef"), reranker="raw")
-    assert (ids(response), scores(response)) == (["4", "2", "1", "0", "3", "5"], [-1, -4, -7, None, None, None])
+    assert ids(response) == ["4", "2", "1", "0", "3", "5"]
+    assert scores(response) == [-1, -4, -7, None, None, None]
     assert reasons(response) == ["incomplete"]
 
     passing = server.rerank("some pass", list("abcdef"), reranker="raw", min_rerank_score=-5)
-    assert (ids(passing), passing.evidence) == (["4", "2"], report.EVIDENCE_SUFFICIENT)
+    assert ids(passing) == ["4", "2"]
+    assert passing.evidence == report.EVIDENCE_SUFFICIENT
     failing = server.rerank("none pass", list("abcdef"), reranker="raw", min_rerank_score=0)
     assert ids(failing) == ["0", "3", "5"]
     assert failing.evidence == report.EVIDENCE_INCONCLUSIVE
@@ -175,7 +189,9 @@ LONG_CHINESE = "这一段与问题没有任何关系。" * 230 + "护照续签�
 
 def test_a_long_text_is_sent_as_its_best_window(server, provider):
     response = server.rerank("护照续签", ["无关", LONG_CHINESE], reranker="narrow")
-    assert (ids(response), scores(response), response.rerank_report.clipped_ids) == (["1", "0"], [1, 0], ["1"])
+    assert ids(response) == ["1", "0"]
+    assert scores(response) == [1, 0]
+    assert response.rerank_report.clipped_ids == ["1"]
     assert max(map(estimate_tokens, provider.calls["narrow"][-1]["documents"])) <= 512 - 4
 
 
@@ -187,7 +203,9 @@ def test_a_window_smaller_than_configured_is_found_out(server, provider, reranke
 
     provider.behaviour[reranker] = refuse_long_texts
     response = server.rerank("护照续签", ["无关", LONG_CHINESE], reranker=reranker)
-    assert (scores(response), reasons(response), response.rerank_report.clipped_ids) == ([1, 0], [], ["1"])
+    assert scores(response) == [1, 0]
+    assert reasons(response) == []
+    assert response.rerank_report.clipped_ids == ["1"]
 
 
 class TestCache:
@@ -195,7 +213,8 @@ class TestCache:
         server.rerank("tea", ["tea", "milk"], reranker=reranker)
         response = server.rerank("tea", ["milk", "green tea", "tea"], reranker=reranker)
         assert provider.calls[reranker][1]["documents"] == ["green tea"]
-        assert (ids(response), response.usage.cached_scores) == (["1", "2", "0"], 2)
+        assert ids(response) == ["1", "2", "0"]
+        assert response.usage.cached_scores == 2
 
     @pytest.mark.parametrize("difference", [{"tenant": "other"}, {"instruction": "other"}])
     def test_is_not_shared_across(self, server, reranker, difference):

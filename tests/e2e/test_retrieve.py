@@ -25,14 +25,21 @@ def shop(server):
 def test_a_hit_keeps_every_stage_s_score_apart(server, shop):
     response = server.retrieve(shop, "refunds take five days", fusion={"rrf": {}})
     hit = response.hits[0]
-    assert (hit.id, hit.text, hit.source) == ("refund", TEXTS["refund"], "faq")
+    assert hit.id == "refund"
+    assert hit.text == TEXTS["refund"]
+    assert hit.source == "faq"
     assert hit.metadata["kind"].string_value == "refund"
     assert [(each.channel, each.rank) for each in hit.recall] == [("keyword", 1), ("dense", 1)]
     assert hit.recall[0].score > 1 >= hit.recall[1].score
-    assert (hit.fusion_score, hit.rerank_score) == (2 / 61, 1)
-    assert (response.reranker, reasons(response), response.evidence) == ("cohere", [], report.EVIDENCE_UNCHECKED)
-    assert (response.rerank_report.candidates, response.rerank_report.scored) == (5, 5)
-    assert (response.usage.embed_tokens, response.usage.rerank_tokens) == (7, 7)
+    assert hit.fusion_score == 2 / 61
+    assert hit.rerank_score == 1
+    assert response.reranker == "cohere"
+    assert reasons(response) == []
+    assert response.evidence == report.EVIDENCE_UNCHECKED
+    assert response.rerank_report.candidates == 5
+    assert response.rerank_report.scored == 5
+    assert response.usage.embed_tokens == 7
+    assert response.usage.rerank_tokens == 7
     assert all(response.timings.HasField(stage) for stage in ("embed", "keyword", "dense", "fuse", "rerank", "total"))
     assert len(response.trace_id) == 32
 
@@ -86,7 +93,8 @@ def test_blank_repeated_and_long_documents_never_fail_a_call(server):
     name = server.collection([*documents, document("long", "same " * 200_000)])
     response = server.retrieve(name, "same")
     assert sorted(ids(response)) == ["a", "b", "long"]
-    assert (reasons(response), response.rerank_report.clipped_ids) == ([], ["long"])
+    assert reasons(response) == []
+    assert response.rerank_report.clipped_ids == ["long"]
     assert max(len(hit.text) for hit in response.hits) == 1_000_000
 
 
@@ -112,7 +120,8 @@ def test_a_prior_lets_recall_outweigh_a_narrow_rerank_margin(server, provider, r
     climb = ladder(server, 3)
     assert ids(climb(reranker=reranker)) == ["d02", "d00", "d01"]
     with_prior = climb(reranker=reranker, prior=5)
-    assert (ids(with_prior), scores(with_prior)) == (["d00", "d02", "d01"], [0.80, 0.82, 0.1])
+    assert ids(with_prior) == ["d00", "d02", "d01"]
+    assert scores(with_prior) == [0.80, 0.82, 0.1]
 
 
 def test_query_variants_are_recalled_but_only_the_query_is_reranked(server, provider, shop, reranker):
@@ -153,7 +162,8 @@ def test_a_paid_call_is_saved_only_when_set_and_the_reply_says_so(
 ):
     climb = ladder(server, count, ranking=setting)
     response = climb(reranker=reranker)
-    assert (response.rerank_report.skip_reason, reasons(response)) == (skip_reason, [])
+    assert response.rerank_report.skip_reason == skip_reason
+    assert reasons(response) == []
     assert bool(provider.calls[reranker]) == (not skip_reason)
     assert climb(reranker=reranker, min_rerank_score=0).reranker == reranker
 

@@ -86,7 +86,8 @@ def test_one_trace_runs_from_the_caller_through_every_stage(
     root = spans.pop("shortlist.v1.RetrievalService/Retrieve")
     stages = ["embeddings embed-model", "keyword_search docs", "dense_search docs", "fuse", "get docs", "rerank dead"]
     assert set(spans) == {*stages, f"rerank {reranker}"}
-    assert (root.parent_span_id.hex(), {span.parent_span_id for span in spans.values()}) == (PARENT, {root.span_id})
+    assert root.parent_span_id.hex() == PARENT
+    assert {span.parent_span_id for span in spans.values()} == {root.span_id}
     assert [span.name for span in (root, *spans.values()) if span.status.code == ERROR] == ["rerank dead"]
     assert attributes(root).items() >= {"rpc.status_code": "OK", "shortlist.degraded": True}.items()
     assert attributes(spans["rerank dead"])["error.type"] == "unavailable"
@@ -155,7 +156,8 @@ def test_metrics_are_served_to_prometheus(start_server, config):
         == value("shortlist_degradations_total", "unavailable")
         == 1
     )
-    assert (value("shortlist_breaker_open", '"dead"'), value("shortlist_breaker_open", '"spare"')) == (1, 0)
+    assert value("shortlist_breaker_open", '"dead"') == 1
+    assert value("shortlist_breaker_open", '"spare"') == 0
     assert value("shortlist_breaker_transitions_total", '"dead"', '"open"') == 1
     assert value("shortlist_cache_lookups_total", '"hit"') == 1
     assert value("shortlist_tokens_total", '"spare"') == 7

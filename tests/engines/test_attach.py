@@ -132,11 +132,12 @@ def test_channels_in_any_engines_are_joined_by_id_within_the_scope(start_server,
         return [sorted(ids(each)) for each in responses]
 
     hit = running.retrieve("wiki", "apple tart", tenant="Acme").hits[0]
-    assert (hit.id, hit.title, hit.text, hit.metadata["year"].int_value) == ("1", "Fruit", "apple tart", 2023)
-    assert ([each.channel for each in hit.recall], hit.recall[1].score) == (
-        ["keyword", "dense"],
-        pytest.approx(1, abs=1e-3),
-    )
+    assert hit.id == "1"
+    assert hit.title == "Fruit"
+    assert hit.text == "apple tart"
+    assert hit.metadata["year"].int_value == 2023
+    assert [each.channel for each in hit.recall] == ["keyword", "dense"]
+    assert hit.recall[1].score == pytest.approx(1, abs=1e-3)
     assert each_channel(tenant="Acme") == [["1"], ["1", "4"]]
     assert each_channel(tenant="Acme", principals=["hr", "7"]) == [["1", "2"], ["1", "2", "4"]]
     assert each_channel() == [["5"], ["5"]]
@@ -185,7 +186,9 @@ def test_one_engine_s_outage_leaves_the_other_channel_and_heals_itself(
         relay.mode = mode
         for expected in (reason, reason, "circuit_open"):
             response = ask()
-            assert (ids(response)[0], reasons(response), len(response.hits[0].recall)) == ("1", [expected], 1)
+            assert ids(response)[0] == "1"
+            assert reasons(response) == [expected]
+            assert len(response.hits[0].recall) == 1
         relay.mode = "up"
         wait_until(lambda: not ask().degradations, 10)
         running.stop()

@@ -52,7 +52,9 @@ def test_a_partly_failed_write_or_search_is_never_passed_as_whole(start_server, 
         # The bulk request itself still succeeds; only its items fail.
         client.put(f"/{index}/_settings", json={"index.blocks.write": True}).raise_for_status()
         code, _, message = refusal(running.upsert, name, [document("b", "apple")])
-        assert (code, "refused 1 of 1" in message, "send the batch again" in message) == ("UNAVAILABLE", True, True)
+        assert code == "UNAVAILABLE"
+        assert "refused 1 of 1" in message
+        assert "send the batch again" in message
         assert ids(running.retrieve(name, "apple")) == ["a"]
         # A second index behind the alias, whose shard has no node to live on.
         nowhere = {

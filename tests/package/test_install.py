@@ -42,7 +42,8 @@ def test_the_readme_s_commands_work(from_wheel, tmp_path):
     env["PATH"] = f"{from_wheel}:{env['PATH']}"
     *commands, serve = re.findall(r"^shortlist .*", readme, re.MULTILINE)
     outputs = [run("bash", "-c", command, cwd=tmp_path, env=env) for command in commands]
-    assert ("passages in" in outputs[0], "reranked 20 of 20" in outputs[1]) == (True, True)
+    assert "passages in" in outputs[0]
+    assert "reranked 20 of 20" in outputs[1]
 
     notice = tmp_path / "shortlist-data/server.json"
     with serving(["bash", "-c", f"exec {serve}"], notice.exists, tmp_path / "log", cwd=tmp_path, env=env):

@@ -16,8 +16,8 @@ import tomli_w
 from google.rpc import error_details_pb2
 from grpc_status import rpc_status
 
-from shortlist.rpc.documents import write_metadata
 from shortlist.v1 import document_pb2, index_pb2, index_pb2_grpc, report_pb2, retrieval_pb2, retrieval_pb2_grpc
+from shortlist.wire.documents import write_metadata
 
 SHORTLIST = [sys.executable, "-m", "shortlist"]
 UNLIMITED = [("grpc.max_receive_message_length", -1)]

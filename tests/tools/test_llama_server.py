@@ -88,7 +88,9 @@ def test_it_reranks_many_blank_and_over_long_texts(with_llama, dialect):
         "A refund takes five days.",
     ]
     response = with_llama.rerank("how long does a refund take", texts, reranker=dialect)
-    assert (response.reranker, reasons(response), ids(response)[-1]) == (dialect, [], "40")
+    assert response.reranker == dialect
+    assert reasons(response) == []
+    assert ids(response)[-1] == "40"
     direct = {"query": "how long does a refund take", "documents": [texts[0], texts[42]]}
     results = httpx.post(with_llama.config["rerankers"]["cohere"]["url"], json=direct, trust_env=False).json()[
         "results"

@@ -1,7 +1,7 @@
 import pytest
 
 from shortlist.config import load_config
-from shortlist.rpc.auth import Keyring
+from shortlist.gate.auth import Keyring
 from shortlist.rpc.server import ServerSettings, refuse_open_access
 from shortlist.values.errors import SetupError
 
@@ -19,7 +19,8 @@ def load(tmp_path):
 
 def test_no_file_is_needed_and_the_defaults_are_local():
     config = load_config(None)
-    assert (config.server.listen, config.telemetry.metrics_listen) == ("127.0.0.1:50051", "127.0.0.1:9464")
+    assert config.server.listen == "127.0.0.1:50051"
+    assert config.telemetry.metrics_listen == "127.0.0.1:9464"
     assert set(config.rerankers) == set(config.embedders) == {"english", "multilingual"}
 
 
@@ -28,12 +29,11 @@ def test_variables_override_the_file_and_flags_override_both(load, monkeypatch):
     monkeypatch.setenv("SHORTLIST_RERANKERS__ENGLISH__PRECISION", "float32")
     monkeypatch.setenv("SHORTLIST_SERVER__LISTEN", "127.0.0.1:1")
     config = load(REMOTE + 'timeout_ms = 5\nmodel = "m"', listen="127.0.0.1:2")
-    assert (config.rerankers["r"].timeout_ms, config.rerankers["r"].model, config.server.listen) == (
-        800,
-        "m",
-        "127.0.0.1:2",
-    )
-    assert (config.rerankers["english"].precision, config.rerankers["english"].prior) == ("float32", 15)
+    assert config.rerankers["r"].timeout_ms == 800
+    assert config.rerankers["r"].model == "m"
+    assert config.server.listen == "127.0.0.1:2"
+    assert config.rerankers["english"].precision == "float32"
+    assert config.rerankers["english"].prior == 15
 
 
 def test_a_variable_that_only_looks_like_a_setting_is_pointed_out(monkeypatch, caplog):

@@ -12,8 +12,8 @@ from shortlist.ingest import json_rows
 from shortlist.ingest.files import open_text
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.passages import FileReader
+from shortlist.ingest.stats import BadInputError, IngestStats
 from shortlist.ingest.table_rows import read_table
-from shortlist.ingest.tally import BadInputError, Tally
 from shortlist.text.tokens import estimate_tokens
 
 CHINESE = ["差旅报销需要发票，发票抬头必须是公司全称。", '食堂周末休息; 工作日, "照常"\n供应午餐。']
@@ -25,7 +25,7 @@ def read(tmp_path):
     def passages(name, content, **options):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        with open_text(path, None, Tally(say=print)) as file:
+        with open_text(path, None, IngestStats(say=print)) as file:
             found = list(FileReader(path, IngestOptions("c", **options)).read(file))
         return [each if isinstance(each, BadInputError) else each.document for each in found]
 
@@ -96,7 +96,8 @@ def test_quotes_in_a_program_s_tsv_are_text(read):
 
 def test_stray_quotes_that_pair_up_do_not_merge_rows_unnoticed(read):
     [found] = read("a.tsv", 'id\ttext\tprincipals\na\t"secret pay\thr\nb\tpipe of 5"\t\n')
-    assert (type(found), found.line) == (BadInputError, 2)
+    assert isinstance(found, BadInputError)
+    assert found.line == 2
 
 
 def test_a_row_of_a_one_column_table_is_not_taken_for_the_header(read):
@@ -105,7 +106,9 @@ def test_a_row_of_a_one_column_table_is_not_taken_for_the_header(read):
 
 def test_front_matter_is_metadata_and_other_text_between_rules_is_text(read):
     [found] = read("a.md", "---\nversion: 3.10\nid: x\n---\nBody")
-    assert (found.text, found.metadata["version"].string_value, found.id == "x") == ("Body", "3.10", False)
+    assert found.text == "Body"
+    assert found.metadata["version"].string_value == "3.10"
+    assert found.id != "x"
     assert "Real paragraph" in read("a.md", "---\nNote: read this\n\nReal paragraph.\n\n---\nrest")[0].text
 
 
@@ -131,7 +134,8 @@ def test_other_fields_become_metadata_exactly(read):
     record = {"text": "x", "n": 2**63 - 1, "huge": 2**64, "none": None, "metadata": {"a": {"b": [1, "c"]}, "ok": False}}
     [found] = read("a.json", json.dumps({"version": 1, "documents": [record]}))
     assert set(found.metadata) == {"n", "huge", "a.b", "ok"}
-    assert (found.metadata["n"].int_value, found.metadata["huge"].string_value) == (2**63 - 1, str(2**64))
+    assert found.metadata["n"].int_value == 2**63 - 1
+    assert found.metadata["huge"].string_value == str(2**64)
 
 
 def test_markdown_divides_at_headings_but_not_in_code(read):
@@ -148,7 +152,9 @@ def test_html_gives_the_text_that_a_reader_sees(read):
     page = "<title>Fees</title><style>p{}</style><nav>Home</nav>"
     page += "<H2>A &amp; B</H2><p>One <b>two</b>\n three<script>x<y</script>"
     [found] = read("a.HTM", page + "<table><tr><td>a</td> <td>b<tr><td>c<td>d</table>")
-    assert (found.title, found.section, found.text) == ("Fees", "A & B", "One two three\n\na | b\nc | d")
+    assert found.title == "Fees"
+    assert found.section == "A & B"
+    assert found.text == "One two three\n\na | b\nc | d"
 
 
 @pytest.mark.parametrize("sentence", ["这是第{}句话，它讲的是报销。", "Sentence {} is about refunds. "])

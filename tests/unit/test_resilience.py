@@ -16,8 +16,8 @@ from shortlist.values.errors import DependencyError
 ANYONE = Caller("", NO_DEADLINE)
 
 
-def breaker(**settings):
-    return Breaker("rerank", "test", BreakerSettings(**settings))
+def breaker(clock=time.monotonic, **settings):
+    return Breaker("rerank", "test", BreakerSettings(**settings), clock)
 
 
 class TestBreaker:
@@ -34,30 +34,30 @@ class TestBreaker:
             (steady.failed if call % 5 == 0 else steady.succeeded)(steady.admit())
         assert steady.state == "closed"
 
-    def test_outcomes_from_before_it_opened_are_dropped(self):
-        tripped = breaker(failures=1, reset_after_s=0.05)
+    def test_outcomes_from_before_it_opened_are_dropped(self, clock):
+        tripped = breaker(clock, failures=1, reset_after_s=10)
         first, late_success, late_failure = (tripped.admit() for _ in range(3))
         tripped.failed(first)
         tripped.succeeded(late_success)
         assert tripped.state == "open"
-        time.sleep(0.06)
+        clock.now += 10
         tripped.failed(late_failure)
         tripped.succeeded(tripped.admit())
         assert tripped.state == "closed"
 
-    def test_an_abandoned_probe_passes_to_the_next_caller_and_a_failed_one_reopens(self):
-        tripped = breaker(failures=1, reset_after_s=0.01)
+    def test_an_abandoned_probe_passes_to_the_next_caller_and_a_failed_one_reopens(self, clock):
+        tripped = breaker(clock, failures=1, reset_after_s=10)
         tripped.failed(tripped.admit())
-        time.sleep(0.02)
+        clock.now += 10
         probe = tripped.admit()
         with pytest.raises(DependencyError):
             tripped.admit()
         tripped.abandoned(probe)
         tripped.failed(tripped.admit(), retry_after=30)
-        time.sleep(0.02)
+        clock.now += 10
         with pytest.raises(DependencyError) as caught:
             tripped.admit()
-        assert caught.value.retry_after > 20
+        assert caught.value.retry_after == 20
 
 
 @pytest.fixture

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from shortlist.pipeline.variety import most_marginally_relevant
 from shortlist.resilience.deadline import Deadline
 from shortlist.resilience.turns import finish_turns, in_turns
-from shortlist.rpc import encoding
 from shortlist.text.terms import analyse_document, document_terms
 from shortlist.v1 import retrieval_pb2
 from shortlist.values.documents import Document
 from shortlist.values.errors import InvalidArgumentError
 from shortlist.values.steps import SLOW, finish, one_step
+from shortlist.wire import encoding
 
 
 async def test_quick_work_stays_on_the_loop_and_slow_work_does_not():

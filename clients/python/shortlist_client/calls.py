@@ -127,16 +127,16 @@ def upsert(
     """Returns how many were written."""
     messages = (
         document_pb2.Document(
-            id=each.id,
-            text=each.text,
-            title=each.title,
-            source=each.source,
-            section=each.section,
-            metadata={key: to_value(value) for key, value in each.metadata.items()},
-            allowed_principals=_several(each.allowed_principals),
-            vector=each.vector,
+            id=document.id,
+            text=document.text,
+            title=document.title,
+            source=document.source,
+            section=document.section,
+            metadata={key: to_value(value) for key, value in document.metadata.items()},
+            allowed_principals=_several(document.allowed_principals),
+            vector=document.vector,
         )
-        for each in documents
+        for document in documents
     )
     request = index_pb2.UpsertDocumentsRequest(collection=collection, tenant=tenant, documents=messages)
     return Call(request, lambda reply: reply.upserted, timeout)
@@ -191,8 +191,13 @@ def _account(reply: retrieval_pb2.RetrieveResponse | retrieval_pb2.RerankRespons
     return {
         "reranker": reply.reranker,
         "degradations": [
-            Degradation(each.stage, each.dependency, reasons.get(each.reason, "unspecified"), each.detail)
-            for each in reply.degradations
+            Degradation(
+                degradation.stage,
+                degradation.dependency,
+                reasons.get(degradation.reason, "unspecified"),
+                degradation.detail,
+            )
+            for degradation in reply.degradations
         ],
         "evidence": evidence.get(reply.evidence, "unchecked"),
         "trace_id": reply.trace_id,
@@ -219,8 +224,8 @@ def _retrieved(reply: retrieval_pb2.RetrieveResponse) -> Retrieved:
 
 def _reranked(reply: retrieval_pb2.RerankResponse) -> Reranked:
     results = [
-        RerankResult(each.index, each.id, _optional(each, "rerank_score"), _optional(each, "fusion_score"))
-        for each in reply.results
+        RerankResult(result.index, result.id, _optional(result, "rerank_score"), _optional(result, "fusion_score"))
+        for result in reply.results
     ]
     return Reranked(results=results, **_account(reply))
 

@@ -36,7 +36,7 @@ class ShortlistError(Exception):
             for detail in status.details:
                 _ = detail.Unpack(info) or detail.Unpack(bad_request)
         self.reason: str = info.reason
-        self.field: str = next((each.field for each in bad_request.field_violations), "")
+        self.field: str = next((violation.field for violation in bad_request.field_violations), "")
 
 
 class _Connection:
@@ -52,7 +52,7 @@ class _Connection:
 
     def _start(self, request: Message, timeout: float | None, traceparent: str | None) -> Any:
         method = request.DESCRIPTOR.name.removesuffix("Request")
-        stub = next(each for each in self._stubs if hasattr(each, method))
+        stub = next(stub for stub in self._stubs if hasattr(stub, method))
         metadata = [pair for pair in (("authorization", self._authorization), ("traceparent", traceparent)) if pair[1]]
         return getattr(stub, method)(request, timeout=timeout, metadata=metadata)
 

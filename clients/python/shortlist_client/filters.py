@@ -54,8 +54,8 @@ def none_of(*filters: Filter) -> pb.Filter:
 def to_filter(given: Filter) -> pb.Filter:
     if isinstance(given, pb.Filter):
         return given
-    if any(isinstance(each, Mapping) for each in given.values()):
+    if any(isinstance(bound, Mapping) for bound in given.values()):
         raise TypeError("a dict filter only tests for equality; use in_range for a range")
     return all_of(
-        *(equals(key, each) if isinstance(each, Scalar) else one_of(key, each) for key, each in given.items())
+        *(equals(key, bound) if isinstance(bound, Scalar) else one_of(key, bound) for key, bound in given.items())
     )

@@ -137,7 +137,7 @@ async def _check_store(name: str, config: Config, findings: _Findings) -> None:
 async def _check_attached(name: str, config: Config, workers: Workers, findings: _Findings) -> None:
     settings = config.attached[name]
     async with AsyncExitStack() as stack:
-        links = {store: Link(store, config.stores[store]) for store in {each.store for each in settings.sources}}
+        links = {store: Link(store, config.stores[store]) for store in {source.store for source in settings.sources}}
         for link in links.values():
             stack.push_async_callback(link.engine.close)
         dimensions = None

@@ -9,17 +9,14 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import grpc
-from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from shortlist import data_folder
 from shortlist.cli.options import Target
-from shortlist.v1.index_pb2_grpc import IndexServiceStub
-from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
+from shortlist.client import Client
 from shortlist.values.addresses import split_address
 from shortlist.values.errors import SetupError
 
@@ -28,13 +25,6 @@ if TYPE_CHECKING:
 
 _STARTUP_WAIT_S = 120
 _OPTIONS = [("grpc.max_receive_message_length", -1)]
-
-
-@dataclass(frozen=True, slots=True)
-class Client:
-    retrieval: RetrievalServiceStub
-    index: IndexServiceStub
-    health: HealthStub
 
 
 @contextmanager
@@ -60,8 +50,7 @@ def open_client(notice: data_folder.Notice, tls: bool = False) -> Iterator[Clien
         channel = grpc.insecure_channel(notice.address, [*_OPTIONS, ("grpc.enable_http_proxy", 0)])
     with channel:
         key = notice.key or os.environ.get("SHORTLIST_API_KEY", "").strip()
-        keyed = grpc.intercept_channel(channel, _Bearer(key)) if key else channel
-        yield Client(RetrievalServiceStub(keyed), IndexServiceStub(keyed), HealthStub(channel))
+        yield Client(channel, key)
 
 
 @contextmanager
@@ -146,13 +135,3 @@ def _visit(folder: Path, stack: ExitStack) -> data_folder.Notice | None:
             return None
         stack.enter_context(visit.pop_all())
     return notice
-
-
-class _Bearer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor):
-    def __init__(self, key: str) -> None:
-        self._metadata = [("authorization", f"Bearer {key}")]
-
-    def intercept_unary_unary(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
-        return continuation(client_call_details._replace(metadata=self._metadata), request)
-
-    intercept_unary_stream = intercept_unary_unary

@@ -8,12 +8,13 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from shortlist.cli.connection import Client, open_client, private_server
+from shortlist.cli.connection import open_client, private_server
 from shortlist.cli.search import show_hits
+from shortlist.client import Client
 from shortlist.config import Config, DefaultsSettings, RerankSettings, load_config
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.run import ingest_files
-from shortlist.ingest.tally import Tally
+from shortlist.ingest.stats import IngestStats
 from shortlist.models.settings import RemoteRerankerSettings
 from shortlist.telemetry.logs import configure_logging
 from shortlist.v1.retrieval_pb2 import RetrieveRequest
@@ -33,13 +34,13 @@ def run_demo() -> None:
         dead_port.bind(("127.0.0.1", 0))
         config = _demo_config(Path(folder), dead_port.getsockname()[1])
         with private_server(config) as notice, open_client(notice) as client:
-            tally = Tally(say=console.print)
+            stats = IngestStats(say=console.print)
             with as_file(files("shortlist.cli") / "sample.jsonl") as sample:
-                ingest_files(client.index, [sample], [sample], IngestOptions(_COLLECTION), tally)
+                ingest_files(client, [sample], [sample], IngestOptions(_COLLECTION), stats)
             # Loads the reranker, so that the times below are those of a running server.
             client.retrieval.Retrieve(RetrieveRequest(collection=_COLLECTION, query="warm up"))
             configure_logging("error", "text")
-            console.print(f"\nIndexed {tally.written} passages of a staff handbook, in English and Chinese.")
+            console.print(f"\nIndexed {stats.written} passages of a staff handbook, in English and Chinese.")
             _show(console, client, "1. Before reranking: keyword and dense recall, fused", _QUESTION, NOOP)
             _show(console, client, "2. After reranking", _QUESTION, "")
             _show(

@@ -17,9 +17,10 @@ from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
-from shortlist.cli.connection import Client, connect
+from shortlist.cli.connection import connect
 from shortlist.cli.ingest import run_ingest
 from shortlist.cli.options import Target
+from shortlist.client import Client
 from shortlist.config import load_config
 from shortlist.evaluation import report, wording
 from shortlist.evaluation.advice import Advice
@@ -28,7 +29,7 @@ from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.probing import Prober
 from shortlist.evaluation.questions import Question, load_questions, read_lists, read_passages
 from shortlist.ingest.options import IngestOptions
-from shortlist.ingest.tally import Tally
+from shortlist.ingest.stats import IngestStats
 from shortlist.v1 import index_pb2
 from shortlist.values.errors import InvalidArgumentError, quoted
 
@@ -63,33 +64,34 @@ def run_eval(target: Target, plan: Plan, min_ndcg: float | None, report_file: Pa
 
 def _evaluate(target: Target, plan: Plan) -> Evaluation:
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    tally = Tally(say=console.print)
-    questions = load_questions(plan.path, plan.max_queries, plan.seed, tally)
+    stats = IngestStats(say=console.print)
+    questions = load_questions(plan.path, plan.max_queries, plan.seed, stats)
     rerankers = load_config(target.config).rerankers
+    prices = {name: settings.price_per_million_tokens for name, settings in rerankers.items()}
     with ExitStack() as stack:
         if not (plan.collection or target.server or target.data_dir):
             target = dataclasses.replace(target, data_dir=Path(stack.enter_context(tempfile.TemporaryDirectory())))
         client = stack.enter_context(connect(target, may_create=plan.path.is_dir()))
         if plan.path.is_dir() and not plan.lists:
             plan = _ingest_corpus(client, plan, stack)
-        prober = Prober(client.retrieval, client.index, plan)
+        prober = Prober(client, plan)
         evaluator = Evaluator(
             prober,
             plan,
             questions,
-            rerankers,
-            lambda each: track(each, "Asking", console=console, transient=True, disable=not console.is_terminal),
-            tally.say,
+            prices,
+            lambda asked: track(asked, "Asking", console=console, transient=True, disable=not console.is_terminal),
+            stats.say,
         )
         if plan.lists:
-            lists = read_lists(plan.lists, tally)
+            lists = read_lists(plan.lists, stats)
             wanted = {id_ for question in questions for id_ in lists.get(question.id, ())}
-            passages = read_passages(plan.path, wanted, tally)
+            passages = read_passages(plan.path, wanted, stats)
             if not wanted or wanted - passages.keys():
                 raise InvalidArgumentError("its ids are not those of the folder's queries and corpus", field="--lists")
             return evaluator.of_lists(lists, passages)
         collection = client.index.GetCollection(index_pb2.GetCollectionRequest(name=plan.collection)).collection
-        _check_expected(prober, questions, tally)
+        _check_expected(prober, questions, stats)
         return evaluator.of_collection(collection)
 
 
@@ -108,13 +110,13 @@ def _ingest_corpus(client: Client, plan: Plan, stack: ExitStack) -> Plan:
     return plan
 
 
-def _check_expected(prober: Prober, questions: Sequence[Question], tally: Tally) -> None:
+def _check_expected(prober: Prober, questions: Sequence[Question], stats: IngestStats) -> None:
     expected = sorted({id_ for question in questions for id_ in question.relevant})
     if missing := sorted(set(expected) - prober.passages(expected).keys()):
         message = f"{len(missing)} of {len(expected)} expected ids, such as {quoted(missing[0])}, are not found"
         if len(missing) == len(expected):
             raise InvalidArgumentError(f"{message}; `shortlist documents list` shows its ids")
-        tally.say(f"warning: {message}, and count as misses")
+        stats.say(f"warning: {message}, and count as misses")
 
 
 def _update_command(target: Target, collection: str, advice: Advice) -> str:

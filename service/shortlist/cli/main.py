@@ -24,6 +24,8 @@ def main() -> None:
 def _explain(error: Exception) -> str:
     import grpc
 
+    from shortlist.client import field_violation
+
     if isinstance(error, grpc.RpcError):
         if error.code() is grpc.StatusCode.UNAVAILABLE and not error.trailing_metadata():
             return (
@@ -31,7 +33,7 @@ def _explain(error: Exception) -> str:
             )
         hints = {
             grpc.StatusCode.UNAUTHENTICATED: "; this command sends the key in SHORTLIST_API_KEY",
-            grpc.StatusCode.PERMISSION_DENIED: "; pass --tenant" if str(error.details()).startswith("tenant") else "",
+            grpc.StatusCode.PERMISSION_DENIED: "; pass --tenant" if field_violation(error).field == "tenant" else "",
         }
         return f"{error.details()}{hints.get(error.code(), '')} ({error.code().name})"
     if isinstance(error, OSError):

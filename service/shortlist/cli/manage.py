@@ -51,8 +51,9 @@ def list_collections(target: Target, tenant: str, as_json: bool) -> None:
         return
     table = Table("name", "documents", "language", "embedder", "dimensions", "store", box=box.SIMPLE_HEAD)
     for reply in replies:
-        each, count = reply.collection, f"{reply.document_count:,}" if reply.HasField("document_count") else "-"
-        cells = (each.name, count, each.language or "any", each.embedder, each.dimensions or "-", each.store)
+        listed = reply.collection
+        count = f"{reply.document_count:,}" if reply.HasField("document_count") else "-"
+        cells = (listed.name, count, listed.language or "any", listed.embedder, listed.dimensions or "-", listed.store)
         table.add_row(*(Text(one_line(str(cell), limits.COLLECTION_NAME)) for cell in cells))
     Console().print(table if replies else "There are no collections.")
 
@@ -89,9 +90,9 @@ def list_documents(
     with connect(target) as client:
         while True:
             page = client.index.ListDocuments(request)
-            for each in page.documents:
-                summary = one_line(f"{each.title} {each.text}", 100)
-                print(to_json(each) if as_json else f"{one_line(each.id, limits.ID)}\t{summary}")
+            for document in page.documents:
+                summary = one_line(f"{document.title} {document.text}", 100)
+                print(to_json(document) if as_json else f"{one_line(document.id, limits.ID)}\t{summary}")
             if not page.next_page_token:
                 return
             request.page_token = page.next_page_token
@@ -101,13 +102,13 @@ def delete_documents(
     target: Target, name: str, tenant: str, ids: Sequence[str], where: Sequence[str] | None, file: Path | None
 ) -> None:
     with connect(target) as client:
-        remote = RemoteCollection(client.index, name)
+        remote = RemoteCollection(client, name)
         if where:
             request = pb.DeleteDocumentsRequest(collection=name, tenant=tenant, filter=parse_filter(where))
             deleted = client.index.DeleteDocuments(request).deleted
         else:
             deleted = remote.delete(
-                tenant, [each.id for each in remote.manifest(tenant, origin_of(file))] if file else ids
+                tenant, [entry.id for entry in remote.manifest(tenant, origin_of(file))] if file else ids
             )
         if not deleted:
             raise NotFoundError(f"nothing was deleted: {_why_nothing_matched(remote, tenant, ids, file)}")

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from shortlist.rpc.documents import write_value
 from shortlist.v1.document_pb2 import Value
 from shortlist.v1.filter_pb2 import Filter, FilterList, OneOf, Range
 from shortlist.values.errors import InvalidArgumentError, quoted
+from shortlist.wire.documents import write_value
 
 M = TypeVar("M", bound=Message)
 

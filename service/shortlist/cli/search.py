@@ -43,24 +43,28 @@ def run_search(target: Target, request: pb.RetrieveRequest, deadline_ms: int | N
     else:
         show_hits(Console(), response)
         if wants_explanation:
-            Console().print(_explanation_table([each for each in response.explanations if not only or each.id in only]))
+            Console().print(
+                _explanation_table(
+                    [explanation for explanation in response.explanations if not only or explanation.id in only]
+                )
+            )
 
 
 def show_hits(console: Console, response: pb.RetrieveResponse) -> None:
-    fused = {each.id: each.fusion_rank for each in response.explanations}
+    fused = {explanation.id: explanation.fusion_rank for explanation in response.explanations}
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in ("#", *CHANNELS, "fused", "rerank"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("passage", overflow="fold")
     for place, hit in enumerate(response.hits, 1):
-        ranks = {each.channel: str(each.rank) for each in hit.recall if not each.variant}
+        ranks = {recall.channel: str(recall.rank) for recall in hit.recall if not recall.variant}
         heading = one_line(hit.section or hit.title, _SNIPPET // 2)
         passage = Text.assemble(
             (heading + " " * bool(heading), "bold"), (one_line(hit.id, 80), "dim"), "\n", one_line(hit.text, _SNIPPET)
         )
         score = f"{hit.rerank_score:.3f}" if hit.HasField("rerank_score") else "-"
         table.add_row(
-            str(place), *(ranks.get(each, "-") for each in CHANNELS), str(fused.get(hit.id, "-")), score, passage
+            str(place), *(ranks.get(channel, "-") for channel in CHANNELS), str(fused.get(hit.id, "-")), score, passage
         )
     console.print(table if response.hits else "No hits.")
     _show_report(console, response)
@@ -74,9 +78,11 @@ def _show_report(console: Console, response: pb.RetrieveResponse) -> None:
     if response.evidence != report_pb2.EVIDENCE_UNCHECKED:
         summary += f"; evidence {_words(report_pb2.Evidence.Name(response.evidence), 'EVIDENCE_')}"
     console.print(Text(f"{summary}; {response.timings.total.ToMicroseconds() / 1000:.0f} ms", "dim"))
-    for each in response.degradations:
-        reason = _words(report_pb2.DegradationReason.Name(each.reason), "DEGRADATION_REASON_")
-        console.print(Text(f"degraded: {each.stage} {each.dependency}: {reason}: {each.detail}", "yellow"))
+    for degradation in response.degradations:
+        reason = _words(report_pb2.DegradationReason.Name(degradation.reason), "DEGRADATION_REASON_")
+        console.print(
+            Text(f"degraded: {degradation.stage} {degradation.dependency}: {reason}: {degradation.detail}", "yellow")
+        )
 
 
 def _explanation_table(explanations: Sequence[pb.Explanation]) -> Table:
@@ -85,15 +91,15 @@ def _explanation_table(explanations: Sequence[pb.Explanation]) -> Table:
     for heading in (*CHANNELS, "fused", "rerank"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("outcome")
-    for each in explanations:
-        places = {place.channel: _place(place.rank, place.score) for place in each.recall if not place.variant}
+    for explanation in explanations:
+        places = {place.channel: _place(place.rank, place.score) for place in explanation.recall if not place.variant}
         table.add_row(
-            Text(one_line(each.id, 80)),
+            Text(one_line(explanation.id, 80)),
             *(places.get(channel, "-") for channel in CHANNELS),
-            _place(each.fusion_rank, each.fusion_score),
-            _place(each.rerank_rank, each.rerank_score),
-            _OUTCOMES[each.outcome],
-            style="green" if each.outcome == pb.OUTCOME_RETURNED else None,
+            _place(explanation.fusion_rank, explanation.fusion_score),
+            _place(explanation.rerank_rank, explanation.rerank_score),
+            _OUTCOMES[explanation.outcome],
+            style="green" if explanation.outcome == pb.OUTCOME_RETURNED else None,
         )
     return table
 

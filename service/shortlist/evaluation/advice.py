@@ -13,11 +13,11 @@ from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.probing import Prober, Trial
 from shortlist.evaluation.questions import Question
 from shortlist.pipeline.ranking import Judgement
-from shortlist.rpc.ranking import fusion_message, read_fusion
 from shortlist.v1 import report_pb2
 from shortlist.v1.index_pb2 import Collection
 from shortlist.values.collections import CHANNELS, NOOP, Fusion
 from shortlist.values.requests import DEFAULT_CANDIDATES
+from shortlist.wire.ranking import fusion_message, read_fusion
 
 _MIN_QUESTIONS = 10
 
@@ -70,7 +70,9 @@ class Advisor:
     def score_pool(self, question: Question) -> None:
         """Has each reranker score every document that any setting would give it."""
         subjects = [
-            each for each in self._subjects if question.id in each.trial.rankings and each.trial.reranker != NOOP
+            subject
+            for subject in self._subjects
+            if question.id in subject.trial.rankings and subject.trial.reranker != NOOP
         ]
         recalled = self._prober.recalled(question, self._channels) if subjects else None
         if recalled is None:
@@ -83,7 +85,9 @@ class Advisor:
             response = self._prober.rerank(question, passages, subject.trial.reranker, cached=True)
             reasons = [degradation.reason for degradation in response.degradations]
             if not reasons:
-                judgements = {each.id: Judgement(each.rerank_score, each.rerank_logit) for each in response.results}
+                judgements = {
+                    result.id: Judgement(result.rerank_score, result.rerank_logit) for result in response.results
+                }
                 subject.scored[question.id] = sweep.Replayable(recalled, judgements)
             elif report_pb2.DEGRADATION_REASON_INCOMPLETE in reasons and not subject.scored:
                 self._subjects.remove(subject)
@@ -138,7 +142,7 @@ class Advisor:
             return True
         question = next(question for question in self._questions if trial.rankings.get(question.id))
         response = self._prober.retrieve(question)
-        failed = [each.dependency for each in response.degradations if each.stage == "rerank"]
+        failed = [degradation.dependency for degradation in response.degradations if degradation.stage == "rerank"]
         return [*failed, response.reranker][0] == trial.reranker
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from shortlist.values.requests import DEFAULT_TOP_K
 
 # A precision measured on fewer answers than this is luck.
-_LEAST_ANSWERED = 5
+_MIN_ANSWERED = 5
 
 # A question's candidates in their final order, as (rerank score, is relevant).
 Judged = Sequence[tuple[float, bool]]
@@ -34,17 +34,19 @@ class Calibration:
 
 def calibrate(tuning: Sequence[Judged], held_out: Sequence[Judged], wanted: float) -> Calibration:
     # The best score of each question decides whether it is answered, and a relevant one's whether rightly.
-    edges = {max(score for score, _ in each) for each in tuning if each}
-    edges |= {score for each in tuning for score, is_relevant in each if is_relevant}
+    edges = {max(score for score, _ in judged) for judged in tuning if judged}
+    edges |= {score for judged in tuning for score, is_relevant in judged if is_relevant}
     curve = [_operating_point(tuning, threshold) for threshold in sorted(set(map(_rounded_down, edges)))]
     for point in curve:
-        if (point.precision or 0) >= wanted and round(point.answered * len(tuning)) >= _LEAST_ANSWERED:
+        if (point.precision or 0) >= wanted and round(point.answered * len(tuning)) >= _MIN_ANSWERED:
             return Calibration(wanted, curve, _operating_point(held_out, point.threshold))
     return Calibration(wanted, curve, None)
 
 
 def _operating_point(questions: Sequence[Judged], threshold: float) -> OperatingPoint:
-    hits = [[is_relevant for score, is_relevant in each if score >= threshold][:DEFAULT_TOP_K] for each in questions]
+    hits = [
+        [is_relevant for score, is_relevant in question if score >= threshold][:DEFAULT_TOP_K] for question in questions
+    ]
     answered = sum(map(bool, hits))
     return OperatingPoint(threshold, answered / max(len(hits), 1), sum(map(any, hits)) / answered if answered else None)
 

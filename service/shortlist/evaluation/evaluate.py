@@ -13,7 +13,6 @@ from shortlist.evaluation.metrics import Gain, Grader
 from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.probing import Prober, Trial
 from shortlist.evaluation.questions import Question
-from shortlist.models.settings import RerankerSettings
 from shortlist.v1.index_pb2 import Collection
 from shortlist.values.collections import CHANNELS, KEYWORD, NO_EMBEDDER, NOOP
 
@@ -23,7 +22,7 @@ _MOVED_SHOWN = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class SystemResult:
     """Every figure leaves out the `degraded` calls. The gain is in nDCG@10, over the baseline row."""
 
     system: str
@@ -55,7 +54,7 @@ class Evaluation:
     dataset: str
     questions: int
     baseline: str
-    rows: Sequence[Row]
+    rows: Sequence[SystemResult]
     advice: Sequence[Advice]
     helped: Sequence[Moved]
     hurt: Sequence[Moved]
@@ -69,14 +68,14 @@ class Evaluator:
         prober: Prober,
         plan: Plan,
         questions: Sequence[Question],
-        rerankers: Mapping[str, RerankerSettings],
+        prices_per_million_tokens: Mapping[str, float],
         track: Track,
         say: Callable[[str], None],
     ):
         self._prober = prober
         self._plan = plan
         self._questions = questions
-        self._rerankers = rerankers
+        self._prices = prices_per_million_tokens
         self._track = track
         self._say = say
         self._grader = Grader(questions)
@@ -87,7 +86,7 @@ class Evaluator:
         plain = [(Trial(channel), {"channels": [channel], "reranker": NOOP}) for channel in channels]
         fused = Trial("fused")
         reranked = [Trial(name) for name in self._plan.rerankers]
-        ways = [*plain, (fused, {"reranker": NOOP}), *((each, {"reranker": each.name}) for each in reranked)]
+        ways = [*plain, (fused, {"reranker": NOOP}), *((trial, {"reranker": trial.name}) for trial in reranked)]
         for trial in reranked:
             # Waits for the models to load, which is no part of a query's latency.
             ask = partial(self._prober.retrieve, self._questions[0], reranker=trial.name)
@@ -122,20 +121,20 @@ class Evaluator:
     ) -> Evaluation:
         rows = [self._row(trial, trial.name, baseline) for trial in (*channels, baseline)]
         rows += [
-            self._row(each, f"rerank {each.name or each.reranker}".removesuffix(f" {NOOP}"), baseline)
-            for each in reranked
+            self._row(trial, f"rerank {trial.name or trial.reranker}".removesuffix(f" {NOOP}"), baseline)
+            for trial in reranked
         ]
         helped, hurt = self._most_moved(baseline, reranked[0], passages) if reranked else ([], [])
         return Evaluation(
             self._plan.path.resolve().name, len(self._questions), baseline.name, rows, advice, helped, hurt
         )
 
-    def _row(self, trial: Trial, system: str, baseline: Trial) -> Row:
-        ndcg, settings = self._grader.grade(trial.rankings), self._rerankers.get(trial.reranker)
-        price = settings.price_per_million_tokens if settings else 0
+    def _row(self, trial: Trial, system: str, baseline: Trial) -> SystemResult:
+        ndcg = self._grader.grade(trial.rankings)
+        price = self._prices.get(trial.reranker, 0)
         p50, p95 = np.percentile(trial.seconds, (50, 95)) * 1000 if trial.seconds else (None, None)
         tokens = trial.tokens / max(len(trial.rankings), 1)
-        return Row(
+        return SystemResult(
             system=system,
             questions=len(trial.rankings),
             degraded=trial.degraded,
@@ -154,9 +153,9 @@ class Evaluator:
     ) -> tuple[list[Moved], list[Moved]]:
         before, after = self._grader.grade(baseline.rankings), self._grader.grade(reranked.rankings)
         changes = {
-            each.id: after[each.id] - before[each.id]
-            for each in self._questions
-            if each.id in before and each.id in after
+            question.id: after[question.id] - before[question.id]
+            for question in self._questions
+            if question.id in before and question.id in after
         }
         texts = {question.id: question.text for question in self._questions}
 

@@ -34,7 +34,7 @@ class Gain:
 class Grader:
     def __init__(self, questions: Sequence[Question]) -> None:
         self._judged = {question.id: dict(question.relevant) for question in questions if question.relevant}
-        self._evaluators = {each: ir_measures.evaluator([each], self._judged) for each in (NDCG, MRR, RECALL)}
+        self._evaluators = {measure: ir_measures.evaluator([measure], self._judged) for measure in (NDCG, MRR, RECALL)}
 
     def grade(self, rankings: Rankings, measure: object = NDCG) -> dict[str, float]:
         """A value for each ranked question that has relevant documents."""

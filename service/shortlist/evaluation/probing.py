@@ -7,13 +7,12 @@ from typing import Any
 
 import grpc
 
+from shortlist.client import Client
 from shortlist.evaluation.metrics import CUTOFF
 from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.questions import Question
 from shortlist.v1 import index_pb2
 from shortlist.v1 import retrieval_pb2 as pb
-from shortlist.v1.index_pb2_grpc import IndexServiceStub
-from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
 from shortlist.values import limits
 from shortlist.values.collections import NOOP
 from shortlist.values.documents import Document
@@ -48,7 +47,7 @@ class Trial:
             return None
         self.seconds.append(perf_counter() - started)
         results = response.hits if isinstance(response, pb.RetrieveResponse) else response.results
-        self.rankings[question.id] = [each.id for each in results]
+        self.rankings[question.id] = [result.id for result in results]
         self.tokens += response.usage.rerank_tokens
         if response.reranker != NOOP:
             self.reranker, self.prior = response.reranker, response.rerank_report.prior
@@ -56,9 +55,11 @@ class Trial:
 
 
 class Prober:
-    def __init__(self, retrieval: RetrievalServiceStub, index: IndexServiceStub, plan: Plan) -> None:
-        self._retrieval = retrieval
-        self._index = index
+    """Asks the service an evaluation's questions, within its scope."""
+
+    def __init__(self, client: Client, plan: Plan) -> None:
+        self._retrieval = client.retrieval
+        self._index = client.index
         self._scope: dict[str, Any] = {
             "collection": plan.collection,
             "tenant": plan.tenant,
@@ -93,7 +94,9 @@ class Prober:
         """None when the call degraded."""
         response = self.retrieve(question, reranker=NOOP, explain=True, candidates=CUTOFF)
         places = sorted(
-            (at.rank, at.channel, each.id, at.score) for each in response.explanations for at in each.recall
+            (at.rank, at.channel, explanation.id, at.score)
+            for explanation in response.explanations
+            for at in explanation.recall
         )
         lists = {channel: [(id_, score) for _, name, id_, score in places if name == channel] for channel in channels}
         return None if response.degradations else [Recalled(channel, 0, found) for channel, found in lists.items()]
@@ -103,6 +106,8 @@ class Prober:
         passages = {}
         for start in range(0, len(ids), limits.PAGE):
             request = index_pb2.GetDocumentsRequest(ids=ids[start : start + limits.PAGE], **self._scope)
-            for each in self._index.GetDocuments(request).documents:
-                passages[each.id] = Document(each.id, each.text, each.title, section=each.section).passage
+            for document in self._index.GetDocuments(request).documents:
+                passages[document.id] = Document(
+                    document.id, document.text, document.title, section=document.section
+                ).passage
         return passages

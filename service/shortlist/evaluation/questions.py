@@ -14,8 +14,8 @@ from shortlist.ingest.columns import plain_name
 from shortlist.ingest.files import format_of, open_text
 from shortlist.ingest.json_rows import read_json, read_json_lines
 from shortlist.ingest.statements import name_list
+from shortlist.ingest.stats import BadInputError, IngestStats
 from shortlist.ingest.table_rows import read_table
-from shortlist.ingest.tally import BadInputError, Tally
 from shortlist.values.errors import InvalidArgumentError
 
 _QUESTION_NAMES = ("question", "query", "text", "问题")
@@ -32,19 +32,19 @@ class Question:
     relevant: Mapping[str, int]
 
 
-def load_questions(path: Path, most: int, seed: int, tally: Tally) -> list[Question]:
+def load_questions(path: Path, most: int, seed: int, stats: IngestStats) -> list[Question]:
     """In random order, so that any part is a fair sample."""
-    questions = _from_beir(path, tally) if path.is_dir() else _from_file(path, tally)
+    questions = _from_beir(path, stats) if path.is_dir() else _from_file(path, stats)
     if not any(question.relevant for question in questions):
         raise InvalidArgumentError(f"{path} has no question with an expected document")
     return random.Random(seed).sample(questions, min(most, len(questions)))
 
 
-def read_lists(path: Path, tally: Tally) -> dict[str, list[str]]:
+def read_lists(path: Path, stats: IngestStats) -> dict[str, list[str]]:
     """Each query's candidates, best first, from a TREC run or from rows that begin with the two ids."""
     keyed: defaultdict[str, list[tuple[list[float], str]]] = defaultdict(list)
     header: list[str] = []
-    for line, cells in _id_rows(path, tally):
+    for line, cells in _id_rows(path, stats):
         is_trec = len(cells) > 2 and (cells[1].upper() == "Q0" or (len(cells) > 4 and cells[1] == "0"))
         if not keyed and not header and {"score", "rank"} & set(map(plain_name, cells[2:])):
             header = list(map(plain_name, cells))
@@ -70,36 +70,36 @@ def _number(cells: Sequence[str], columns: Sequence[str], column: str) -> float:
     raise BadInputError(f"its {column} is not a number")
 
 
-def read_passages(folder: Path, wanted: set[str], tally: Tally) -> dict[str, str]:
+def read_passages(folder: Path, wanted: set[str], stats: IngestStats) -> dict[str, str]:
     return {
         id_: "\n".join(filter(None, (record.get("title"), record.get("text"))))
-        for _, record in _records(folder / "corpus.jsonl", tally)
+        for _, record in _records(folder / "corpus.jsonl", stats)
         if (id_ := _beir_id(record)) in wanted
     }
 
 
-def _from_beir(folder: Path, tally: Tally) -> list[Question]:
+def _from_beir(folder: Path, stats: IngestStats) -> list[Question]:
     splits = [folder / "qrels" / f"{split}.tsv" for split in ("test", "dev", "train")]
-    qrels = next((each for each in splits if each.exists()), splits[0])
+    qrels = next((split for split in splits if split.exists()), splits[0])
     grades: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for line, cells in _id_rows(qrels, tally):
+    for line, cells in _id_rows(qrels, stats):
         is_graded = len(cells) > 2 and cells[-1].removeprefix("-").isdecimal()
         if not is_graded and grades:
             raise InvalidArgumentError(f"{qrels}:{line}: expected a query id, a document id and a whole number")
         if is_graded and int(cells[-1]) > 0:
             grades[cells[0]][cells[-2]] = int(cells[-1])
     records = [
-        (line, record) for line, record in _records(folder / "queries.jsonl", tally) if _beir_id(record) in grades
+        (line, record) for line, record in _records(folder / "queries.jsonl", stats) if _beir_id(record) in grades
     ]
     return [
-        Question(_beir_id(each), _question(folder / "queries.jsonl", line, each), grades[_beir_id(each)])
-        for line, each in records
+        Question(_beir_id(record), _question(folder / "queries.jsonl", line, record), grades[_beir_id(record)])
+        for line, record in records
     ]
 
 
-def _from_file(path: Path, tally: Tally) -> list[Question]:
+def _from_file(path: Path, stats: IngestStats) -> list[Question]:
     questions = []
-    for number, (line, record) in enumerate(_records(path, tally), 1):
+    for number, (line, record) in enumerate(_records(path, stats), 1):
         with _reporting(path, line):
             expected = name_list(_field(record, _EXPECTED_NAMES), "expected ids")
         questions.append(Question(str(number), _question(path, line, record), dict.fromkeys(expected, 1)))
@@ -126,8 +126,8 @@ def _beir_id(record: Mapping[str, Any]) -> str:
     return str(record.get("_id", record.get("id")))
 
 
-def _records(path: Path, tally: Tally) -> Iterator[tuple[int, Mapping[str, Any]]]:
-    with _reporting(path), open_text(path, None, tally) as file:
+def _records(path: Path, stats: IngestStats) -> Iterator[tuple[int, Mapping[str, Any]]]:
+    with _reporting(path), open_text(path, None, stats) as file:
         if format_of(path) == "table":
             rows = read_table(file, {"text": _question_column(file)})
         else:
@@ -151,8 +151,8 @@ def _question_column(file: TextIO) -> str:
     raise BadInputError("no header row has one column named 'question'")
 
 
-def _id_rows(path: Path, tally: Tally) -> Iterator[tuple[int, list[str]]]:
-    with _reporting(path), open_text(path, None, tally) as file:
+def _id_rows(path: Path, stats: IngestStats) -> Iterator[tuple[int, list[str]]]:
+    with _reporting(path), open_text(path, None, stats) as file:
         for line, text in enumerate(file, 1):
             cells = text.strip().split("\t" if "\t" in text else None)
             if len(cells) > 1:

@@ -107,7 +107,7 @@ def sweep(
         replays = {id_: list(replay(question, fusion, depths, priors)) for id_, question in questions.items()}
         settings = [Setting(depth, fusion, prior) for depth in depths for prior in priors]
         results += [
-            (each, grader.grade({id_: replays[id_][at] for id_ in replays})) for at, each in enumerate(settings)
+            (setting, grader.grade({id_: replays[id_][at] for id_ in replays})) for at, setting in enumerate(settings)
         ]
 
     def merit(result: tuple[Setting, Values]) -> float:
@@ -117,12 +117,12 @@ def sweep(
             setting.fusion is current and setting.prior == current_prior
         )
 
-    best = [max((each for each in results if each[0].depth == depth), key=merit) for depth in depths]
-    knee, values = next(each for each in best if merit(each) >= max(map(merit, best)) - _NEGLIGIBLE)
+    best = [max((result for result in results if result[0].depth == depth), key=merit) for depth in depths]
+    knee, values = next(entry for entry in best if merit(entry) >= max(map(merit, best)) - _NEGLIGIBLE)
     return Sweep(
-        [DepthPoint(setting.depth, mean(each, tuning), mean(each, held_out)) for setting, each in best],
+        [DepthPoint(setting.depth, mean(entry, tuning), mean(entry, held_out)) for setting, entry in best],
         knee,
         mean(values, held_out),
         gain(values, as_is, held_out),
-        next((mean(each, held_out) for setting, each in results if setting == TEXTBOOK), None),
+        next((mean(result, held_out) for setting, result in results if setting == TEXTBOOK), None),
     )

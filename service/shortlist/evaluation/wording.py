@@ -1,7 +1,7 @@
 """An evaluation in words and cells, for the terminal and the HTML page alike."""
 
 from shortlist.evaluation.advice import Advice
-from shortlist.evaluation.evaluate import Evaluation, Row
+from shortlist.evaluation.evaluate import Evaluation, SystemResult
 
 _ENOUGH_QUESTIONS = 100
 
@@ -11,7 +11,7 @@ def headings(evaluation: Evaluation) -> list[str]:
     return ["system", "recall@5", "MRR@10", "nDCG@10", gain, "p50 ms", "p95 ms", "tokens", "cost/1k", "degraded"]
 
 
-def cells(row: Row) -> list[str]:
+def cells(row: SystemResult) -> list[str]:
     figures = [
         (row.recall_at_5, ".3f"),
         (row.mrr_at_10, ".3f"),

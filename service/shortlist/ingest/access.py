@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.statements import PRINCIPALS, TENANT, Statement
-from shortlist.ingest.tally import BadInputError
+from shortlist.ingest.stats import BadInputError
 from shortlist.values import limits
 from shortlist.values.collections import AccessHistory
 from shortlist.values.errors import quoted
@@ -89,7 +89,7 @@ def audience_of(tenant: str, principals: Iterable[str]) -> Audience:
 def worth_remembering(lost: AbstractSet[Audience], remaining: AbstractSet[Audience]) -> list[Audience]:
     """Those of the audiences that a file has lost without which rule 2 would decide otherwise."""
     remembered: list[Audience] = []
-    tenants, principals = {each.tenant for each in remaining}, {each.principals for each in remaining}
+    tenants, principals = {audience.tenant for audience in remaining}, {audience.principals for audience in remaining}
     for audience in sorted(lost - {EVERYONE}):
         changes_tenants = len(tenants) < 2 and audience.tenant not in tenants
         changes_principals = len(principals) < 2 and audience.principals not in principals

@@ -9,22 +9,24 @@ import numpy as np
 import orjson
 from google.protobuf import json_format
 
+from shortlist.client import field_violation
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.remote import RemoteCollection
-from shortlist.ingest.tally import BadInputError, Tally
+from shortlist.ingest.stats import BadInputError, IngestStats
 from shortlist.ingest.uploader import Upload, Uploader
-from shortlist.rpc.documents import read_document, write_metadata
 from shortlist.v1 import index_pb2 as pb
 from shortlist.v1.document_pb2 import Document
 from shortlist.v1.ranking_pb2 import RankingSettings
 from shortlist.values.collections import NO_EMBEDDER
+from shortlist.values.documents import CONTENT_FIELDS
 from shortlist.values.steps import finish
+from shortlist.wire.documents import read_document, write_metadata
 
 EXPORT_VERSION = 2
 
 _START = "shortlist_export"
 _END = "shortlist_export_end"
-_PLAIN_FIELDS = ("id", "text", "title", "source", "section", "origin", "metadata", "allowed_principals")
+_PLAIN_FIELDS = ("id", *CONTENT_FIELDS)
 _HISTORY_FIELDS = ("has_held_restricted", "has_held_other_tenants")
 _LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 
@@ -57,7 +59,12 @@ def is_export(file: TextIO) -> bool:
 
 
 def restore(
-    path: Path, lines: Iterator[str], remote: RemoteCollection, uploader: Uploader, options: IngestOptions, tally: Tally
+    path: Path,
+    lines: Iterator[str],
+    remote: RemoteCollection,
+    uploader: Uploader,
+    options: IngestOptions,
+    stats: IngestStats,
 ) -> None:
     """Documents get back exactly the tenant and permissions that they had."""
     if options.tenant is not None or options.principals or options.public or options.id_prefix:
@@ -67,11 +74,11 @@ def restore(
     asked.language, asked.embedder, asked.store = options.language, options.embedder, options.store
     target = remote.ensure(asked, otherwise=exported)
     if exported.ranking.ByteSize() and target.ranking != exported.ranking:
-        _restore_ranking(path, exported.ranking, remote, tally)
+        _restore_ranking(path, exported.ranking, remote, stats)
     same_space = target.vector_space == exported.vector_space and target.dimensions in (0, exported.dimensions)
     keep_vectors = same_space or target.embedder == NO_EMBEDDER
     if not keep_vectors:
-        tally.say(f"{path}: embedding again, with {target.vector_space}")
+        stats.say(f"{path}: embedding again, with {target.vector_space}")
     count, promised = 0, None
     for number, line in numbered:
         try:
@@ -82,21 +89,21 @@ def restore(
             count += 1
             uploader.add(record.get("tenant", ""), Upload(path, number, _document(record, keep_vectors)))
         except (ValueError, TypeError, KeyError, AttributeError):
-            tally.problem(path, BadInputError("it is not a line of an export", number))
+            stats.problem(path, BadInputError("it is not a line of an export", number))
     if promised != count:
         expected = "its last line is missing" if promised is None else f"it should have {promised:,}"
         raise BadInputError(f"the export is not whole: it has {count:,} documents, and {expected}")
 
 
-def _restore_ranking(path: Path, ranking: RankingSettings, remote: RemoteCollection, tally: Tally) -> None:
+def _restore_ranking(path: Path, ranking: RankingSettings, remote: RemoteCollection, stats: IngestStats) -> None:
     try:
         remote.index.UpdateCollection(pb.UpdateCollectionRequest(name=remote.name, ranking=ranking))
     except grpc.RpcError as error:
-        if error.code() is not grpc.StatusCode.INVALID_ARGUMENT or not ranking.rerankers:
+        if field_violation(error).field != "ranking.rerankers":
             raise
-        tally.problem(path, BadInputError(f"its settings for each reranker are not restored: {error.details()}", 1))
+        stats.problem(path, BadInputError(f"its settings for each reranker are not restored: {error.details()}", 1))
         ranking.ClearField("rerankers")
-        _restore_ranking(path, ranking, remote, tally)
+        _restore_ranking(path, ranking, remote, stats)
 
 
 def _read_header(line: str) -> tuple[pb.Collection, pb.CreateCollectionRequest]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import chardet
 
-from shortlist.ingest.tally import BadInputError, Tally
+from shortlist.ingest.stats import BadInputError, IngestStats
 from shortlist.values.errors import InvalidArgumentError
 
 FORMATS = {
@@ -43,22 +43,22 @@ def printable(path: Path) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def find_files(paths: Sequence[Path], tally: Tally) -> list[Path]:
+def find_files(paths: Sequence[Path], stats: IngestStats) -> list[Path]:
     found: dict[str, Path] = {}
     for path in paths:
         if not path.exists():
             raise InvalidArgumentError(f"{path} does not exist")
         if not path.is_dir() and not format_of(path):
-            tally.problem(path, BadInputError(f"this kind of file is not supported; use one of {' '.join(FORMATS)}"))
+            stats.problem(path, BadInputError(f"this kind of file is not supported; use one of {' '.join(FORMATS)}"))
             continue
-        for file in _walk(path, tally) if path.is_dir() else [path]:
+        for file in _walk(path, stats) if path.is_dir() else [path]:
             if (first := found.setdefault(origin_of(file), file)) != file:
-                tally.skip(file, f"the same file as {first}")
+                stats.skip(file, f"the same file as {first}")
     return list(found.values())
 
 
 @contextmanager
-def open_text(path: Path, encoding: str | None, tally: Tally) -> Iterator[TextIOWrapper]:
+def open_text(path: Path, encoding: str | None, stats: IngestStats) -> Iterator[TextIOWrapper]:
     """Bytes that do not decode become lone surrogates, which no document may hold: only their row is refused."""
     with path.open("rb") as file:
         if encoding is None:
@@ -69,7 +69,7 @@ def open_text(path: Path, encoding: str | None, tally: Tally) -> Iterator[TextIO
             if encoding is None:
                 raise BadInputError("it does not hold text; if it does, name its encoding with --encoding")
             if not encoding.lower().startswith("utf"):
-                tally.say(f"{path}: read as {encoding}; if that is wrong, pass --encoding")
+                stats.say(f"{path}: read as {encoding}; if that is wrong, pass --encoding")
         try:
             text = TextIOWrapper(file, encoding, errors="surrogateescape")
         except LookupError:
@@ -80,22 +80,22 @@ def open_text(path: Path, encoding: str | None, tally: Tally) -> Iterator[TextIO
             raise BadInputError(f"it is not valid {encoding}; name its encoding with --encoding") from None
 
 
-def _walk(folder: Path, tally: Tally) -> Iterator[Path]:
+def _walk(folder: Path, stats: IngestStats) -> Iterator[Path]:
     try:
         entries = sorted(folder.iterdir())
     except OSError as error:
-        tally.problem(folder, BadInputError(str(error.strerror)))
+        stats.problem(folder, BadInputError(str(error.strerror)))
         return
     for entry in entries:
         if entry.name.startswith((".", "~$")):
-            tally.skip(entry, "hidden")
+            stats.skip(entry, "hidden")
         elif entry.is_dir() and entry.is_symlink():
-            tally.skip(entry, "a link to a folder")
+            stats.skip(entry, "a link to a folder")
         elif entry.is_dir() and (entry / "shortlist.db").exists():
-            tally.skip(entry, "a Shortlist data folder")
+            stats.skip(entry, "a Shortlist data folder")
         elif entry.is_dir():
-            yield from _walk(entry, tally)
+            yield from _walk(entry, stats)
         elif entry.is_file() and format_of(entry):
             yield entry
         else:
-            tally.skip(entry, "not a supported kind of file")
+            stats.skip(entry, "not a supported kind of file")

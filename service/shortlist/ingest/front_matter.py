@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from shortlist.ingest.statements import AccessFields, keeping_repeats, unclear
-from shortlist.ingest.tally import BadInputError
+from shortlist.ingest.stats import BadInputError
 
 _FRONT_MATTER = re.compile(
     r"\A[\s\ufeff]*+(?:---[ \t]*\n(?P<yaml>.*?)\n(?:---|\.\.\.)|\+\+\+[ \t]*\n(?P<toml>.*?)\n\+\+\+)[ \t]*(?:\n|\Z)",

@@ -7,10 +7,10 @@ from typing import Any, TextIO
 
 from shortlist.ingest.columns import assign_roles
 from shortlist.ingest.statements import NO_ACCESS, AccessFields, keeping_repeats
-from shortlist.ingest.tally import BadInputError
+from shortlist.ingest.stats import BadInputError
 
 # A record, or what is wrong with it.
-Row = tuple[int, Any] | BadInputError
+NumberedRecord = tuple[int, Any] | BadInputError
 
 _CHUNK = 1024 * 1024
 _LARGEST_VALUE = 256 * _CHUNK
@@ -18,7 +18,7 @@ _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder(object_pairs_hook=keeping_repeats)
 
 
-def read_json_lines(file: TextIO) -> Iterator[Row]:
+def read_json_lines(file: TextIO) -> Iterator[NumberedRecord]:
     for number, line in enumerate(file, 1):
         # Files that were joined end to end have byte order marks in the middle.
         if line := line.strip().lstrip("\ufeff"):
@@ -28,7 +28,7 @@ def read_json_lines(file: TextIO) -> Iterator[Row]:
                 yield BadInputError(f"not valid JSON: {_what_is_wrong(error)}", number)
 
 
-def read_json(file: TextIO, named: Mapping[str, str], access: AccessFields = NO_ACCESS) -> Iterator[Row]:
+def read_json(file: TextIO, named: Mapping[str, str], access: AccessFields = NO_ACCESS) -> Iterator[NumberedRecord]:
     """An array of records, an object that holds such an array, or records one after another."""
     stream = _Stream(file)
     while stream.peek():
@@ -41,7 +41,7 @@ def read_json(file: TextIO, named: Mapping[str, str], access: AccessFields = NO_
         line, value = stream.value()
         arrays = []
         if isinstance(value, dict) and "text" not in assign_roles(value, named):
-            arrays = [each for each in value.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
+            arrays = [item for item in value.values() if isinstance(item, list) and item and isinstance(item[0], dict)]
         if len(arrays) != 1:
             yield line, value
             continue

@@ -12,12 +12,12 @@ from semantic_text_splitter import TextSplitter
 from shortlist.ingest import prose
 from shortlist.ingest.files import format_of, origin_of, printable
 from shortlist.ingest.front_matter import refuse_stray_access, split_front_matter
-from shortlist.ingest.json_rows import Row, read_json, read_json_lines
+from shortlist.ingest.json_rows import NumberedRecord, read_json, read_json_lines
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.records import Passage, read_record, roles_of
 from shortlist.ingest.statements import AccessFields
+from shortlist.ingest.stats import BadInputError
 from shortlist.ingest.table_rows import read_table
-from shortlist.ingest.tally import BadInputError
 from shortlist.text.tokens import estimate_tokens
 from shortlist.v1.document_pb2 import Document
 from shortlist.values.documents import HEADING_SEPARATOR, is_blank
@@ -74,7 +74,7 @@ class FileReader:
             for piece in self._split(section.text):
                 yield Passage(section.line, statement, read_record(labels | {"text": piece}, options, is_table=False))
 
-    def _from_rows(self, rows: Iterator[Row], *, is_table: bool) -> Iterator[Passage | BadInputError]:
+    def _from_rows(self, rows: Iterator[NumberedRecord], *, is_table: bool) -> Iterator[Passage | BadInputError]:
         for row in rows:
             if isinstance(row, BadInputError):
                 yield row

@@ -67,12 +67,14 @@ def _sections(blocks: list[Block]) -> Iterator[Section]:
     above: list[Block] = []
     for block, following in zip(blocks, [*blocks[1:], None], strict=False):
         if block.level:
-            above = [*(each for each in above if each.level < block.level), block]
+            above = [*(heading for heading in above if heading.level < block.level), block]
         # A heading with nothing under it, or too long to serve as a label, would otherwise be lost.
         is_bare = following is None or 0 < following.level <= block.level
         if not block.level or is_bare or len(block.text) > _LONGEST_HEADING:
             text = re.sub(r"[^\S\n]+\n", "\n", block.text).strip()
-            yield Section(block.line, tuple(as_heading(each.text) for each in above), re.sub(r"\n{3,}", "\n\n", text))
+            yield Section(
+                block.line, tuple(as_heading(heading.text) for heading in above), re.sub(r"\n{3,}", "\n\n", text)
+            )
 
 
 def as_heading(text: str) -> str:

@@ -12,10 +12,10 @@ from typing import Any
 from shortlist.ingest.columns import assign_roles, plain_name
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.statements import ROLES, Statement, as_text, json_cell
-from shortlist.ingest.tally import BadInputError
-from shortlist.rpc.documents import write_metadata
+from shortlist.ingest.stats import BadInputError
 from shortlist.v1.document_pb2 import Document
 from shortlist.values.filters import Scalar
+from shortlist.wire.documents import write_metadata
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _INT64 = range(-(2**63), 2**63)
@@ -83,7 +83,7 @@ def _flatten(prefix: str, fields: Mapping[str, Any]) -> Iterator[tuple[str, Scal
         if isinstance(value, dict):
             yield from _flatten("" if (prefix, name) == ("", "metadata") else f"{prefix}{name}.", value)
         elif isinstance(value, list):
-            yield prefix + name, [_scalar(each) for each in value if not _is_missing(each)]
+            yield prefix + name, [_scalar(item) for item in value if not _is_missing(item)]
         elif not _is_missing(value):
             yield prefix + name, _scalar(value)
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import grpc
 
+from shortlist.client import Client
 from shortlist.v1 import index_pb2 as pb
 from shortlist.v1.document_pb2 import Document
-from shortlist.v1.index_pb2_grpc import IndexServiceStub
 from shortlist.values import limits
 from shortlist.values.errors import InvalidArgumentError
 
 
 class RemoteCollection:
-    def __init__(self, index: IndexServiceStub, name: str) -> None:
-        self.index = index
+    def __init__(self, client: Client, name: str) -> None:
+        self.index = client.index
         self.name = name
 
     def find(self) -> pb.Collection | None:

@@ -6,39 +6,39 @@ from io import TextIOWrapper
 from pathlib import Path
 from typing import TypeVar
 
+from shortlist.client import Client
 from shortlist.ingest import backup
 from shortlist.ingest.files import open_text, origin_of
 from shortlist.ingest.history import History
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.passages import FileReader
 from shortlist.ingest.remote import RemoteCollection
+from shortlist.ingest.stats import BadInputError, IngestStats
 from shortlist.ingest.sync import FileSync, Run
-from shortlist.ingest.tally import BadInputError, Tally
 from shortlist.ingest.uploader import Uploader
 from shortlist.v1 import index_pb2 as pb
-from shortlist.v1.index_pb2_grpc import IndexServiceStub
 
 T = TypeVar("T")
 
 
 def ingest_files(
-    index: IndexServiceStub, paths: Sequence[Path], files: Sequence[Path], options: IngestOptions, tally: Tally
+    client: Client, paths: Sequence[Path], files: Sequence[Path], options: IngestOptions, stats: IngestStats
 ) -> None:
     """`files` are those found under `paths`."""
-    remote = RemoteCollection(index, options.collection)
-    run = Run(remote, Uploader(remote, tally), History(remote, options.tenant, files), options, tally)
-    tally.bytes_total = sum(file.stat().st_size for file in files)
+    remote = RemoteCollection(client, options.collection)
+    run = Run(remote, Uploader(remote, stats), History(remote, options.tenant, files), options, stats)
+    stats.bytes_total = sum(file.stat().st_size for file in files)
     named = set(map(origin_of, paths))
     syncs, is_created, bytes_before = [], False, 0
     for path in files:
         sync = FileSync(path, run)
         try:
-            with open_text(path, options.encoding, tally) as file:
+            with open_text(path, options.encoding, stats) as file:
                 if backup.is_export(file) and origin_of(path) not in named:
-                    tally.skip(path, "it is an export, which is restored only when named")
+                    stats.skip(path, "it is an export, which is restored only when named")
                 elif backup.is_export(file):
                     backup.restore(
-                        path, _tracked(file, file, run.uploader, bytes_before), remote, run.uploader, options, tally
+                        path, _tracked(file, file, run.uploader, bytes_before), remote, run.uploader, options, stats
                     )
                 else:
                     if not is_created:
@@ -63,12 +63,12 @@ def ingest_files(
     for sync in syncs:
         sync.remove_stale()
         if not sync.passages and not sync.had_problems:
-            tally.skip(sync.path, "it has no text")
-    if options.prune and tally.problems:
-        tally.say("nothing is pruned until the problems above are mended")
+            stats.skip(sync.path, "it has no text")
+    if options.prune and stats.problems:
+        stats.say("nothing is pruned until the problems above are mended")
     elif options.prune:
         gone = run.history.of_files_now_gone(paths)
-        tally.removed += sum(remote.delete(tenant, ids) for tenant, ids in gone.items())
+        stats.removed += sum(remote.delete(tenant, ids) for tenant, ids in gone.items())
 
 
 def _tracked(items: Iterable[T], file: TextIOWrapper, uploader: Uploader, bytes_before: int) -> Iterator[T]:

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from shortlist.ingest.columns import USUAL_NAMES, plain_name
-from shortlist.ingest.tally import BadInputError
+from shortlist.ingest.stats import BadInputError
 
 TENANT, PRINCIPALS = ROLES = ("tenant", "principals")
 
@@ -133,7 +133,7 @@ def name_list(value: Any, what: str) -> list[str]:
     if isinstance(value, str):
         value = json_cell(value, what) if value.lstrip().startswith(("[", "{")) else _BETWEEN_NAMES.split(value)
     listed = value if isinstance(value, list) else [value]
-    names = [name for each in listed if (name := as_text(what, each).strip())]
+    names = [name for item in listed if (name := as_text(what, item).strip())]
     if listed and not names:
         raise BadInputError(f"its {what} are all blank")
     return names

@@ -13,7 +13,7 @@ from shortlist.ingest.history import History, marker
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.records import Passage
 from shortlist.ingest.remote import RemoteCollection
-from shortlist.ingest.tally import BadInputError, Tally
+from shortlist.ingest.stats import BadInputError, IngestStats
 from shortlist.ingest.uploader import Upload, Uploader
 from shortlist.v1.index_pb2 import ManifestEntry
 from shortlist.values.errors import quoted
@@ -29,7 +29,7 @@ class Run:
     uploader: Uploader
     history: History
     options: IngestOptions
-    tally: Tally
+    stats: IngestStats
     # The file and line of each (tenant, id) so far.
     seen: dict[tuple[str, str], tuple[Path, int]] = field(default_factory=dict)
 
@@ -84,14 +84,14 @@ class FileSync:
         stale = [key for key in self._before.passages if self._speaks_for(key[0]) and key not in self._run.seen]
         if self.had_problems or self.path in self._run.uploader.refused_paths:
             if stale:
-                self._run.tally.say(f"{self.path}: {len(stale):,} earlier passages are kept until it is mended")
+                self._run.stats.say(f"{self.path}: {len(stale):,} earlier passages are kept until it is mended")
             return
         self._delete(self._update_markers(stale))
-        self._run.tally.removed += self._delete(stale)
+        self._run.stats.removed += self._delete(stale)
 
     def report(self, error: BadInputError) -> None:
         self.had_problems = True
-        self._run.tally.problem(self.path, error)
+        self._run.stats.problem(self.path, error)
 
     def _speaks_for(self, tenant: str) -> bool:
         """When the rows name their tenants, the file speaks for every tenant, even one that no row names any more."""
@@ -119,14 +119,14 @@ class FileSync:
             yield
         except BadInputError as error:
             if str(error) in self._refusals:
-                self._run.tally.problems += 1
+                self._run.stats.problems += 1
             else:
                 self._refusals.add(str(error))
                 self.report(BadInputError(str(error), passage.line))
 
     def _send_group(self, tenant: str, passages: Sequence[Passage]) -> None:
         before = self._before.passages
-        unknown = [each.document.id for each in passages if (tenant, each.document.id) not in before]
+        unknown = [passage.document.id for passage in passages if (tenant, passage.document.id) not in before]
         others = self._run.remote.entries(tenant, unknown)
         for passage in passages:
             other = others.get(passage.document.id)
@@ -153,11 +153,11 @@ class FileSync:
         displaced = audience_of(tenant, other.allowed_principals).principals if other else ()
         with self._refusing(passage):
             principals = self._rules.principals(passage.statement, earlier, displaced)
-            self._run.tally.made_public += bool(earlier or displaced) and not principals
+            self._run.stats.made_public += bool(earlier or displaced) and not principals
             self._run.seen[tenant, id_] = (self.path, passage.line)
             self.passages += 1
             self._audiences.add(audience_of(tenant, principals))
-            self._run.tally.kept_restricted += bool(principals) and not (
+            self._run.stats.kept_restricted += bool(principals) and not (
                 passage.statement.principals or self._options.principals
             )
             passage.document.allowed_principals.extend(principals)

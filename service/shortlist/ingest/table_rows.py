@@ -8,9 +8,9 @@ from itertools import islice
 from typing import TextIO
 
 from shortlist.ingest.columns import assign_roles
-from shortlist.ingest.json_rows import Row
+from shortlist.ingest.json_rows import NumberedRecord
 from shortlist.ingest.statements import NO_ACCESS, AccessFields, unclear
-from shortlist.ingest.tally import BadInputError
+from shortlist.ingest.stats import BadInputError
 from shortlist.values import limits
 
 _SEPARATORS = ",\t;|"
@@ -25,7 +25,7 @@ class _Header:
     names: list[str]
 
 
-def read_table(file: TextIO, named: Mapping[str, str], access: AccessFields = NO_ACCESS) -> Iterator[Row]:
+def read_table(file: TextIO, named: Mapping[str, str], access: AccessFields = NO_ACCESS) -> Iterator[NumberedRecord]:
     csv.field_size_limit(limits.MESSAGE_BYTES)
     opening = list(islice(file, _HEADER_WITHIN_LINES))
     header = _find_header(opening, named)
@@ -80,7 +80,7 @@ def _find_header(lines: list[str], named: Mapping[str, str]) -> _Header:
         is_followed = below is not None and ('"' in below or header.separator in below)
         return sum(map(bool, header.names)) > 1 and (is_followed or header.line == found[0].line)
 
-    header = min(found, key=lambda each: (not heads_several_columns(each), each.line, -len(each.names)))
+    header = min(found, key=lambda option: (not heads_several_columns(option), option.line, -len(option.names)))
     for name, count in Counter(header.names).items():
         if name and count > 1:
             raise BadInputError(f"two columns are named {name!r}", header.line)

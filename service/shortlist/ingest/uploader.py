@@ -8,8 +8,9 @@ from time import monotonic
 
 import grpc
 
+from shortlist.client import field_violation
 from shortlist.ingest.remote import RemoteCollection
-from shortlist.ingest.tally import BadInputError, Tally
+from shortlist.ingest.stats import BadInputError, IngestStats
 from shortlist.v1 import index_pb2 as pb
 from shortlist.v1.document_pb2 import Document
 from shortlist.values import limits
@@ -21,7 +22,7 @@ _BATCH_S = 3.0
 _SMALLEST_BATCH = 32
 _LARGEST_BATCH = 2_048
 _BATCH_BYTES = 8 * limits.MIB
-_REFUSED_DOCUMENT = re.compile(r"documents\[(\d+)\]\.(.*)", re.DOTALL)
+_DOCUMENT_FIELD = re.compile(r"documents\[(?P<index>\d+)\]\.?(?P<field>.*)", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +42,11 @@ class _Batch:
 
 
 class Uploader:
-    def __init__(self, remote: RemoteCollection, tally: Tally) -> None:
+    """Writes documents for any number of tenants. Each is stored or reported by the time that `finish` returns."""
+
+    def __init__(self, remote: RemoteCollection, stats: IngestStats) -> None:
         self._remote = remote
-        self._tally = tally
+        self._stats = stats
         self._waiting: defaultdict[str, list[Upload]] = defaultdict(list)
         self._waiting_bytes = 0
         self._in_flight: deque[_Batch] = deque()
@@ -53,7 +56,7 @@ class Uploader:
 
     def add(self, tenant: str, upload: Upload) -> None:
         size = upload.document.ByteSize()
-        if size > limits.MESSAGE_BYTES // 2:
+        if size > limits.FIELD_BYTES:
             self._refuse(upload, "it is far over the limit of 4 MiB; pass --split-rows")
             return
         self._waiting[tenant].append(upload)
@@ -90,20 +93,21 @@ class Uploader:
         try:
             reply = batch.reply.result()
         except grpc.RpcError as error:
-            refused = _REFUSED_DOCUMENT.fullmatch(error.details() or "")
-            if error.code() is not grpc.StatusCode.INVALID_ARGUMENT or not refused:
+            violation = field_violation(error)
+            if not (refused := _DOCUMENT_FIELD.fullmatch(violation.field)):
                 raise
-            self._refuse(batch.uploads.pop(int(refused[1])), refused[2])
+            why = f"{refused['field'] or 'document'}: {violation.description}"
+            self._refuse(batch.uploads.pop(int(refused["index"])), why)
             self._in_flight.appendleft(self._start(batch.tenant, batch.uploads, batch.bytes_read))
             self._batch_size = _SMALLEST_BATCH
             return
         factor = 2 if monotonic() - batch.sent_at < _BATCH_S else 0.75
         self._batch_size = min(max(int(len(batch.uploads) * factor), _SMALLEST_BATCH), _LARGEST_BATCH)
-        self._tally.written += reply.upserted
-        self._tally.embedded += reply.embedded
-        self._tally.bytes_done = batch.bytes_read
-        self._tally.on_progress(self._tally)
+        self._stats.written += reply.upserted
+        self._stats.embedded += reply.embedded
+        self._stats.bytes_done = batch.bytes_read
+        self._stats.on_progress(self._stats)
 
     def _refuse(self, upload: Upload, why: str) -> None:
         self.refused_paths.add(upload.path)
-        self._tally.problem(upload.path, BadInputError(why, upload.line))
+        self._stats.problem(upload.path, BadInputError(why, upload.line))

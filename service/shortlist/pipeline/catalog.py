@@ -8,6 +8,7 @@ from itertools import chain
 
 from shortlist.pipeline.embedding import GuardedEmbedder
 from shortlist.pipeline.storage import GuardedStore
+from shortlist.resilience import budgets
 from shortlist.resilience.deadline import NO_DEADLINE, Deadline
 from shortlist.resilience.racing import as_they_come
 from shortlist.values import limits
@@ -29,8 +30,6 @@ from shortlist.values.errors import (
     unknown_name,
 )
 
-_LISTING_WAIT_S = 1.0
-
 
 @dataclass(frozen=True, slots=True)
 class Listing:
@@ -39,6 +38,8 @@ class Listing:
 
 
 class Catalog:
+    """Finds, creates and changes collections, whichever store has them."""
+
     def __init__(
         self,
         stores: Mapping[str, GuardedStore],
@@ -68,7 +69,7 @@ class Catalog:
 
     async def collections(self, deadline: Deadline = NO_DEADLINE) -> Listing:
         """A store that is slow to answer gives the collections that it had when it last did."""
-        deadline = deadline.within(min(_LISTING_WAIT_S, deadline.remaining / 2))
+        deadline = deadline.within(budgets.listing_budget(deadline.remaining))
         unreachable = []
 
         async def ask(store: GuardedStore) -> list[Collection]:
@@ -105,7 +106,9 @@ class Catalog:
             collection = replace(collection, vector_space=space, dimensions=dimensions)
         await self.collections(deadline)
         async with self._creating:
-            existing = [other for each in self._stores.values() for other in each.last_seen_collections()]
+            existing = [
+                other for guarded_store in self._stores.values() for other in guarded_store.last_seen_collections()
+            ]
             if any(other.name == name for other in existing):
                 raise AlreadyExistsError(f"{quoted(name)} already exists", field="name")
             if len(existing) >= limits.COLLECTIONS:

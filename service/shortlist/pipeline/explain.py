@@ -12,33 +12,33 @@ from shortlist.values.steps import Steps
 
 def recall_places(recalled: Sequence[Recalled], ids: Collection[str]) -> Mapping[str, list[Recall]]:
     places: defaultdict[str, list[Recall]] = defaultdict(list)
-    for each in recalled:
-        for rank, (id_, score) in enumerate(each.matches, 1):
+    for ranked in recalled:
+        for rank, (id_, score) in enumerate(ranked.matches, 1):
             if id_ in ids:
-                places[id_].append(Recall(each.channel, rank, score, each.variant))
+                places[id_].append(Recall(ranked.channel, rank, score, ranked.variant))
     return places
 
 
 @dataclass(slots=True)
-class Fates:
+class Outcomes:
     """What became of each document. The first thing to drop one is what counts."""
 
-    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    by_id: dict[str, Outcome] = field(default_factory=dict)
     reranked: dict[str, float] = field(default_factory=dict)
 
     def settle(self, documents: Iterable[Document], outcome: Outcome) -> None:
         for document in documents:
-            self.outcomes.setdefault(document.id, outcome)
+            self.by_id.setdefault(document.id, outcome)
 
     def explain(self, recalled: Sequence[Recalled], fused: Mapping[str, float]) -> list[Explanation]:
         """Only documents that were read, and so checked against the scope, have an outcome and are listed."""
-        places = recall_places(recalled, self.outcomes)
+        places = recall_places(recalled, self.by_id)
         rerank_ranks = {id_: rank for rank, id_ in enumerate(self.reranked, 1)}
         return [
             Explanation(
-                id_, self.outcomes[id_], places[id_], rank, fused[id_], rerank_ranks.get(id_), self.reranked.get(id_)
+                id_, self.by_id[id_], places[id_], rank, fused[id_], rerank_ranks.get(id_), self.reranked.get(id_)
             )
-            for rank, id_ in enumerate((id_ for id_ in fused if id_ in self.outcomes), 1)
+            for rank, id_ in enumerate((id_ for id_ in fused if id_ in self.by_id), 1)
         ]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from math import fsum, sqrt
 
 from shortlist.values.collections import Fusion
-from shortlist.values.requests import LEAST_RECALLED, Ranking
+from shortlist.values.requests import MIN_RECALLED, Ranking
 from shortlist.values.steps import Steps, finish
 
 
@@ -22,7 +22,7 @@ def fuse_in_steps(rankings: Sequence[Ranking], fusion: Fusion) -> Steps[dict[str
                 parts[id_].append(part)
         yield None
     # fsum is exact, so the order of the rankings cannot break a tie.
-    return {id_: -score for score, id_ in sorted((-fsum(each), id_) for id_, each in parts.items())}
+    return {id_: -score for score, id_ in sorted((-fsum(shares), id_) for id_, shares in parts.items())}
 
 
 def recall_support(rankings: Sequence[Ranking]) -> dict[str, float]:
@@ -41,7 +41,7 @@ def _contributions(ranking: Ranking, fusion: Fusion) -> list[float]:
     lowest, highest = min(scores), max(scores)
     if fusion.method == "margin":
         # What the channel did not recall scores no more than its last hit, or nothing if it recalled all it could.
-        floor = lowest if len(scores) >= LEAST_RECALLED else min(lowest, 0)
+        floor = lowest if len(scores) >= MIN_RECALLED else min(lowest, 0)
         return [weight * (score - floor) / (highest - min(floor, 0) or 1) for score in scores]
     if fusion.method == "min_max":
         return [weight * (score - lowest) / (highest - lowest) if highest > lowest else weight for score in scores]

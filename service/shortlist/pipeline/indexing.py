@@ -35,7 +35,9 @@ class Indexer:
         vectors = (document.vector for document in batch.values() if document.vector is not None)
         collection = replace(collection, dimensions=collection.dimensions or len(next(vectors, ())))
         if batch:
-            is_restricted = any(each.allowed_principals and not is_blank(each.passage) for each in batch.values())
+            is_restricted = any(
+                document.allowed_principals and not is_blank(document.passage) for document in batch.values()
+            )
             await self._extend_access_history(collection, AccessHistory(is_restricted, caller.tenant != ""))
             await self._catalog.store_of(collection).upsert(collection, caller.tenant, list(batch.values()))
         return len(batch), embedded
@@ -70,7 +72,7 @@ class Indexer:
     async def page(self, name: str, scope: Scope, size: int, token: str, *, text: bool = True) -> Page:
         search = Search(await self._catalog.find(name), scope, size + 1)
         listed = await self._catalog.store_of(search.collection).list_ids(search, token)
-        cursors = {each.id: each.cursor for each in listed[:size]}
+        cursors = {entry.id: entry.cursor for entry in listed[:size]}
         documents: list[Document] = []
         page_bytes = 0
         async for document, document_bytes in self._read(search, list(cursors), text):
@@ -127,7 +129,9 @@ class Indexer:
         self, collection: Collection, documents: Sequence[Document], caller: Caller
     ) -> Collection:
         """Checks the vectors that the caller brought."""
-        lengths = {index: len(each.vector) for index, each in enumerate(documents) if each.vector is not None}
+        lengths = {
+            index: len(document.vector) for index, document in enumerate(documents) if document.vector is not None
+        }
         if not lengths:
             return collection
         dimensions = collection.dimensions

@@ -19,9 +19,9 @@ class FusedRecall:
 
     def __init__(self, recalled: Sequence[Recalled], fusion: Fusion) -> None:
         # A channel of weight 0 still gives the order when it is the only one left.
-        has_weight = any(fusion.weight(each.channel) for each in recalled)
+        has_weight = any(fusion.weight(ranked.channel) for ranked in recalled)
         self._rankings = [
-            Ranking.of(each.matches, fusion.weight(each.channel) if has_weight else 1) for each in recalled
+            Ranking.of(ranked.matches, fusion.weight(ranked.channel) if has_weight else 1) for ranked in recalled
         ]
         self.scores = fuse(self._rankings, fusion)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from shortlist.pipeline.embedding import GuardedEmbedder
 from shortlist.pipeline.storage import GuardedStore
+from shortlist.resilience import budgets
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.guard import Guard, timed
-from shortlist.resilience.patience import share_of
 from shortlist.resilience.racing import abandon
 from shortlist.stores.protocol import Matches, Search
 from shortlist.values.collections import DENSE, KEYWORD
@@ -17,8 +17,6 @@ from shortlist.values.errors import DeadlineExceededError, DependencyError, Reas
 from shortlist.values.results import Recalled, Report
 from shortlist.values.vectors import Vector
 
-# A remote dependency is given until just before the cut-off, so that it can say why it failed.
-_GRACE_S = 0.005
 # When every channel failed for this one reason, asking again as it is would not help.
 _ERRORS: dict[Reason, type[Exception]] = {Reason.DEADLINE: DeadlineExceededError, Reason.REJECTED: RejectedError}
 
@@ -36,35 +34,36 @@ class Recaller:
     async def recall(self, channels: Sequence[str], queries: Sequence[str], vector: Vector | None) -> list[Recalled]:
         """`queries` is the query and its variants, and `vector` the first one's if the caller brought it."""
         deadline = self.search.deadline
-        # With another channel to fall back on, a slow one must leave time for the stages that follow.
-        patience = share_of(deadline) if len(channels) > 1 else deadline.remaining
-        self.search = replace(self.search, deadline=deadline.within(patience), searches=len(channels) * len(queries))
-        legs: list[_Leg] = []
+        budget = budgets.recall_budget(deadline.remaining, len(channels))
+        self.search = replace(self.search, deadline=deadline.within(budget), searches=len(channels) * len(queries))
+        searches: list[_ChannelSearch] = []
         # Dense first, so that the query is being embedded while the keywords are searched.
         for channel in reversed(channels):
             for variant, query in enumerate(queries):
                 given = vector if variant == 0 else None
                 if channel == KEYWORD or given is not None or self.embedder:
-                    legs.append(_Leg(channel, variant, self.store.channel_guards[channel]))
-                    legs[-1].start(
-                        self._search(KEYWORD, query) if channel == KEYWORD else self._dense(legs[-1], query, given)
+                    searches.append(_ChannelSearch(channel, variant, self.store.channel_guards[channel]))
+                    searches[-1].start(
+                        self._search(KEYWORD, query) if channel == KEYWORD else self._dense(searches[-1], query, given)
                     )
-        tasks = [leg.task for leg in legs]
+        tasks = [search.task for search in searches]
         try:
             timeout = self.search.deadline.timeout
-            _, waiting = await asyncio.wait(tasks, timeout=None if timeout is None else timeout + _GRACE_S)
-            while waiting and deadline.remaining and not any(leg.has_answered for leg in legs):
+            _, waiting = await asyncio.wait(
+                tasks, timeout=None if timeout is None else timeout + budgets.RECALL_GRACE_S
+            )
+            while waiting and deadline.remaining and not any(search.has_answered for search in searches):
                 _, waiting = await asyncio.wait(waiting, timeout=deadline.timeout, return_when=asyncio.FIRST_COMPLETED)
-            return self._collect(sorted(legs, key=lambda leg: channels.index(leg.channel)))
+            return self._collect(sorted(searches, key=lambda search: channels.index(search.channel)))
         finally:
             abandon(tasks)
 
-    async def _dense(self, leg: "_Leg", query: str, vector: Vector | None) -> Matches:
+    async def _dense(self, search: "_ChannelSearch", query: str, vector: Vector | None) -> Matches:
         if vector is None and self.embedder:
-            leg.waiting_on = self.embedder.guard
+            search.waiting_on = self.embedder.guard
             caller = replace(self.caller, deadline=self.search.deadline)
             vector = await self.embedder.embed_query(self.search.collection, query, caller, self.report)
-            leg.waiting_on = self.store.channel_guards[DENSE]
+            search.waiting_on = self.store.channel_guards[DENSE]
         assert vector is not None
         return await self._search(DENSE, vector)
 
@@ -72,21 +71,23 @@ class Recaller:
         with timed(self.report, channel):
             return await self.store.search(self.search, wanted, self.report)
 
-    def _collect(self, legs: Sequence["_Leg"]) -> list[Recalled]:
-        for leg in legs:
-            if not leg.task.done():
-                leg.waiting_on.degrade(self.report, DependencyError(Reason.DEADLINE, "it did not answer in time"))
-            elif (error := leg.task.exception()) and not isinstance(error, DependencyError):
+    def _collect(self, searches: Sequence["_ChannelSearch"]) -> list[Recalled]:
+        for search in searches:
+            if not search.task.done():
+                search.waiting_on.degrade(self.report, DependencyError(Reason.DEADLINE, "it did not answer in time"))
+            elif (error := search.task.exception()) and not isinstance(error, DependencyError):
                 raise error
-        if recalled := [Recalled(leg.channel, leg.variant, leg.task.result()) for leg in legs if leg.has_answered]:
+        if recalled := [
+            Recalled(search.channel, search.variant, search.task.result()) for search in searches if search.has_answered
+        ]:
             return recalled
         failures = self.report.degradations
-        causes = "; ".join(f"{each.stage} {each.dependency}: {each.detail}" for each in failures)
+        causes = "; ".join(f"{failure.stage} {failure.dependency}: {failure.detail}" for failure in failures)
         errors = {_ERRORS.get(failure.reason, UnavailableError) for failure in failures}
         raise (errors.pop() if len(errors) == 1 else UnavailableError)(f"no recall channel answered ({causes})")
 
 
-class _Leg:
+class _ChannelSearch:
     """One channel's search for one query."""
 
     task: asyncio.Task[Matches]

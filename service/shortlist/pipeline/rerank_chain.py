@@ -8,9 +8,9 @@ from shortlist.models.protocol import Reranker, Score
 from shortlist.models.settings import RerankerSettings
 from shortlist.pipeline.cache import Cache
 from shortlist.pipeline.ranking import Verdict, judge
+from shortlist.resilience import budgets
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.guard import Guard, timed
-from shortlist.resilience.patience import share_of
 from shortlist.resilience.turns import in_turns
 from shortlist.telemetry import signals
 from shortlist.values.collections import NOOP, Calibration, RankingSettings, built_in_models
@@ -19,12 +19,12 @@ from shortlist.values.errors import DependencyError, InvalidArgumentError, Reaso
 from shortlist.values.requests import RerankOptions
 from shortlist.values.results import Report, SkipReason
 
-# The share of the time left that a reranker of unknown speed gets when a spare follows it.
-_UNKNOWN_SPEED_SHARE = 0.65
 _NO_SETTINGS = RankingSettings()
 
 
 class GuardedReranker:
+    """A configured reranker behind its breaker and cache."""
+
     def __init__(self, name: str, reranker: Reranker, settings: RerankerSettings, cache: Cache[Score]) -> None:
         self.name = name
         self.reranker = reranker
@@ -96,6 +96,8 @@ class Choice:
 
 
 class RerankChain:
+    """The configured rerankers, and which of them a request may use."""
+
     def __init__(self, rerankers: Mapping[str, GuardedReranker], configured: Sequence[str] | None) -> None:
         self._rerankers = rerankers
         self._configured = configured
@@ -105,7 +107,7 @@ class RerankChain:
         if name and name != NOOP and name not in self._rerankers:
             raise unknown_name("reranker", name, [*self._rerankers, NOOP])
         default = [built_in_models(language)] if self._configured is None else self._configured
-        return [self._rerankers[each] for each in ([name] if name else default) if each != NOOP]
+        return [self._rerankers[chosen] for chosen in ([name] if name else default) if chosen != NOOP]
 
     def choose(
         self, options: RerankOptions, language: str = "", settings: RankingSettings = _NO_SETTINGS
@@ -167,7 +169,7 @@ async def rerank(
                 scores = await guarded.score(query, texts, options.instruction, turn, report, keep_gaps=has_threshold)
                 return verdict_of(choice, scores)
         # None answered. A candidate that is known to fail a threshold must not come back as unchecked.
-        for choice in (each for each in choices if each.min_score is not None):
+        for choice in (candidate_choice for candidate_choice in choices if candidate_choice.min_score is not None):
             if any(scores := await choice.guarded.cached(query, texts, options.instruction, caller)):
                 report.cached_scores = sum(map(bool, scores))
                 return verdict_of(choice, scores)
@@ -179,11 +181,4 @@ def _leaving_time_for_a_spare(guarded: GuardedReranker, query: str, texts: Seque
     if caller.deadline.timeout is None:
         return caller
     fair_time = guarded.reranker.fair_time(query, texts)
-    if fair_time is None:
-        return caller.within(max(share_of(caller.deadline), caller.deadline.remaining * _UNKNOWN_SPEED_SHARE))
-    # One that usually needs most of the time gets all of it: cutting it short would help nobody.
-    return (
-        caller
-        if fair_time / 2 > caller.deadline.remaining * 0.8
-        else caller.within(share_of(caller.deadline, fair_time))
-    )
+    return caller.within(budgets.budget_before_spare(caller.deadline.remaining, fair_time))

@@ -7,11 +7,12 @@ from itertools import compress, islice
 
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.context import build_context
-from shortlist.pipeline.explain import Fates, explain_absent, recall_places
+from shortlist.pipeline.explain import Outcomes, explain_absent, recall_places
 from shortlist.pipeline.ranking import FusedRecall, Ordering, Verdict, rank
 from shortlist.pipeline.recall import Recaller
 from shortlist.pipeline.rerank_chain import Choice, RerankChain, rerank
 from shortlist.pipeline.variety import most_marginally_relevant, within_source_cap
+from shortlist.resilience import budgets
 from shortlist.resilience.deadline import Caller, Deadline
 from shortlist.resilience.guard import report_degradation, timed
 from shortlist.resilience.turns import in_turns
@@ -20,15 +21,13 @@ from shortlist.telemetry import signals
 from shortlist.values.collections import CHANNELS, DENSE, KEYWORD, NO_EMBEDDER, Collection, Fusion, RankingSettings
 from shortlist.values.documents import Document
 from shortlist.values.errors import InvalidArgumentError, Reason
-from shortlist.values.requests import DEFAULT_CANDIDATES, LEAST_RECALLED, RetrieveRequest
+from shortlist.values.requests import DEFAULT_CANDIDATES, MIN_RECALLED, RetrieveRequest
 from shortlist.values.results import Degradation, Explanation, Hit, Outcome, Recalled, Report, Retrieved, SkipReason
 from shortlist.values.steps import SLOW, Steps, map_steps, one_step
 
 # With a cap on hits from one source, that source gets this many candidates for each hit it may have.
 _CANDIDATES_PER_CAPPED_HIT = 4
 _QUICK_MATCHES = 1_000
-# A reranker may use all of the time. Diversity among the usual few candidates then fits in what is kept for the reply.
-_DIVERSITY_GRACE_S = 0.005
 
 
 class Retriever:
@@ -42,22 +41,22 @@ class Retriever:
         collection = await self._catalog.find(request.collection)
         choices = self._chain.choose(request.rerank, collection.language, collection.ranking)
         depth = max(request.candidates or collection.ranking.candidates or DEFAULT_CANDIDATES, request.top_k)
-        search = Search(collection, request.scope, max(depth, LEAST_RECALLED), caller.deadline)
+        search = Search(collection, request.scope, max(depth, MIN_RECALLED), caller.deadline)
         fusion = request.fusion.over(self._catalog.default_fusion(collection))
-        report, fates = Report(), Fates()
+        report, outcomes = Report(), Outcomes()
 
         recalled = await self._recall(request, search, caller, report)
-        is_large = sum(len(each.matches) for each in recalled) > _QUICK_MATCHES
+        is_large = sum(len(ranked.matches) for ranked in recalled) > _QUICK_MATCHES
         with timed(report, "fuse"):
             fused = await in_turns(one_step(partial(_fuse, recalled, fusion), slow=is_large), caller.tenant)
-            candidates = await self._read_candidates(request, search, fused.scores, depth, fates)
+            candidates = await self._read_candidates(request, search, fused.scores, depth, outcomes)
 
         if skip_reason := _reason_to_skip(request, collection.ranking, recalled, candidates, choices):
             report.skip_reason, report.candidates, verdict = skip_reason, len(candidates), Verdict({})
         else:
             passages = map_steps(lambda document: (document.id, document.passage), candidates)
             passages_read = (
-                await in_turns(passages, caller.tenant) if choices else [(each.id, "") for each in candidates]
+                await in_turns(passages, caller.tenant) if choices else [(candidate.id, "") for candidate in candidates]
             )
             verdict = await rerank(choices, request.query, passages_read, request.rerank, caller, report)
 
@@ -65,15 +64,18 @@ class Retriever:
             yield SLOW if is_large else None
             ordering = rank([document.id for document in candidates], verdict, request.top_k, fused)
             report.evidence, report.prior = ordering.evidence, verdict.prior
-            fates.reranked = {candidates[at].id: verdict.judgements[at].score for at in ordering.strengths}
-            chosen = yield from _choose(request, candidates, ordering, fates, caller.deadline, report)
+            outcomes.reranked = {candidates[at].id: verdict.judgements[at].score for at in ordering.strengths}
+            chosen = yield from _choose(request, candidates, ordering, outcomes, caller.deadline, report)
             places = recall_places(recalled, {document.id for document in chosen})
-            hits = [Hit(each, places[each.id], fused.scores[each.id], fates.reranked.get(each.id)) for each in chosen]
+            hits = [
+                Hit(document, places[document.id], fused.scores[document.id], outcomes.reranked.get(document.id))
+                for document in chosen
+            ]
             context = (yield from build_context(chosen, request.context_tokens)) if request.context_tokens else None
-            return Retrieved(hits, report, context, fates.explain(recalled, fused.scores) if request.explain else [])
+            return Retrieved(hits, report, context, outcomes.explain(recalled, fused.scores) if request.explain else [])
 
         retrieved = await in_turns(conclude(), caller.tenant)
-        absent = await self._explain_absent(request, search, fates)
+        absent = await self._explain_absent(request, search, outcomes)
         return replace(retrieved, explanations=[*retrieved.explanations, *absent]) if absent else retrieved
 
     async def _recall(self, request: RetrieveRequest, search: Search, caller: Caller, report: Report) -> list[Recalled]:
@@ -91,19 +93,19 @@ class Retriever:
         return await recaller.recall(channels, [request.query, *request.query_variants], vector)
 
     async def _read_candidates(
-        self, request: RetrieveRequest, search: Search, fused: Mapping[str, float], depth: int, fates: Fates
+        self, request: RetrieveRequest, search: Search, fused: Mapping[str, float], depth: int, outcomes: Outcomes
     ) -> list[Document]:
         ids = list(fused if request.explain or request.max_hits_per_source else islice(fused, depth))
         store = self._catalog.store_of(search.collection)
         documents = list((await store.documents(search, ids, vectors=request.diversity > 0)).values())
         within = within_source_cap(documents, request.max_hits_per_source * _CANDIDATES_PER_CAPPED_HIT)
         eligible = list(compress(documents, within))
-        fates.settle(compress(documents, (not each for each in within)), Outcome.SOURCE_CAP)
-        fates.settle(eligible[depth:], Outcome.BELOW_CANDIDATES)
+        outcomes.settle(compress(documents, (not is_within for is_within in within)), Outcome.SOURCE_CAP)
+        outcomes.settle(eligible[depth:], Outcome.BELOW_CANDIDATES)
         return eligible[:depth]
 
-    async def _explain_absent(self, request: RetrieveRequest, search: Search, fates: Fates) -> list[Explanation]:
-        absent = [id_ for id_ in dict.fromkeys(request.explain_ids) if id_ not in fates.outcomes]
+    async def _explain_absent(self, request: RetrieveRequest, search: Search, outcomes: Outcomes) -> list[Explanation]:
+        absent = [id_ for id_ in dict.fromkeys(request.explain_ids) if id_ not in outcomes.by_id]
         if not absent:
             return []
         unfiltered = replace(search, scope=replace(search.scope, filter=None))
@@ -141,7 +143,7 @@ def _reason_to_skip(
     if settings.skip_rerank_when_few and len(candidates) <= request.top_k:
         return SkipReason.FEW_CANDIDATES
     if places := settings.skip_rerank_when_agreed:
-        leaders = [{id_ for id_, _ in each.matches[:places]} for each in recalled if each.variant == 0]
+        leaders = [{id_ for id_, _ in ranked.matches[:places]} for ranked in recalled if ranked.variant == 0]
         if len(leaders) == len(CHANNELS) and leaders[0] == leaders[1]:
             return SkipReason.CHANNELS_AGREE
     return None
@@ -151,7 +153,7 @@ def _choose(
     request: RetrieveRequest,
     candidates: Sequence[Document],
     ordering: Ordering,
-    fates: Fates,
+    outcomes: Outcomes,
     deadline: Deadline,
     report: Report,
 ) -> Steps[list[Document]]:
@@ -162,16 +164,16 @@ def _choose(
     if request.diversity and eligible:
         all_scored = all(position in ordering.strengths for position in positions)
         strengths = [ordering.strengths[at] if all_scored else -place for place, at in enumerate(positions)]
-        deadline = Deadline(deadline.at + _DIVERSITY_GRACE_S)
+        deadline = deadline.extended(budgets.DIVERSITY_GRACE_S)
         picks = yield from most_marginally_relevant(eligible, strengths, request.diversity, request.top_k, deadline)
         if len(picks) < len(chosen):
             detail = f"there was time to choose only {len(picks)} hits"
             report_degradation(report, Degradation("diversity", "mmr", Reason.DEADLINE, detail))
         in_order = dict.fromkeys([*picks, *range(len(eligible))])
         chosen = [eligible[pick] for pick in islice(in_order, request.top_k)]
-    fates.settle(chosen, Outcome.RETURNED)
-    fates.settle(eligible[: request.top_k], Outcome.TOO_SIMILAR)
-    fates.settle(eligible, Outcome.BELOW_TOP_K)
-    fates.settle(passed, Outcome.SOURCE_CAP)
-    fates.settle(candidates, Outcome.BELOW_THRESHOLD)
+    outcomes.settle(chosen, Outcome.RETURNED)
+    outcomes.settle(eligible[: request.top_k], Outcome.TOO_SIMILAR)
+    outcomes.settle(eligible, Outcome.BELOW_TOP_K)
+    outcomes.settle(passed, Outcome.SOURCE_CAP)
+    outcomes.settle(candidates, Outcome.BELOW_THRESHOLD)
     return chosen

@@ -14,6 +14,8 @@ from time import monotonic
 import pybreaker
 from pydantic import Field
 
+from shortlist.resilience import budgets
+from shortlist.resilience.deadline import Clock
 from shortlist.telemetry import signals
 from shortlist.values.errors import DependencyError, Reason
 from shortlist.values.settings import Section
@@ -21,8 +23,6 @@ from shortlist.values.settings import Section
 log = logging.getLogger(__name__)
 
 _LONGEST_RETRY_AFTER_S = 60.0
-# A caller counts as more patient than those who gave up when it has this many times as long.
-_MORE_PATIENT = 1.5
 
 
 class BreakerSettings(Section):
@@ -40,9 +40,10 @@ class Permit:
 
 
 class Breaker(pybreaker.CircuitBreakerListener):
-    """Used from the event loop only. Each `admit` must be followed by `succeeded`, `failed` or `abandoned`."""
+    """One dependency's breaker, for the event loop only. `succeeded`, `failed` or `abandoned` follows each `admit`."""
 
-    def __init__(self, stage: str, dependency: str, settings: BreakerSettings) -> None:
+    def __init__(self, stage: str, dependency: str, settings: BreakerSettings, clock: Clock = monotonic) -> None:
+        self._clock = clock
         self._name = f"{stage} {dependency}"
         self._labels = {signals.STAGE: stage, signals.DEPENDENCY: dependency}
         self._settings = settings
@@ -60,12 +61,12 @@ class Breaker(pybreaker.CircuitBreakerListener):
 
     def admit(self, seconds_left: float = math.inf) -> Permit:
         """A breaker that only impatient callers opened is open only to callers as impatient."""
-        if seconds_left > _MORE_PATIENT * self._longest_failed_wait:
+        if budgets.is_more_patient(seconds_left, self._longest_failed_wait):
             return Permit(self._epoch)
-        if self.state == pybreaker.STATE_OPEN and monotonic() >= self._probe_at:
+        if self.state == pybreaker.STATE_OPEN and self._clock() >= self._probe_at:
             self._machine.half_open()
         if self.state == pybreaker.STATE_OPEN or self._probing:
-            wait = max(self._probe_at - monotonic(), 0)
+            wait = max(self._probe_at - self._clock(), 0)
             raise DependencyError(Reason.CIRCUIT_OPEN, "its breaker is open after repeated failures", retry_after=wait)
         self._probing = self.state == pybreaker.STATE_HALF_OPEN
         return Permit(self._epoch)
@@ -91,7 +92,7 @@ class Breaker(pybreaker.CircuitBreakerListener):
         if len(window) == window.maxlen and sum(window) >= self._settings.failure_rate * len(window):
             self._machine.open()
         if self.state == pybreaker.STATE_OPEN and retry_after:
-            self._probe_at = max(self._probe_at, monotonic() + min(retry_after, _LONGEST_RETRY_AFTER_S))
+            self._probe_at = max(self._probe_at, self._clock() + min(retry_after, _LONGEST_RETRY_AFTER_S))
 
     def abandoned(self, permit: Permit) -> None:
         """The call showed nothing of the dependency's health. If it was the probe, the next call is."""
@@ -108,7 +109,7 @@ class Breaker(pybreaker.CircuitBreakerListener):
         self._probing = False
         self._recent_failures.clear()
         if new_state.name == pybreaker.STATE_OPEN:
-            self._probe_at = monotonic() + self._settings.reset_after_s
+            self._probe_at = self._clock() + self._settings.reset_after_s
         was_closed = old_state is None or old_state.name == pybreaker.STATE_CLOSED
         signals.breaker_open.add(was_closed - (new_state.name == pybreaker.STATE_CLOSED), self._labels)
         signals.breaker_transitions.add(1, {**self._labels, signals.BREAKER_STATE: new_state.name})

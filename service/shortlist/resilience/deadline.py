@@ -1,36 +1,32 @@
-"""The time a caller has left."""
+"""The time a caller has left. `budgets` says how it is divided."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from time import monotonic
 
-_RESERVE_SHARE = 0.1
-_BUSY_RESERVE_SHARE = 1 / 3
-_LEAST_RESERVE_S = 0.01
-_MOST_RESERVE_S = 0.1
+from shortlist.resilience import budgets
+
+Clock = Callable[[], float]
 
 
 @dataclass(frozen=True, slots=True)
 class Deadline:
-    """A moment on the monotonic clock; by default, never."""
+    """A moment on the `clock`; by default, never."""
 
     at: float = math.inf
+    clock: Clock = monotonic
 
     @classmethod
-    def for_reply_within(cls, seconds: float | None, *, is_busy: bool = False) -> "Deadline":
-        """Ends early enough to build and deliver a reply: gRPC cancels a handler too late for it to degrade.
-
-        While the server `is_busy` with costly calls, the event loop may be late, and more is kept back.
-        """
+    def for_reply_within(cls, seconds: float | None, *, is_busy: bool = False, clock: Clock = monotonic) -> "Deadline":
+        """Ends early enough to build and deliver a reply: gRPC cancels a handler too late for it to degrade."""
         if seconds is None:
-            return NO_DEADLINE
-        share = _BUSY_RESERVE_SHARE if is_busy else _RESERVE_SHARE
-        reserve = min(max(seconds * share, _LEAST_RESERVE_S), _MOST_RESERVE_S, seconds / 2)
-        return cls(monotonic() + seconds - reserve)
+            return cls(clock=clock)
+        return cls(clock() + seconds - budgets.reply_reserve(seconds, is_busy=is_busy), clock)
 
     @property
     def remaining(self) -> float:
-        return max(self.at - monotonic(), 0.0)
+        return max(self.at - self.clock(), 0.0)
 
     @property
     def timeout(self) -> float | None:
@@ -38,7 +34,10 @@ class Deadline:
         return None if math.isinf(self.at) else self.remaining
 
     def within(self, seconds: float) -> "Deadline":
-        return Deadline(min(self.at, monotonic() + seconds))
+        return Deadline(min(self.at, self.clock() + seconds), self.clock)
+
+    def extended(self, seconds: float) -> "Deadline":
+        return replace(self, at=self.at + seconds)
 
 
 NO_DEADLINE = Deadline()

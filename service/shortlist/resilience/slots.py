@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from time import monotonic
 
+from shortlist.resilience import budgets
 from shortlist.resilience.deadline import Caller
 from shortlist.telemetry import signals
 from shortlist.values.errors import DependencyError, Reason
@@ -37,8 +38,7 @@ class FairSlots:
             return
         turn, started = asyncio.get_running_loop().create_future(), monotonic()
         self._waiting.setdefault(caller.tenant, deque()).append(turn)
-        # A slot that comes free at the last moment is of no use.
-        longest_wait = min(self._longest_wait, caller.deadline.remaining / 2)
+        longest_wait = budgets.wait_budget(caller.deadline.remaining, self._longest_wait)
         try:
             async with asyncio.timeout(None if math.isinf(longest_wait) else longest_wait):
                 await turn

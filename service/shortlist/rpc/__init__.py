@@ -1,1 +1,1 @@
-"""The gRPC server: the only part of the service that sees protobuf."""
+"""The gRPC front."""

@@ -9,8 +9,8 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 from grpc_status import rpc_status
 
-from shortlist.rpc.calls import Arrival, Call, Gate
-from shortlist.rpc.encoding import parse, serialize
+from shortlist.gate.calls import Arrival, Call, Gate
+from shortlist.wire.encoding import parse, serialize
 
 RpcContext = grpc.aio.ServicerContext[Any, Any]
 

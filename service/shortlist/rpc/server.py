@@ -12,8 +12,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from pydantic import Field, field_validator, model_validator
 
-from shortlist.rpc.auth import Keyring
-from shortlist.rpc.calls import Gate
+from shortlist.gate.auth import Keyring
+from shortlist.gate.calls import Gate
 from shortlist.rpc.handlers import add_to_server
 from shortlist.values import limits
 from shortlist.values.addresses import is_loopback, split_address

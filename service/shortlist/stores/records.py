@@ -6,17 +6,16 @@ import numpy as np
 import orjson
 
 from shortlist.values.collections import AccessHistory, Calibration, Collection, Fusion, RankingSettings
-from shortlist.values.documents import Document
+from shortlist.values.documents import CONTENT_FIELDS, Document
 from shortlist.values.errors import InvalidArgumentError, NotFoundError, quoted
 from shortlist.values.vectors import Vector
 
-_DOCUMENT_FIELDS = ("text", "title", "source", "section", "origin", "metadata", "allowed_principals")
 _STORED_FLOAT = "<f4"
 
 
 def document_to_json(document: Document) -> str:
     """All but its id and vector."""
-    fields = {name: value for name in _DOCUMENT_FIELDS if (value := getattr(document, name))}
+    fields = {name: value for name in CONTENT_FIELDS if (value := getattr(document, name))}
     return orjson.dumps(fields, option=orjson.OPT_SORT_KEYS).decode()
 
 

@@ -13,7 +13,7 @@ import Stemmer
 from shortlist.values.steps import Steps, finish
 
 # A store searches for at most this many of a query's terms.
-MOST_QUERY_TERMS = 256
+MAX_QUERY_TERMS = 256
 
 # Han, kana and Hangul: scripts whose words are not (or not usefully) set apart by spaces.
 _CJK = "\u3005-\u3007\u3041-\u3096\u30a1-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7a3\uf900-\ufaff"

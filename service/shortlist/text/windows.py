@@ -10,7 +10,7 @@ from shortlist.text.tokens import LETTERS_PER_TOKEN, clip_to_tokens
 
 # Cross-encoders overlook an answer that comes late in a long window, so the windows after the opening are short.
 _LATER_WINDOW_TOKENS = 128
-_MOST_QUERY_TERMS = 64
+_MAX_QUERY_TERMS = 64
 _STRETCHES = 8
 _CHARACTERS_PER_SENT_TOKEN = 64
 
@@ -27,7 +27,7 @@ def token_windows(query: Sequence[int], passage: Sequence[int], size: int, most:
     if len(later) <= affordable:
         return [opening, *later], False
     wanted = set(query)
-    promising = _by_promise([wanted.intersection(passage[each]) for each in later])
+    promising = _by_promise([wanted.intersection(passage[window]) for window in later])
     return [opening, *(later[index] for index in promising[:affordable])], True
 
 
@@ -55,7 +55,7 @@ def condense(query: str, passage: str, characters: int) -> str:
 
 
 def _most_promising(query: str, windows: Sequence[str]) -> list[int]:
-    terms = list(query_terms(query))[:_MOST_QUERY_TERMS]
+    terms = list(query_terms(query))[:_MAX_QUERY_TERMS]
     # A stem is nearly always the start of its word, so a substring test stands in for analysing the passage.
     return _by_promise([{term for term in terms if term in window} for window in map(str.casefold, windows)])
 

@@ -1,6 +1,6 @@
 """Documents, and who may see them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from shortlist.values.filters import Filter, Metadata, check
 from shortlist.values.steps import Steps
@@ -34,6 +34,10 @@ class Document:
         labels = (self.id, self.source, self.section, self.origin, str(self.metadata), *self.allowed_principals)
         vector_bytes = 0 if self.vector is None else self.vector.nbytes
         return len(self.passage.encode()) + len("".join(labels).encode()) + vector_bytes
+
+
+# What stores and exports save as JSON. Each keeps the id and the vector in its own way.
+CONTENT_FIELDS = tuple(member.name for member in fields(Document) if member.name not in ("id", "vector"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -108,7 +108,7 @@ def constant_result(condition: Filter) -> bool | None:
     """The result of a filter whose empty lists decide it without any metadata, else None."""
     if isinstance(condition, OneOf | Range | Exists):
         return False if isinstance(condition, OneOf) and not condition.values else None
-    results = {constant_result(each) for each in condition.filters}
+    results = {constant_result(part) for part in condition.filters}
     decisive = not isinstance(condition, AllOf)
     if decisive in results:
         return isinstance(condition, AnyOf)

@@ -9,7 +9,7 @@ from shortlist.values.vectors import Vector
 
 DEFAULT_TOP_K = 5
 DEFAULT_CANDIDATES = 20
-LEAST_RECALLED = 50
+MIN_RECALLED = 50
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _MARKERS = 2
 # Only so much of a long text is tokenized; no real text averages more.
-_MOST_CHARACTERS_PER_TOKEN = 32
+_MAX_CHARACTERS_PER_TOKEN = 32
 
 
 class LocalEmbedder:
@@ -85,7 +85,7 @@ class LocalEmbedder:
             1 if self._settings.max_tokens else ceil(architecture.max_tokens / window_size)
         )
         most = room * max_windows
-        tokens = encoder.tokenize(prefix + text[: most * _MOST_CHARACTERS_PER_TOKEN].strip())
+        tokens = encoder.tokenize(prefix + text[: most * _MAX_CHARACTERS_PER_TOKEN].strip())
         prefix_size = min(len(encoder.tokenize(prefix.strip())), room // 2) if prefix else 0
         starts = range(prefix_size, max(len(tokens), prefix_size + 1), room - prefix_size)
         windows = [tokens[:prefix_size] + tokens[start : start + room - prefix_size] for start in starts]

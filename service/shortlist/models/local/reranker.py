@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from shortlist.models.local.encoder import Encoder
 
 # Reranking fewer than this changes too little to be worth a place in a full queue.
-_LEAST_USEFUL_DEPTH = 5
+_MIN_USEFUL_DEPTH = 5
 _PACE_SMOOTHING = 0.05
 # Tokenizing megabytes would hold a worker for seconds, so only several times as much as can be read is tokenized.
 _CHARACTERS_PER_READ_TOKEN = 32
@@ -53,7 +53,7 @@ class LocalReranker:
         encoder = await self._encoder.ready(caller.deadline)
         window = encoder.architecture.window(self._settings.max_tokens, encoder.positions)
         sizes = await in_turns(self._estimated_sizes(query, texts, window), caller.tenant)
-        had_to_queue = self._check_queue(sum(sizes[:_LEAST_USEFUL_DEPTH]) * self._seconds_per_token, caller)
+        had_to_queue = self._check_queue(sum(sizes[:_MIN_USEFUL_DEPTH]) * self._seconds_per_token, caller)
         order = list(range(len(texts)))
         if sum(sizes) * self._seconds_per_token < caller.deadline.remaining and not had_to_queue:
             # All will be scored, so the short ones come last and no core idles while a long one finishes.
@@ -90,9 +90,10 @@ class LocalReranker:
         useful_wall = useful_seconds / self._workers.count
         if not wait and sharers == 1:
             return False
-        if wait + useful_wall * (sharers - 1) > self._longest_wait or (
-            wait + useful_wall * sharers > caller.deadline.remaining and (wait or sharers > _LEAST_USEFUL_DEPTH)
-        ):
+        queued_for = wait + useful_wall * (sharers - 1)
+        would_be_late = queued_for + useful_wall > caller.deadline.remaining
+        is_crowded = wait > 0 or sharers > _MIN_USEFUL_DEPTH
+        if queued_for > self._longest_wait or (would_be_late and is_crowded):
             raise DependencyError(Reason.OVERLOADED, "the queue for local models is too long")
         return True
 

@@ -14,8 +14,9 @@ import numpy as np
 from shortlist.models.protocol import Embeddings, vector_space
 from shortlist.models.remote.endpoint import Endpoint, expecting, token_count
 from shortlist.models.settings import RemoteEmbedderSettings
+from shortlist.resilience import budgets
+from shortlist.resilience.adaptive_timeout import AdaptiveTimeout
 from shortlist.resilience.deadline import Caller
-from shortlist.resilience.patience import Patience
 from shortlist.resilience.racing import all_or_first_error
 from shortlist.resilience.slots import FairSlots
 from shortlist.resilience.turns import in_turns
@@ -49,10 +50,10 @@ class RemoteEmbedder:
         self._dimensions = settings.dimensions
         self._endpoint = Endpoint(settings)
         timeout, concurrency = settings.timeout_ms / 1000, settings.max_concurrency or _MAX_CONCURRENCY
-        self._query_patience = Patience(timeout)
+        self._query_timeouts = AdaptiveTimeout(timeout)
         self._query_slots = FairSlots(f"embed/{name}", concurrency, longest_wait)
         # Ingest has a few slots of its own, so it never holds up a query.
-        self._ingest_patience = Patience(max(timeout, _INGEST_TIMEOUT_S))
+        self._ingest_timeouts = AdaptiveTimeout(max(timeout, _INGEST_TIMEOUT_S))
         self._ingest_slots = FairSlots(f"ingest/{name}", min(concurrency, _INGEST_CONCURRENCY), math.inf)
 
     def warm_up(self) -> None:
@@ -69,7 +70,7 @@ class RemoteEmbedder:
     async def embed_query(self, query: str, caller: Caller) -> Embeddings:
         inputs = [self._clipped(self._settings.query_prefix, query)]
         async with self._query_slots.hold(caller):
-            return await self._query_patience.wait_for(lambda: _fitting(inputs, self._embed), caller.deadline)
+            return await self._query_timeouts.wait_for(lambda: _fitting(inputs, self._embed), caller.deadline)
 
     async def embed_passages(self, texts: Sequence[str], caller: Caller) -> Embeddings:
         clipping = map_steps(partial(self._clipped, self._settings.passage_prefix), texts)
@@ -94,11 +95,12 @@ class RemoteEmbedder:
         while True:
             try:
                 async with self._ingest_slots.hold(caller):
-                    return await self._ingest_patience.wait_for(lambda: self._embed(inputs), caller.deadline)
+                    return await self._ingest_timeouts.wait_for(lambda: self._embed(inputs), caller.deadline)
             except DependencyError as error:
                 backoff = _FIRST_BACKOFF_S * 2**retries * random.uniform(0.75, 1.25)
                 pause = min(max(backoff, error.retry_after or 0), _LONGEST_BACKOFF_S)
-                if error.reason not in _WORTH_RETRYING or retries == _RETRIES or pause > caller.deadline.remaining / 2:
+                has_time = pause <= budgets.wait_budget(caller.deadline.remaining, _LONGEST_BACKOFF_S)
+                if error.reason not in _WORTH_RETRYING or retries == _RETRIES or not has_time:
                     raise
             retries += 1
             await asyncio.sleep(pause)
@@ -146,7 +148,10 @@ def parse_vectors(body: Any, count: int) -> Matrix:
     if [item.get("index", 0) for item in items] != list(range(count)):
         raise ValueError
     embeddings = [item["embedding"] for item in items]
-    rows = [np.frombuffer(base64.b64decode(each), "<f4") if isinstance(each, str) else each for each in embeddings]
+    rows = [
+        np.frombuffer(base64.b64decode(embedding), "<f4") if isinstance(embedding, str) else embedding
+        for embedding in embeddings
+    ]
     with np.errstate(over="ignore"):
         vectors = np.array(rows, dtype=np.float32)
     if vectors.ndim != 2 or not all(map(has_direction, vectors)):

@@ -11,8 +11,9 @@ from shortlist.models.remote.dialects import DIALECTS, Call
 from shortlist.models.remote.endpoint import Endpoint, expecting, read_key, token_count
 from shortlist.models.remote.volcengine_auth import Signer
 from shortlist.models.settings import RemoteRerankerSettings
+from shortlist.resilience import budgets
+from shortlist.resilience.adaptive_timeout import AdaptiveTimeout
 from shortlist.resilience.deadline import Caller, Deadline
-from shortlist.resilience.patience import Patience
 from shortlist.resilience.racing import all_or_first_error
 from shortlist.resilience.slots import FairSlots
 from shortlist.resilience.turns import in_turns
@@ -24,7 +25,7 @@ from shortlist.values.steps import SLOW, Steps
 
 _MARKER_TOKENS = 8
 _QUICK_CHARACTERS = 16_000
-_LEAST_DEPTH = 2
+_MIN_DEPTH = 2
 _OUT_OF_TIME = (Reason.TIMEOUT, Reason.DEADLINE, Reason.OVERLOADED)
 
 
@@ -48,7 +49,7 @@ class RemoteReranker:
         self.independent = self._dialect.independent
         self._merges_calls = self.independent or (self._dialect.comparable and settings.independent is None)
         self._endpoint = Endpoint(settings, _signer(settings))
-        self._patience = Patience(settings.timeout_ms / 1000)
+        self._timeouts = AdaptiveTimeout(settings.timeout_ms / 1000)
         self._slots = FairSlots(f"rerank/{name}", self._dialect.max_concurrency, longest_wait)
 
     def warm_up(self) -> None:
@@ -63,7 +64,7 @@ class RemoteReranker:
             min(query_size + estimate_tokens(text[: most * LETTERS_PER_TOKEN]), most)
             for text in texts[: self._dialect.max_batch]
         ]
-        return self._patience.fair_time(min(sum(sizes), self._dialect.max_request_tokens))
+        return self._timeouts.fair_time(min(sum(sizes), self._dialect.max_request_tokens))
 
     async def score(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> Scores:
         call = Call(self._settings.model, query, texts, instruction or self._settings.instruction)
@@ -115,11 +116,11 @@ class RemoteReranker:
 
     def _depth_in_time(self, sizes: Sequence[int], caller: Caller) -> int:
         remaining = caller.deadline.remaining
-        if self._patience.expected(sum(sizes)) <= remaining:
+        if self._timeouts.expected(sum(sizes)) <= remaining:
             return len(sizes)
-        # A smaller call saves less than its share, since part of any call's time is fixed.
-        depth = sum(self._patience.expected(total) <= remaining * 0.75 for total in accumulate(sizes))
-        if depth < _LEAST_DEPTH:
+        budget = budgets.shortened_call_budget(remaining)
+        depth = sum(self._timeouts.expected(total) <= budget for total in accumulate(sizes))
+        if depth < _MIN_DEPTH:
             raise DependencyError(Reason.DEADLINE, "it usually takes longer than the time that was left")
         return depth
 
@@ -133,7 +134,7 @@ class RemoteReranker:
             return checked_scores(pairs, len(batch)), token_count(tokens)
 
         async with self._slots.hold(caller):
-            return await self._patience.wait_for(post, caller.deadline, sum(fitted.sizes[batch.start : batch.stop]))
+            return await self._timeouts.wait_for(post, caller.deadline, sum(fitted.sizes[batch.start : batch.stop]))
 
 
 def checked_scores(pairs: Sequence[tuple[Any, Any]], count: int) -> dict[int, float]:

@@ -36,7 +36,8 @@ FORMAT_VERSION = 2
 
 Numbers = NDArray[np.int64]
 
-# A shelf is one tenant's part of one collection. A document keeps its `key` for life and gets a new, higher `version`
+# A partition, which the tables call a shelf, is one tenant's part of one collection.
+# A document keeps its `key` for life and gets a new, higher `version`
 # with each change; neither is ever reused, which is what lets a derived index tell what it lacks.
 _SCHEMA = f"""
 BEGIN;
@@ -76,7 +77,7 @@ _PAGES_RELEASED_AT_ONCE = 64
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class StoredDocument:
     key: int
     version: int
     document: Document
@@ -84,10 +85,10 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """What one write did to one shelf."""
+    """What one write did to one partition."""
 
-    shelf: int
-    added: Sequence[Row]
+    partition: int
+    added: Sequence[StoredDocument]
     removed_versions: Sequence[int]
 
 
@@ -123,18 +124,18 @@ class Database:
     def delete_collection(self, uid: str) -> None:
         self._connection.execute("DELETE FROM collections WHERE uid = ?", (uid,))
 
-    def shelves(self, uid: str) -> dict[str, int]:
+    def partitions(self, uid: str) -> dict[str, int]:
         return dict(self._connection.execute("SELECT tenant, shelf FROM shelves WHERE collection = ?", (uid,)))
 
-    def add_shelf(self, uid: str, tenant: str) -> int:
+    def add_partition(self, uid: str, tenant: str) -> int:
         statement = "INSERT INTO shelves (collection, tenant) VALUES (?, ?) RETURNING shelf"
         return int(self._connection.execute(statement, (uid, tenant)).fetchall()[0][0])
 
-    def upsert(self, shelf: int, documents: Sequence[Document]) -> Change:
+    def upsert(self, partition: int, documents: Sequence[Document]) -> Change:
         """A document that is already stored just as it is changes nothing."""
         connection = self._connection
         ids = [document.id for document in documents]
-        old = {row[0]: row[1:] for row in self._select("id, version, vector, fields", shelf, "id", ids)}
+        old = {row[0]: row[1:] for row in self._select("id, version, vector, fields", partition, "id", ids)}
         version = self.last_version()
         added, removed = [], []
         for document in documents:
@@ -148,25 +149,25 @@ class Database:
                 "INSERT INTO documents (shelf, id, version, vector, fields) VALUES (?, ?, ?, ?, ?) "
                 "ON CONFLICT (shelf, id) DO UPDATE SET "
                 "version = excluded.version, vector = excluded.vector, fields = excluded.fields RETURNING key",
-                (shelf, document.id, version, *content),
+                (partition, document.id, version, *content),
             )
-            added.append(Row(key, version, document))
+            added.append(StoredDocument(key, version, document))
         connection.execute("UPDATE clock SET last_version = ?", (version,))
-        return Change(shelf, added, removed)
+        return Change(partition, added, removed)
 
     def last_version(self) -> int:
         return int(self._connection.execute("SELECT last_version FROM clock").fetchone()[0])
 
-    def versions_of(self, shelf: int, ids: Sequence[str]) -> list[int]:
-        return [version for (version,) in self._select("version", shelf, "id", list(dict.fromkeys(ids)))]
+    def versions_of(self, partition: int, ids: Sequence[str]) -> list[int]:
+        return [version for (version,) in self._select("version", partition, "id", list(dict.fromkeys(ids)))]
 
-    def delete(self, shelf: int, versions: Sequence[int]) -> Change:
-        stored = [version for (version,) in self._select("version", shelf, "version", versions)]
+    def delete(self, partition: int, versions: Sequence[int]) -> Change:
+        stored = [version for (version,) in self._select("version", partition, "version", versions)]
         statement = "DELETE FROM documents WHERE shelf = ? AND version = ?"
-        self._connection.executemany(statement, ((shelf, version) for version in stored))
-        return Change(shelf, (), stored)
+        self._connection.executemany(statement, ((partition, version) for version in stored))
+        return Change(partition, (), stored)
 
-    def get(self, shelf: int, ids: Sequence[str], *, vectors: bool) -> Fetched:
+    def get(self, partition: int, ids: Sequence[str], *, vectors: bool) -> Fetched:
         """One statement, and so one moment, that ends early once it has read much."""
         asked = ",".join(f"({count}, ?)" for count in range(1, len(ids) + 1))
         statement = (
@@ -175,7 +176,7 @@ class Database:
         )
         documents, characters = [], 0
         # Closed at once, since an open statement would keep later reads on this connection in the past.
-        with closing(self._connection.execute(statement, (*ids, shelf))) as rows:
+        with closing(self._connection.execute(statement, (*ids, partition))) as rows:
             for count, id_, vector, fields in rows:
                 documents.append(_document(id_, vector, fields))
                 characters += len(fields)
@@ -221,19 +222,19 @@ class Database:
         )
         return dict(orjson.loads(pairs))
 
-    def versions(self, shelf: int) -> Numbers:
+    def versions(self, partition: int) -> Numbers:
         """In ascending order."""
-        rows = self._connection.execute("SELECT version FROM documents WHERE shelf = ? ORDER BY version", (shelf,))
+        rows = self._connection.execute("SELECT version FROM documents WHERE shelf = ? ORDER BY version", (partition,))
         return np.fromiter((version for (version,) in rows), np.int64)
 
-    def rows(self, shelf: int, versions: Sequence[int]) -> Iterator[Row]:
+    def rows(self, partition: int, versions: Sequence[int]) -> Iterator[StoredDocument]:
         """Without their vectors."""
-        for key, version, id_, fields in self._select("key, version, id, fields", shelf, "version", versions):
-            yield Row(key, version, _document(id_, None, fields))
+        for key, version, id_, fields in self._select("key, version, id, fields", partition, "version", versions):
+            yield StoredDocument(key, version, _document(id_, None, fields))
 
-    def vectors(self, shelf: int, versions: Sequence[int]) -> Iterator[tuple[int, int, NDArray[np.float32]]]:
+    def vectors(self, partition: int, versions: Sequence[int]) -> Iterator[tuple[int, int, NDArray[np.float32]]]:
         """Key, version and vector of those that have one, in the order of `versions` if that is ascending."""
-        for key, version, vector in self._select("key, version, vector", shelf, "version", versions):
+        for key, version, vector in self._select("key, version, vector", partition, "version", versions):
             if vector is not None:
                 yield key, version, unpack_vector(vector)
 
@@ -293,12 +294,12 @@ class Database:
         rows = self._connection.execute(f"PRAGMA {pragma}").fetchall()
         return rows[0][0] if rows else None
 
-    def _select(self, columns: str, shelf: int, by: str, values: Sequence[str] | Sequence[int]) -> Iterator[Any]:
+    def _select(self, columns: str, partition: int, by: str, values: Sequence[str] | Sequence[int]) -> Iterator[Any]:
         for start in range(0, len(values), _CHUNK):
             chunk = values[start : start + _CHUNK]
             marks = ",".join("?" * len(chunk))
             statement = f"SELECT {columns} FROM documents WHERE shelf = ? AND {by} IN ({marks}) ORDER BY {by}"
-            yield from self._connection.execute(statement, (shelf, *chunk))
+            yield from self._connection.execute(statement, (partition, *chunk))
 
     @property
     def _connection(self) -> sqlite3.Connection:

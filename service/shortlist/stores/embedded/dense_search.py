@@ -16,7 +16,7 @@ from shortlist.values.vectors import Vector
 
 # Listing this many documents of a scope costs about as much as checking the nearest against it once.
 _LISTED_FOR_ONE_CHECK = 8_192
-_MOST_CHECKED = 4_096
+_MAX_CHECKED = 4_096
 _SURPLUS = 1.6
 _REMEMBERED_BYTES = 64 * limits.MIB
 _ENTRY_BYTES = 512
@@ -30,7 +30,7 @@ class DenseSearch:
         self._masks: LRUCache[object, NDArray[np.uint8]] = LRUCache(
             _REMEMBERED_BYTES, lambda bits: len(bits) + _ENTRY_BYTES
         )
-        # How often each restriction has been checked, and about what share of its shelf it admits.
+        # How often each restriction has been checked, and about what share of its partition it admits.
         self._checks: LRUCache[str, tuple[int, float]] = LRUCache(16_384)
 
     def nearest(
@@ -83,7 +83,7 @@ class DenseSearch:
         checks += 1
         with self._lock:
             self._checks[restriction.key] = (checks, share)
-        if checks * _LISTED_FOR_ONE_CHECK >= unlisted * share or limit * _SURPLUS > _MOST_CHECKED * share:
+        if checks * _LISTED_FOR_ONE_CHECK >= unlisted * share or limit * _SURPLUS > _MAX_CHECKED * share:
             return None
         near = nearest(segments, vector, int(limit * _SURPLUS / share))
         passed = np.isin(near.versions, searcher.versions_among(restriction.query, near.versions.tolist()))

@@ -13,7 +13,7 @@ from shortlist.stores.embedded import vector_graphs, vector_segments
 from shortlist.stores.embedded.database import Change, Database, Numbers
 from shortlist.stores.embedded.keyword_folder import KeywordFolder
 from shortlist.stores.embedded.keyword_index import KeywordIndex
-from shortlist.stores.embedded.keyword_search import KeywordSearcher, ShelfStatistics
+from shortlist.stores.embedded.keyword_search import KeywordSearcher, PartitionStatistics
 from shortlist.stores.embedded.vector_segments import Segment, Segments
 from shortlist.values.documents import Document
 from shortlist.values.steps import SLOW, Steps
@@ -26,15 +26,15 @@ _OPENING_WAIT_S = 0.005
 
 
 @dataclass(frozen=True, slots=True)
-class Shelf:
+class TenantPartition:
     """One tenant's part of a collection at one moment."""
 
-    statistics: ShelfStatistics
+    statistics: PartitionStatistics
     segments: Segments
 
     @property
     def number(self) -> int:
-        return self.statistics.shelf
+        return self.statistics.partition
 
 
 class Indexes:
@@ -54,32 +54,32 @@ class Indexes:
         self._closed = False
         self._is_ahead = False
         self.used_at = monotonic()
-        with_graphs = self._graphs.shelves()
-        self._shelves: dict[str, Shelf] = {}
-        for tenant, number in database.shelves(uid).items():
+        with_graphs = self._graphs.partitions()
+        self._partitions: dict[str, TenantPartition] = {}
+        for tenant, number in database.partitions(uid).items():
             versions = database.versions(number)
             segments = self._load_vectors(number, versions, number in with_graphs)
-            self._shelves[tenant] = Shelf(ShelfStatistics(number, len(versions)), segments)
+            self._partitions[tenant] = TenantPartition(PartitionStatistics(number, len(versions)), segments)
         if not self._is_tiny():
             self._open_keywords()
 
     def tenants(self) -> list[str]:
         with self._lock:
-            return list(self._shelves)
+            return list(self._partitions)
 
-    def shelf(self, tenant: str) -> Shelf | None:
-        return self._shelves.get(tenant)
+    def partition(self, tenant: str) -> TenantPartition | None:
+        return self._partitions.get(tenant)
 
-    def view(self, tenant: str) -> Steps[tuple[KeywordSearcher, Shelf] | None]:
+    def view(self, tenant: str) -> Steps[tuple[KeywordSearcher, TenantPartition] | None]:
         """Both indexes at one moment."""
         self.used_at = monotonic()
         while True:
             with self._lock:
-                searcher, shelf = self._searcher, self._shelves.get(tenant)
-            if shelf is None or self._closed:
+                searcher, partition = self._searcher, self._partitions.get(tenant)
+            if partition is None or self._closed:
                 return None
             if searcher:
-                return searcher, shelf
+                return searcher, partition
             yield SLOW
             # Not for long: a write that holds the lock has made a searcher, or soon will.
             if self._keywords_lock.acquire(timeout=_OPENING_WAIT_S):
@@ -104,11 +104,11 @@ class Indexes:
                 self._is_ahead = False
             searcher = None
             with self._database.transaction():
-                known = self._shelves.get(tenant)
-                change = change_database(known.number if known else self._database.add_shelf(self._uid, tenant))
+                known = self._partitions.get(tenant)
+                change = change_database(known.number if known else self._database.add_partition(self._uid, tenant))
                 if change.added or change.removed_versions:
                     self._is_ahead = True
-                    entries = ((change.shelf, row, words_of(row.document)) for row in change.added)
+                    entries = ((change.partition, row, words_of(row.document)) for row in change.added)
                     keywords.write(entries, change.removed_versions)
                     searcher = keywords.searcher()
             self._is_ahead = False
@@ -144,7 +144,7 @@ class Indexes:
                 self._open_keywords()
 
     def _documents(self) -> int:
-        return sum(shelf.statistics.documents for shelf in list(self._shelves.values()))
+        return sum(partition.statistics.documents for partition in list(self._partitions.values()))
 
     def _is_tiny(self) -> bool:
         return self._documents() <= _TINY_DOCUMENTS and self._database.is_smaller_than(self._uid, _TINY_CHARACTERS)
@@ -166,23 +166,25 @@ class Indexes:
     def _publish_change(self, tenant: str, change: Change, searcher: KeywordSearcher | None) -> None:
         added = [(row.key, row.version, row.document.vector) for row in change.added if row.document.vector is not None]
         while True:
-            old = self._shelves.get(tenant)
+            old = self._partitions.get(tenant)
             documents = (old.statistics.documents if old else 0) + len(change.added) - len(change.removed_versions)
             segments = vector_segments.changed(old.segments if old else (), added, change.removed_versions)
-            if self._publish(tenant, old, Shelf(ShelfStatistics(change.shelf, documents), segments), searcher):
+            if self._publish(
+                tenant, old, TenantPartition(PartitionStatistics(change.partition, documents), segments), searcher
+            ):
                 return
 
     def needs_folding(self, tenant: str) -> bool:
-        return bool(vector_graphs.next_to_fold(self._shelves[tenant].segments))
+        return bool(vector_graphs.next_to_fold(self._partitions[tenant].segments))
 
     def fold_graphs(self, tenant: str) -> None:
         """Slow. Writes and searches go on meanwhile."""
-        while not self._closed and (parts := vector_graphs.next_to_fold(self._shelves[tenant].segments)):
+        while not self._closed and (parts := vector_graphs.next_to_fold(self._partitions[tenant].segments)):
             folded = vector_graphs.fold(parts, lambda: self._closed)
             if folded is None:
                 return
             while True:
-                old = self._shelves[tenant]
+                old = self._partitions[tenant]
                 new = replace(old, segments=_spliced(old.segments, folded))
                 if self._publish(tenant, old, new):
                     break
@@ -196,12 +198,14 @@ class Indexes:
                 self._keywords.close_writer(after_merging=False)
             self._keywords = self._searcher = None
 
-    def _publish(self, tenant: str, old: Shelf | None, new: Shelf, searcher: KeywordSearcher | None = None) -> bool:
+    def _publish(
+        self, tenant: str, old: TenantPartition | None, new: TenantPartition, searcher: KeywordSearcher | None = None
+    ) -> bool:
         """False when the other writing thread got there first, and `new` must be worked out again."""
         with self._lock:
-            if self._shelves.get(tenant) is not old:
+            if self._partitions.get(tenant) is not old:
                 return False
-            self._shelves[tenant] = new
+            self._partitions[tenant] = new
             self._searcher = searcher or self._searcher
             return True
 

@@ -61,7 +61,7 @@ class KeywordFolder:
         if (searcher.documents, searcher.newest_version()) == (len(stored), stored.max(initial=0)):
             return
         indexed = finish(searcher.versions(Query.all_query()))
-        missing = {shelf: np.setdiff1d(held, indexed, assume_unique=True) for shelf, held in versions.items()}
+        missing = {partition: np.setdiff1d(held, indexed, assume_unique=True) for partition, held in versions.items()}
         log.info("bringing a keyword index up to date: %d documents to add", sum(map(len, missing.values())))
         index.write(self._entries(missing), np.setdiff1d(indexed, stored, assume_unique=True).tolist())
 
@@ -71,9 +71,11 @@ class KeywordFolder:
         return {(name, status.st_size, status.st_mtime_ns) for name, status in statuses}
 
     def _stored_versions(self) -> dict[int, Numbers]:
-        return {shelf: self._database.versions(shelf) for shelf in self._database.shelves(self._uid).values()}
+        return {
+            partition: self._database.versions(partition) for partition in self._database.partitions(self._uid).values()
+        }
 
     def _entries(self, versions: dict[int, Numbers]) -> Iterator[Entry]:
-        for shelf, wanted in versions.items():
-            for row in self._database.rows(shelf, wanted.tolist()):
-                yield shelf, row, finish(words_of(row.document))
+        for partition, wanted in versions.items():
+            for row in self._database.rows(partition, wanted.tolist()):
+                yield partition, row, finish(words_of(row.document))

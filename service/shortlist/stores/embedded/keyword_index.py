@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tantivy
 
-from shortlist.stores.embedded.database import Row
+from shortlist.stores.embedded.database import StoredDocument
 from shortlist.stores.embedded.keyword_layout import SCHEMA, indexed, versions_query
 from shortlist.stores.embedded.keyword_search import KeywordSearcher
 from shortlist.values import limits
@@ -25,8 +25,8 @@ _DELETED_AT_ONCE = 10_000
 # Every file of a segment ends in JSON that has its CRC, then that JSON's length and a magic number.
 _FOOTER_END = struct.Struct("<II")
 
-# A row, its shelf, and its words.
-Entry = tuple[int, Row, str]
+# A row, its partition, and its words.
+Entry = tuple[int, StoredDocument, str]
 
 
 @contextmanager

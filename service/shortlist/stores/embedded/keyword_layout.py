@@ -1,6 +1,6 @@
 """How a document is laid out in tantivy, and the simple queries on that layout.
 
-Every term is prefixed with its shelf, so a tenant's search and its document frequencies involve no other tenant.
+Every term is prefixed with its partition, so a tenant's search and its document frequencies involve no other tenant.
 """
 
 from collections import defaultdict
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import tantivy
 from tantivy import Occur, Query
 
-from shortlist.stores.embedded.database import Row
+from shortlist.stores.embedded.database import StoredDocument
 from shortlist.stores.facets import FIELD_TERM_LENGTH, facet_terms, is_ordered
 from shortlist.text.terms import analyse_document
 from shortlist.values.documents import Document
@@ -44,9 +44,9 @@ def words_of(document: Document) -> Steps[str]:
     return " ".join((yield from analyse_document(document.passage)))
 
 
-def indexed(shelf: int, row: Row, words: str) -> tuple[tantivy.Document, int]:
+def indexed(partition: int, row: StoredDocument, words: str) -> tuple[tantivy.Document, int]:
     """The row as tantivy takes it, and about how many characters that has."""
-    prefix = on_shelf(shelf, "")
+    prefix = on_partition(partition, "")
     terms = facet_terms(row.document)
     columns: defaultdict[str, list[str]] = defaultdict(list)
     kinds = set()
@@ -65,8 +65,8 @@ def indexed(shelf: int, row: Row, words: str) -> tuple[tantivy.Document, int]:
     return document, len(words) + len(facets)
 
 
-def on_shelf(shelf: int, term: str) -> str:
-    return f"{shelf}x{term}"
+def on_partition(partition: int, term: str) -> str:
+    return f"{partition}x{term}"
 
 
 def kind_term(term: str) -> str:
@@ -84,17 +84,19 @@ def facet_query(terms: Sequence[str]) -> Query:
     return Query.term_set_query(SCHEMA, "facets", terms)
 
 
-def shelf_query(shelf: int) -> Query:
-    return facet_query([on_shelf(shelf, "")])
+def partition_query(partition: int) -> Query:
+    return facet_query([on_partition(partition, "")])
 
 
 def versions_query(versions: Iterable[int]) -> Query:
     return facet_query(list(map(_version_term, versions)))
 
 
-def term_range_query(shelf: int, start: str, stop: str) -> Query:
+def term_range_query(partition: int, start: str, stop: str) -> Query:
     """Facet terms are letters and digits, so none is syntax."""
-    return _PARSER.parse_query(f"ordered.{_column(start)}:[{on_shelf(shelf, start)} TO {on_shelf(shelf, stop)}}}")
+    return _PARSER.parse_query(
+        f"ordered.{_column(start)}:[{on_partition(partition, start)} TO {on_partition(partition, stop)}}}"
+    )
 
 
 def number_range_query(field: str, first: int, last: int | None) -> Query:

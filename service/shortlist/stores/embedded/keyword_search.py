@@ -13,12 +13,12 @@ from tantivy import Occur, Query
 from shortlist.stores.embedded import keyword_layout as layout
 from shortlist.stores.embedded.database import Numbers
 from shortlist.stores.protocol import TIE
-from shortlist.text.terms import MOST_QUERY_TERMS
+from shortlist.text.terms import MAX_QUERY_TERMS
 from shortlist.values.steps import SLOW, Steps
 
 _REMEMBERED_FREQUENCIES = 50_000
 # Among more equal documents than this, the index's own order chooses.
-_MOST_TIES = 10_000
+_MAX_TIES = 10_000
 # Each hit becomes Python objects while the interpreter lock is held, so this many are taken at a time.
 _HITS_AT_ONCE = 32_768
 _VERSIONS_AT_ONCE = 4_096
@@ -31,17 +31,17 @@ Hits = list[tuple[float, tantivy.DocAddress]]
 
 
 @dataclass(slots=True)
-class ShelfStatistics:
-    """Lives until the shelf's next write."""
+class PartitionStatistics:
+    """Lives until the partition's next write."""
 
-    shelf: int
+    partition: int
     documents: int
     frequencies: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class Restriction:
-    """What narrows a shelf to a scope. Equal restrictions on one shelf have equal keys.
+    """What narrows a partition to a scope. Equal restrictions on one partition have equal keys.
 
     `seconds` is about what evaluating the query takes. Where that is too much to repeat, `versions` lists its matches.
     """
@@ -103,7 +103,7 @@ class KeywordSearcher:
         return keys
 
     def search(
-        self, statistics: ShelfStatistics, terms: Mapping[str, int], restriction: Restriction | None, limit: int
+        self, statistics: PartitionStatistics, terms: Mapping[str, int], restriction: Restriction | None, limit: int
     ) -> Steps[list[tuple[int, float]]]:
         """Keys and BM25 scores of the best `limit`, and of all that tie with the last of them."""
         boosts, postings = yield from self._boosts(statistics, terms)
@@ -124,9 +124,9 @@ class KeywordSearcher:
         while True:
             hits = self._searcher.search(query, wanted, count=False).hits
             best = _down_to_ties(hits, limit)
-            if len(hits) < wanted or len(best) < len(hits) or wanted == _MOST_TIES:
+            if len(hits) < wanted or len(best) < len(hits) or wanted == _MAX_TIES:
                 return best
-            wanted = min(wanted * 8, _MOST_TIES)
+            wanted = min(wanted * 8, _MAX_TIES)
             yield SLOW
 
     def _best_among(self, query: Query, versions: Numbers, documents: int, limit: int) -> Steps[Hits]:
@@ -144,7 +144,7 @@ class KeywordSearcher:
         yield SLOW
         for listed in _as_queries(versions):
             best += yield from self._best(_within(query, listed), limit)
-            best = _down_to_ties(sorted(best, key=lambda hit: -hit[0]), limit)[:_MOST_TIES]
+            best = _down_to_ties(sorted(best, key=lambda hit: -hit[0]), limit)[:_MAX_TIES]
             yield SLOW
         return best
 
@@ -156,16 +156,16 @@ class KeywordSearcher:
         return cast(list[int], self._searcher.fast_field_values(name, [address for _, address in hits]))
 
     def _boosts(
-        self, statistics: ShelfStatistics, terms: Mapping[str, int]
+        self, statistics: PartitionStatistics, terms: Mapping[str, int]
     ) -> Steps[tuple[list[tuple[str, float]], int]]:
-        """Swaps the weight that tantivy gives each term for one from the shelf's live documents alone.
+        """Swaps the weight that tantivy gives each term for one from the partition's live documents alone.
 
         Also returns how many postings the terms have.
         """
-        has_deletions = self.facet_frequency(layout.on_shelf(statistics.shelf, "")) > statistics.documents
+        has_deletions = self.facet_frequency(layout.on_partition(statistics.partition, "")) > statistics.documents
         weighted, postings = [], 0
         for word, repeats in terms.items():
-            term = layout.on_shelf(statistics.shelf, word)
+            term = layout.on_partition(statistics.partition, word)
             live = indexed = self._searcher.doc_freq("words", term)
             if indexed and has_deletions:
                 yield None if term in statistics.frequencies or indexed < _QUICK_POSTINGS else SLOW
@@ -175,9 +175,9 @@ class KeywordSearcher:
                 weighted.append((weight, term, weight / _single_precision_idf(indexed, self.indexed_documents)))
                 postings += indexed
             yield None
-        return [(term, boost) for _, term, boost in sorted(weighted, reverse=True)[:MOST_QUERY_TERMS]], postings
+        return [(term, boost) for _, term, boost in sorted(weighted, reverse=True)[:MAX_QUERY_TERMS]], postings
 
-    def _live_frequency(self, statistics: ShelfStatistics, term: str) -> int:
+    def _live_frequency(self, statistics: PartitionStatistics, term: str) -> int:
         frequency = statistics.frequencies.get(term)
         if frequency is None:
             if len(statistics.frequencies) >= _REMEMBERED_FREQUENCIES:

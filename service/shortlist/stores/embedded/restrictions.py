@@ -13,7 +13,7 @@ from tantivy import Occur, Query
 
 from shortlist.stores.embedded import keyword_layout as layout
 from shortlist.stores.embedded.database import Numbers
-from shortlist.stores.embedded.keyword_search import KeywordSearcher, Restriction, ShelfStatistics
+from shortlist.stores.embedded.keyword_search import KeywordSearcher, PartitionStatistics, Restriction
 from shortlist.stores.facets import PUBLIC, digest, scope_conditions
 from shortlist.values.batches import batches
 from shortlist.values.documents import Scope
@@ -46,10 +46,10 @@ _NOTHING = _Clause(Query.empty_query(), "nothing", 0)
 
 
 def restrict(
-    searcher: KeywordSearcher, statistics: ShelfStatistics, scope: Scope, searches: int = 1, *, listed: bool = False
+    searcher: KeywordSearcher, statistics: PartitionStatistics, scope: Scope, searches: int = 1, *, listed: bool = False
 ) -> Steps[Restriction | None]:
-    """None when the scope is the whole shelf. With `listed`, the restriction has its versions whatever it costs."""
-    compiler = _Compiler(searcher, statistics.shelf)
+    """None when the scope is the whole partition. With `listed`, the restriction has its versions whatever it costs."""
+    compiler = _Compiler(searcher, statistics.partition)
     if scope.principals is not None and compiler.frequency("") == compiler.frequency(PUBLIC):
         scope = replace(scope, principals=None)
     conditions = yield from scope_conditions(scope)
@@ -59,16 +59,16 @@ def restrict(
     is_costly = clause.seconds * (searches - 1) > statistics.documents * _LISTED_DOCUMENT_S + _RANGE_S * searches
     must_list = listed or is_costly or clause.seconds > _LONGEST_QUERY_S
     versions = (yield from compiler.matches(clause)) if must_list else None
-    return Restriction(clause.query, f"{statistics.shelf} {clause.key}", clause.seconds, versions)
+    return Restriction(clause.query, f"{statistics.partition} {clause.key}", clause.seconds, versions)
 
 
 class _Compiler:
-    def __init__(self, searcher: KeywordSearcher, shelf: int) -> None:
+    def __init__(self, searcher: KeywordSearcher, partition: int) -> None:
         self._searcher = searcher
-        self._shelf = shelf
+        self._partition = partition
 
     def frequency(self, term: str) -> int:
-        return self._searcher.facet_frequency(layout.on_shelf(self._shelf, term))
+        return self._searcher.facet_frequency(layout.on_partition(self._partition, term))
 
     def compile(self, condition: Filter) -> Steps[_Clause]:
         """Terms that no document has are left out, so a caller's unused principals cost nothing after this."""
@@ -77,14 +77,16 @@ class _Compiler:
             case OneOf(_, values):
                 terms = list(map(str, values))
                 frequencies = yield from map_steps(self.frequency, terms)
-                held = [layout.on_shelf(self._shelf, term) for term in compress(terms, frequencies)]
+                held = [layout.on_partition(self._partition, term) for term in compress(terms, frequencies)]
                 seconds = len(held) * _TERM_S + sum(frequencies) * _SCANNED_DOCUMENT_S
                 return _Clause(layout.facet_query(held), digest(" ".join(held)), seconds) if held else _NOTHING
             case Range(_, Bound(str(start)), Bound(str(stop))):
                 if not self.frequency(layout.kind_term(start)):
                     return _NOTHING
                 seconds = _RANGE_S + self._searcher.indexed_documents * _SCANNED_DOCUMENT_S
-                return _Clause(layout.term_range_query(self._shelf, start, stop), digest(f"{start} {stop}"), seconds)
+                return _Clause(
+                    layout.term_range_query(self._partition, start, stop), digest(f"{start} {stop}"), seconds
+                )
             case AllOf(filters) | AnyOf(filters) | NoneOf(filters):
                 parts = []
                 for part in filters:
@@ -106,7 +108,7 @@ class _Compiler:
                 versions = np.intersect1d(versions, more, True) if join is AllOf else _union(versions, more)
         assert versions is not None
         if clause.join is NoneOf:
-            everything = yield from self._searcher.versions(layout.shelf_query(self._shelf))
+            everything = yield from self._searcher.versions(layout.partition_query(self._partition))
             return np.setdiff1d(everything, versions, True)
         return versions
 
@@ -119,7 +121,7 @@ class _Compiler:
         occur = {AllOf: Occur.Must, AnyOf: Occur.Should, NoneOf: Occur.MustNot}[join]
         queries = [(occur, part.query) for part in possible]
         if join is NoneOf or not possible:
-            queries.append((Occur.Must, layout.shelf_query(self._shelf)))
+            queries.append((Occur.Must, layout.partition_query(self._partition)))
         key = digest(" ".join([join.__name__, *(part.key for part in possible)]))
         return _Clause(Query.boolean_query(queries), key, sum(part.seconds for part in possible), join, possible)
 

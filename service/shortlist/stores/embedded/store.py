@@ -20,9 +20,9 @@ from shortlist.resilience.turns import finish_turns, in_turns
 from shortlist.stores.embedded.database import Change, Database, Numbers
 from shortlist.stores.embedded.dense_search import DenseSearch
 from shortlist.stores.embedded.disk import Reserve, is_out_of_space, keep_private
-from shortlist.stores.embedded.indexes import Indexes, Shelf
+from shortlist.stores.embedded.indexes import Indexes, TenantPartition
 from shortlist.stores.embedded.keyword_index import panics_as_errors
-from shortlist.stores.embedded.keyword_layout import shelf_query, words_of
+from shortlist.stores.embedded.keyword_layout import partition_query, words_of
 from shortlist.stores.embedded.keyword_search import KeywordSearcher, Restriction
 from shortlist.stores.embedded.open_indexes import OpenIndexes
 from shortlist.stores.embedded.restrictions import restrict
@@ -61,10 +61,10 @@ _SHRINKING_TURN_S = 0.25
 
 @dataclass(frozen=True, slots=True)
 class _Selection:
-    """One request's scope on its shelf, at one moment."""
+    """One request's scope on its partition, at one moment."""
 
     searcher: KeywordSearcher
-    shelf: Shelf
+    partition: TenantPartition
     restriction: Restriction | None
 
 
@@ -86,7 +86,9 @@ class EmbeddedStore:
         self._graph_builder = ThreadPoolExecutor(1, "store-graphs")
         self._next_check_at: dict[str, float] = {}
         self._collections = {collection.name: collection for collection in self._database.collections()}
-        self._indexes = {each.uid: self._load_indexes(each.uid) for each in self._collections.values()}
+        self._indexes = {
+            collection.uid: self._load_indexes(collection.uid) for collection in self._collections.values()
+        }
         # Only what could be a collection of ours: the folder may hold other things.
         for leftover in folder.glob("indexes/" + "[0-9a-f]" * 32):
             if leftover.name not in self._indexes:
@@ -122,8 +124,8 @@ class EmbeddedStore:
                 self._database.delete_collection(collection.uid)
 
         def delete_in_lots() -> None:
-            for tenant, shelf in self._database.shelves(collection.uid).items():
-                self._delete_in_lots(collection, tenant, self._database.versions(shelf).tolist())
+            for tenant, partition in self._database.partitions(collection.uid).items():
+                self._delete_in_lots(collection, tenant, self._database.versions(partition).tolist())
             delete_at_once()
 
         def delete() -> None:
@@ -150,10 +152,10 @@ class EmbeddedStore:
             saved = self._current(collection)
             sized = replace(saved, dimensions=saved.dimensions or collection.dimensions)
 
-            def change_database(shelf: int) -> Change:
+            def change_database(partition: int) -> Change:
                 if sized != saved:
                     self._database.save_collection(sized)
-                return self._database.upsert(shelf, documents)
+                return self._database.upsert(partition, documents)
 
             self._reserve.hold()
             self._change(sized, tenant, change_database, words_for)
@@ -163,8 +165,10 @@ class EmbeddedStore:
 
     async def delete(self, collection: Collection, tenant: str, ids: Sequence[str]) -> int:
         def delete() -> int:
-            shelf = self._indexes_of(collection).shelf(tenant)
-            return self._delete(collection, tenant, self._database.versions_of(shelf.number, ids) if shelf else [])
+            partition = self._indexes_of(collection).partition(tenant)
+            return self._delete(
+                collection, tenant, self._database.versions_of(partition.number, ids) if partition else []
+            )
 
         return await self._writer.run(delete, tenant)
 
@@ -177,14 +181,14 @@ class EmbeddedStore:
             if selection.restriction and selection.restriction.versions is not None:
                 return selection.restriction.versions
             yield SLOW
-            return self._database.versions(selection.shelf.number)
+            return self._database.versions(selection.partition.number)
 
         versions = (await self._read(list_versions(), collection, scope.tenant)).tolist()
         return await self._writer.run(partial(self._delete, collection, scope.tenant, versions), scope.tenant)
 
     async def count(self, collection: Collection, tenant: str) -> int:
-        shelf = self._indexes_of(collection).shelf(tenant)
-        return shelf.statistics.documents if shelf else 0
+        partition = self._indexes_of(collection).partition(tenant)
+        return partition.statistics.documents if partition else 0
 
     async def tenants(self, collection: Collection, scope: Scope) -> list[str]:
         def find() -> Steps[list[str]]:
@@ -192,7 +196,7 @@ class EmbeddedStore:
             for tenant in self._indexes_of(collection).tenants():
                 yield SLOW
                 selection = yield from self._select(collection, replace(scope, tenant=tenant))
-                if not selection or not selection.shelf.statistics.documents:
+                if not selection or not selection.partition.statistics.documents:
                     continue
                 if not selection.restriction or selection.searcher.count(selection.restriction.query):
                     found.append(tenant)
@@ -201,9 +205,9 @@ class EmbeddedStore:
         return await self._read(find(), collection, scope.tenant)
 
     async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> Fetched:
-        if not (shelf := self._indexes_of(search.collection).shelf(search.scope.tenant)):
+        if not (partition := self._indexes_of(search.collection).partition(search.scope.tenant)):
             return Fetched([], len(ids), 0)
-        read = partial(self._database.get, shelf.number, ids[:_IDS_AT_ONCE], vectors=vectors)
+        read = partial(self._database.get, partition.number, ids[:_IDS_AT_ONCE], vectors=vectors)
         return await in_turns(one_step(read, slow=len(ids) > _IDS_AT_ONCE), search.scope.tenant)
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
@@ -213,7 +217,9 @@ class EmbeddedStore:
         def list_ids() -> Steps[list[Listed]]:
             if not (selection := (yield from self._select(search.collection, search.scope))):
                 return []
-            query = selection.restriction.query if selection.restriction else shelf_query(selection.shelf.number)
+            query = (
+                selection.restriction.query if selection.restriction else partition_query(selection.partition.number)
+            )
             listed = selection.restriction.versions if selection.restriction else None
             keys = yield from selection.searcher.keys_after(query, listed, int(after or 0), search.limit)
             ids = self._database.ids(keys)
@@ -231,14 +237,14 @@ class EmbeddedStore:
     async def search_keyword(self, search: Search, query: str) -> Matches:
         def find(selection: _Selection) -> Steps[Sequence[tuple[int, float]]]:
             yield SLOW if len(query) > _QUICK_QUERY else None
-            terms, statistics = query_terms(query), selection.shelf.statistics
+            terms, statistics = query_terms(query), selection.partition.statistics
             return (yield from selection.searcher.search(statistics, terms, selection.restriction, search.limit))
 
         return await self._search(search, find)
 
     async def search_dense(self, search: Search, vector: Vector) -> Matches:
         def find(selection: _Selection) -> Steps[Sequence[tuple[int, float]]]:
-            segments = selection.shelf.segments
+            segments = selection.partition.segments
             return self._dense.nearest(segments, selection.searcher, selection.restriction, vector, search.limit)
 
         return await self._search(search, find)
@@ -275,9 +281,9 @@ class EmbeddedStore:
     ) -> Steps[_Selection | None]:
         if not (view := (yield from self._indexes_of(collection).view(scope.tenant))):
             return None
-        searcher, shelf = view
-        restriction = yield from restrict(searcher, shelf.statistics, scope, searches, listed=listed)
-        return _Selection(searcher, shelf, restriction)
+        searcher, partition = view
+        restriction = yield from restrict(searcher, partition.statistics, scope, searches, listed=listed)
+        return _Selection(searcher, partition, restriction)
 
     async def _read(self, steps: Steps[T], collection: Collection, tenant: str) -> T:
         return await in_turns(self._noticing_damage(steps, collection), tenant)
@@ -304,10 +310,14 @@ class EmbeddedStore:
         self, collection: Collection, tenant: str, documents: Sequence[Document]
     ) -> Steps[dict[str, str]]:
         """Ahead of the write, which has the one writing thread to itself for as long as it takes."""
-        shelf, words = self._indexes_of(collection).shelf(tenant), {}
+        partition, words = self._indexes_of(collection).partition(tenant), {}
         for batch in batches(documents, lambda document: len(document.text), limits.MIB, _IDS_AT_ONCE):
             yield SLOW
-            stored = self._database.get(shelf.number, [each.id for each in batch], vectors=False) if shelf else None
+            stored = (
+                self._database.get(partition.number, [document.id for document in batch], vectors=False)
+                if partition
+                else None
+            )
             unchanged = {document.id: document for document in stored.documents} if stored else {}
             for document in batch:
                 if document != unchanged.get(document.id):
@@ -342,7 +352,7 @@ class EmbeddedStore:
         return deleted
 
     def _delete_at_once(self, collection: Collection, tenant: str, versions: Sequence[int]) -> int:
-        change = self._change(collection, tenant, lambda shelf: self._database.delete(shelf, versions))
+        change = self._change(collection, tenant, lambda partition: self._database.delete(partition, versions))
         return len(change.removed_versions)
 
     def _delete_in_lots(self, collection: Collection, tenant: str, versions: Sequence[int]) -> int:

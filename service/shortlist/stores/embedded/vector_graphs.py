@@ -1,4 +1,4 @@
-"""Builds HNSW graphs over a large shelf's segments, and keeps them on disk so that a restart need not."""
+"""Builds HNSW graphs over a large partition's segments, and keeps them on disk so that a restart need not."""
 
 import logging
 import re
@@ -15,7 +15,7 @@ from shortlist.values.checksums import is_sealed, seal
 
 log = logging.getLogger(__name__)
 
-# Below this many vectors an exact scan takes about a millisecond, and a shelf gets no graph.
+# Below this many vectors an exact scan takes about a millisecond, and a partition gets no graph.
 GRAPH_FROM_ROWS = 16_384
 # A graph is copied each time it is extended, which this bounds.
 _GRAPH_ROWS = 131_072
@@ -39,7 +39,7 @@ def next_to_fold(segments: Segments) -> Segments:
         first -= 1
     chosen: list[Segment] = []
     for segment in segments[first:]:
-        if chosen and (segment.graph is not None or sum(len(each.keys) for each in chosen) >= _GRAPH_ROWS):
+        if chosen and (segment.graph is not None or sum(len(segment.keys) for segment in chosen) >= _GRAPH_ROWS):
             break
         chosen.append(segment)
     return tuple(chosen)
@@ -68,26 +68,26 @@ def fold(segments: Segments, should_stop: Callable[[], bool]) -> Segment | None:
 
 
 class GraphFiles:
-    """A graph is saved as `SHELF-FIRST-LAST-COUNT.faiss`, `.npy` and `.crc`. Losing one costs only its rebuilding."""
+    """A graph is saved as `PARTITION-FIRST-LAST-COUNT.faiss`, `.npy` and `.crc`. One that is lost is built again."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def save(self, shelf: int, segment: Segment) -> None:
+    def save(self, partition: int, segment: Segment) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        seal_file = self._folder / f"{_name(shelf, segment)}.crc"
+        seal_file = self._folder / f"{_name(partition, segment)}.crc"
         graph_file, rows_file = files = _files(seal_file)
         np.save(rows_file, np.stack([segment.keys, segment.versions]))
         faiss.write_index(segment.graph, str(graph_file))
         seal(seal_file, files)
 
-    def shelves(self) -> set[int]:
+    def partitions(self) -> set[int]:
         return {int(name[1]) for path in self._folder.glob("*") if (name := _FILE_NAME.fullmatch(path.name))}
 
-    def load(self, shelf: int) -> list[Segment]:
+    def load(self, partition: int) -> list[Segment]:
         """In order of version, with every vector marked alive."""
         segments = []
-        for seal_file in {path.with_suffix(".crc") for path in self._paths(shelf)}:
+        for seal_file in {path.with_suffix(".crc") for path in self._paths(partition)}:
             graph_file, rows_file = files = _files(seal_file)
             if is_sealed(seal_file, files):
                 segments.append(_with_graph(faiss.read_index(str(graph_file)), *np.load(rows_file)))
@@ -101,14 +101,14 @@ class GraphFiles:
                 distinct.append(segment)
         return distinct
 
-    def keep_only(self, shelf: int, segments: Sequence[Segment]) -> None:
-        wanted = {_name(shelf, segment) for segment in segments if segment.graph is not None}
-        for path in self._paths(shelf):
+    def keep_only(self, partition: int, segments: Sequence[Segment]) -> None:
+        wanted = {_name(partition, segment) for segment in segments if segment.graph is not None}
+        for path in self._paths(partition):
             if path.stem not in wanted:
                 path.unlink()
 
-    def _paths(self, shelf: int) -> list[Path]:
-        return [path for path in self._folder.glob(f"{shelf}-*") if _FILE_NAME.fullmatch(path.name)]
+    def _paths(self, partition: int) -> list[Path]:
+        return [path for path in self._folder.glob(f"{partition}-*") if _FILE_NAME.fullmatch(path.name)]
 
 
 def _files(seal_file: Path) -> list[Path]:
@@ -119,8 +119,8 @@ def _is_worn(segment: Segment) -> bool:
     return segment.live_count * 3 < len(segment.keys) * 2
 
 
-def _name(shelf: int, segment: Segment) -> str:
-    return f"{shelf}-{segment.versions[0]}-{segment.versions[-1]}-{len(segment.keys)}"
+def _name(partition: int, segment: Segment) -> str:
+    return f"{partition}-{segment.versions[0]}-{segment.versions[-1]}-{len(segment.keys)}"
 
 
 def _with_graph(graph: Any, keys: Numbers, versions: Numbers) -> Segment:

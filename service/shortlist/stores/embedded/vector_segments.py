@@ -1,7 +1,7 @@
-"""One shelf's vectors, as immutable segments that searches read without a lock.
+"""One partition's vectors, as immutable segments that searches read without a lock.
 
-New vectors go into small segments that are scanned exactly. In a large shelf those are later folded into segments with
-an HNSW graph. Segments, and the vectors within each, are in order of version.
+New vectors go into small segments that are scanned exactly. In a large partition those are later folded into segments
+with an HNSW graph. Segments, and the vectors within each, are in order of version.
 """
 
 from collections.abc import Sequence
@@ -149,22 +149,23 @@ def nearest(segments: Segments, vector: Vector, limit: int, allowed: Sequence[Ma
         raise InvalidArgumentError(f"must have {segments[0].vectors.shape[1]} dimensions", field="query_vector")
     masks: Sequence[Mask | None] = allowed or [None] * len(segments)
     # Each segment is first asked for a generous share, and for all only if its whole share was among the nearest.
-    total = sum(each.live_count for each in segments)
+    total = sum(segment.live_count for segment in segments)
     shares = [
-        limit if each.graph is None else min(2 * limit * each.live_count // total + 8, limit) for each in segments
+        limit if segment.graph is None else min(2 * limit * segment.live_count // total + 8, limit)
+        for segment in segments
     ]
-    found = [each.nearest(vector, share, mask) for each, share, mask in zip(segments, shares, masks, strict=True)]
+    found = [segment.nearest(vector, share, mask) for segment, share, mask in zip(segments, shares, masks, strict=True)]
     least = _cut_off(found, limit)
     for at, (_, cosines) in enumerate(found):
         if len(cosines) == shares[at] < limit and cosines.min() >= least:
             found[at] = segments[at].nearest(vector, limit, masks[at])
     least = _cut_off(found, limit)
     best = [
-        (each, positions[cosines >= least], cosines[cosines >= least])
-        for each, (positions, cosines) in zip(segments, found, strict=True)
+        (segment, positions[cosines >= least], cosines[cosines >= least])
+        for segment, (positions, cosines) in zip(segments, found, strict=True)
     ]
-    keys = np.concatenate([each.keys[positions] for each, positions, _ in best])
-    versions = np.concatenate([each.versions[positions] for each, positions, _ in best])
+    keys = np.concatenate([entry.keys[positions] for entry, positions, _ in best])
+    versions = np.concatenate([entry.versions[positions] for entry, positions, _ in best])
     return Neighbours(keys, versions, np.concatenate([cosines for _, _, cosines in best]))
 
 

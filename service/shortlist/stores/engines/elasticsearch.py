@@ -6,7 +6,7 @@ from typing import Any
 import elasticsearch
 
 from shortlist.stores.engines.engine import Metric, connection_failure, http_failure
-from shortlist.stores.engines.lucene import LEAST_KNN_CANDIDATES, Json, Lucene
+from shortlist.stores.engines.lucene import MIN_KNN_CANDIDATES, Json, Lucene
 from shortlist.stores.engines.settings import EngineSettings
 from shortlist.values.errors import DependencyError
 
@@ -59,7 +59,7 @@ class Elasticsearch(Lucene):
         return mapping.get("dims"), _METRICS.get(mapping.get("similarity", "cosine"), "other")
 
     def knn(self, field: str, vector: list[float], limit: int, where: Json) -> Json:
-        candidates = max(limit, LEAST_KNN_CANDIDATES)
+        candidates = max(limit, MIN_KNN_CANDIDATES)
         return {
             "knn": {"field": field, "query_vector": vector, "k": limit, "num_candidates": candidates, "filter": where}
         }

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
+from shortlist.resilience.adaptive_timeout import AdaptiveTimeout
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
-from shortlist.resilience.patience import Patience
 from shortlist.resilience.slots import FairSlots
 from shortlist.stores.engines.engine import Engine
 from shortlist.stores.engines.settings import EngineSettings
@@ -28,8 +28,8 @@ class Link:
     def __init__(self, name: str, settings: EngineSettings) -> None:
         self.engine = _driver(name, settings)
         self.prefix = settings.prefix
-        self._patience = defaultdict[str, Patience](lambda: Patience(settings.timeout_ms / 1000))
-        self._write_patience = Patience(settings.write_timeout_ms / 1000)
+        self._timeouts = defaultdict[str, AdaptiveTimeout](lambda: AdaptiveTimeout(settings.timeout_ms / 1000))
+        self._write_timeouts = AdaptiveTimeout(settings.write_timeout_ms / 1000)
         self.breaker = settings.breaker
         readers = settings.max_concurrency
         self._readers = FairSlots(f"store/{name}", readers, _LONGEST_WAIT_S, reserved=readers // 4)
@@ -38,7 +38,7 @@ class Link:
     async def read(self, operation: str, call: Callable[[], Awaitable[T]], caller: Caller = _NOBODY) -> T:
         """Each `operation` has its own usual latency."""
         async with self._readers.hold(caller):
-            return await self._patience[operation].wait_for(partial(self._translating, call), caller.deadline)
+            return await self._timeouts[operation].wait_for(partial(self._translating, call), caller.deadline)
 
     async def search(self, operation: str, call: Callable[[], Awaitable[T]], search: Search, query: str = "") -> T:
         """A request's read. That a costly one is slow says nothing of the engine, so no breaker counts it."""
@@ -54,7 +54,7 @@ class Link:
 
     async def write(self, call: Callable[[], Awaitable[T]], tenant: str = "") -> T:
         async with self._writers.hold(Caller(tenant, NO_DEADLINE)):
-            return await self._write_patience.wait_for(partial(self._translating, call), NO_DEADLINE)
+            return await self._write_timeouts.wait_for(partial(self._translating, call), NO_DEADLINE)
 
     async def _translating(self, call: Callable[[], Awaitable[T]]) -> T:
         try:

@@ -27,7 +27,7 @@ from shortlist.stores.engines.settings import NATIVE_ID
 from shortlist.stores.facets import FACETS
 from shortlist.stores.protocol import Matches
 from shortlist.stores.records import pack_vector, unpack_vector
-from shortlist.text.terms import MOST_QUERY_TERMS, query_terms
+from shortlist.text.terms import MAX_QUERY_TERMS, query_terms
 from shortlist.values import limits
 from shortlist.values.errors import DependencyError, Reason
 from shortlist.values.filters import AllOf, AnyOf, Exists, Filter, OneOf, Range
@@ -35,7 +35,7 @@ from shortlist.values.vectors import Vector
 
 Json = dict[str, Any]
 
-LEAST_KNN_CANDIDATES = 128
+MIN_KNN_CANDIDATES = 128
 
 # The vector's exact bytes: an engine may round the indexed one, or leave it out of `_source`.
 _PACKED = "packed"
@@ -105,7 +105,7 @@ class Lucene(ABC):
             fields = [field for field in (index.mapping.text, index.mapping.title) if field]
             should: list[Json] = [{"multi_match": {"query": query, "fields": fields, "type": "most_fields"}}]
         else:
-            terms = query_terms(query).most_common(MOST_QUERY_TERMS)
+            terms = query_terms(query).most_common(MAX_QUERY_TERMS)
             should = [{"term": {WORDS: {"value": term, "boost": repeats}}} for term, repeats in terms]
         if not should:
             return []

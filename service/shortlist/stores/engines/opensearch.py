@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import opensearchpy
 
 from shortlist.stores.engines.engine import Metric, connection_failure, http_failure
-from shortlist.stores.engines.lucene import LEAST_KNN_CANDIDATES, Json, Lucene
+from shortlist.stores.engines.lucene import MIN_KNN_CANDIDATES, Json, Lucene
 from shortlist.stores.engines.settings import EngineSettings
 from shortlist.values.errors import DependencyError
 
@@ -57,4 +57,4 @@ class OpenSearch(Lucene):
         return mapping.get("dimension"), _METRICS.get(space, "other")
 
     def knn(self, field: str, vector: list[float], limit: int, where: Json) -> Json:
-        return {"query": {"knn": {field: {"vector": vector, "k": max(limit, LEAST_KNN_CANDIDATES), "filter": where}}}}
+        return {"query": {"knn": {field: {"vector": vector, "k": max(limit, MIN_KNN_CANDIDATES), "filter": where}}}}

@@ -14,7 +14,7 @@ from shortlist.stores.engines.engine import VECTOR, Index, Record, Row, Shape, c
 from shortlist.stores.engines.postgres_sql import Statement, identifier, lexeme, tsvector
 from shortlist.stores.engines.settings import EngineSettings, SourceSettings
 from shortlist.stores.protocol import Matches
-from shortlist.text.terms import MOST_QUERY_TERMS, query_terms
+from shortlist.text.terms import MAX_QUERY_TERMS, query_terms
 from shortlist.values.errors import DependencyError, Reason
 from shortlist.values.filters import Filter
 from shortlist.values.steps import map_steps
@@ -32,7 +32,7 @@ _SESSION = {
     "client_connection_check_interval": "1s",
 }
 _OWN_TYPES = {"key": "text", "name": "text", "tenant": "text", "facets": "_text"}
-_MOST_INDEXED_DIMENSIONS = 4_000
+_MAX_INDEXED_DIMENSIONS = 4_000
 # By the first two characters of SQLSTATE. A missing table or a bad value is not the server's fault.
 _REASONS = {"28": Reason.UNAUTHORIZED, "22": Reason.REJECTED, "42": Reason.REJECTED, "54": Reason.REJECTED}
 
@@ -142,7 +142,7 @@ class Postgres:
         sql = await self._statement(index)
         if index.mapping:
             return await self._matches(_attached_text_search(index.mapping, sql, where, query, limit), sql)
-        if not (terms := dict(query_terms(query).most_common(MOST_QUERY_TERMS))):
+        if not (terms := dict(query_terms(query).most_common(MAX_QUERY_TERMS))):
             return []
         rank = _RANK.format(
             table=identifier(index.name),
@@ -198,7 +198,7 @@ class Postgres:
     async def add_vectors(self, index: Index, dimensions: int) -> None:
         name = identifier(f"{index.name}_hnsw")
         [(exists,)] = await self._fetch("SELECT to_regclass($1::text) IS NOT NULL", name)
-        if not exists and dimensions <= _MOST_INDEXED_DIMENSIONS:
+        if not exists and dimensions <= _MAX_INDEXED_DIMENSIONS:
             method = f"hnsw ((vector::halfvec({dimensions:d})) halfvec_cosine_ops)"
             await self._define(f"CREATE INDEX IF NOT EXISTS {name} ON {identifier(index.name)} USING {method}")
 

@@ -15,7 +15,7 @@ from shortlist.values.instants import moment_of
 # A tsvector holds under 1 MiB.
 _TSVECTOR_BYTES = 900_000
 # More repeats than this hardly change a score.
-_MOST_REPEATS = 64
+_MAX_REPEATS = 64
 _TEXT_TYPES = ("text", "varchar")
 _TIME_TYPES = ("date", "timestamp", "timestamptz")
 _INTEGER_TYPES = ("int2", "int4", "int8")
@@ -33,7 +33,7 @@ def tsvector(words: Sequence[str]) -> str:
     """Our own terms, bypassing PostgreSQL's parser, which leaves Chinese unsplit. Positions only count repeats."""
     entries, size = [], 0
     for word, count in Counter(words).items():
-        repeats = min(count, _MOST_REPEATS)
+        repeats = min(count, _MAX_REPEATS)
         size += len(word.encode()) + 8 + 2 * repeats
         if size > _TSVECTOR_BYTES:
             break

@@ -35,7 +35,7 @@ from shortlist.stores.engines.qdrant_filters import ORDERED, ORDERED_FIELD, orde
 from shortlist.stores.engines.settings import NATIVE_ID, EngineSettings
 from shortlist.stores.facets import FACETS, digest
 from shortlist.stores.protocol import Matches
-from shortlist.text.terms import MOST_QUERY_TERMS, query_terms
+from shortlist.text.terms import MAX_QUERY_TERMS, query_terms
 from shortlist.values import limits
 from shortlist.values.errors import DependencyError
 from shortlist.values.filters import Filter
@@ -45,7 +45,7 @@ from shortlist.values.vectors import Vector
 # BM25's parameters. A weight is fixed when its document is written, so the usual length has to be assumed.
 _K1, _B, _USUAL_TERMS = 1.2, 0.75, 256
 _SEARCH = models.SearchParams(hnsw_ef=128)
-_MOST_TENANTS = 1_000_000
+_MAX_TENANTS = 1_000_000
 _METRICS: dict[models.Distance, Metric] = {
     models.Distance.COSINE: "cosine",
     models.Distance.DOT: "dot",
@@ -102,7 +102,7 @@ class Qdrant:
         return await self._scroll(index, translate(index, where), fields, limit, "")
 
     async def search_text(self, index: Index, where: Filter, query: str, limit: int) -> Matches:
-        terms = dict(query_terms(query).most_common(MOST_QUERY_TERMS))
+        terms = dict(query_terms(query).most_common(MAX_QUERY_TERMS))
         return await self._nearest(index, where, _sparse(terms), WORDS, limit) if terms else []
 
     async def search_vector(self, index: Index, where: Filter, vector: Vector, limit: int) -> Matches:
@@ -169,7 +169,7 @@ class Qdrant:
         return await self._scroll(index, translate(index, where), [KEY, NAME], limit, after)
 
     async def tenants(self, index: Index, where: Filter) -> list[str]:
-        facet = await self._client.facet(index.name, TENANT, translate(index, where), limit=_MOST_TENANTS, exact=True)
+        facet = await self._client.facet(index.name, TENANT, translate(index, where), limit=_MAX_TENANTS, exact=True)
         return [str(hit.value) for hit in facet.hits if hit.count]
 
     async def snapshot(self, index: Index) -> AsyncIterator[list[Row]]:

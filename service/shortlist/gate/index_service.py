@@ -3,15 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+from shortlist.gate.auth import Access
+from shortlist.gate.calls import Call, Method
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.indexing import Indexer, Page
 from shortlist.pipeline.rerank_chain import RerankChain
-from shortlist.rpc import checks
-from shortlist.rpc.auth import Access
-from shortlist.rpc.calls import Call, Method
-from shortlist.rpc.documents import document_message, read_document
-from shortlist.rpc.filters import read_filter
-from shortlist.rpc.ranking import fusion_message, read_settings, settings_message
 from shortlist.v1 import index_pb2 as pb
 from shortlist.v1 import ranking_pb2
 from shortlist.values import limits
@@ -20,6 +16,10 @@ from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import InvalidArgumentError
 from shortlist.values.filters import constant_result
 from shortlist.values.steps import Steps, map_steps
+from shortlist.wire import checks
+from shortlist.wire.documents import document_message, read_document
+from shortlist.wire.filters import read_filter
+from shortlist.wire.ranking import fusion_message, read_settings, settings_message
 
 R = TypeVar("R", pb.GetDocumentsResponse, pb.ListDocumentsResponse, pb.ExportCollectionResponse)
 
@@ -55,7 +55,7 @@ class IndexService:
     async def _create_collection(self, request: pb.CreateCollectionRequest, call: Call) -> pb.CreateCollectionResponse:
         collection = await self._catalog.create(
             checks.new_collection_name(request.name),
-            checks.short(request.language, _LANGUAGE_TAG, "language"),
+            checks.max_length(request.language, _LANGUAGE_TAG, "language"),
             request.embedder,
             request.store,
             self._read_settings(request.ranking),
@@ -103,8 +103,8 @@ class IndexService:
         page = await self._indexer.page(
             checks.collection(request.collection),
             Scope(request.tenant, principals, await call.run(read_filter(request.filter))),
-            checks.whole(request.page_size, 0, limits.PAGE, "page_size") or _DEFAULT_PAGE,
-            checks.short(request.page_token, _PAGE_TOKEN, "page_token"),
+            checks.int_between(request.page_size, 0, limits.PAGE, "page_size") or _DEFAULT_PAGE,
+            checks.max_length(request.page_token, _PAGE_TOKEN, "page_token"),
         )
         return await call.run(
             _with_documents(pb.ListDocumentsResponse(next_page_token=page.next_token), page.documents)
@@ -118,7 +118,7 @@ class IndexService:
         if ids := checks.names(request.ids, limits.PAGE, "ids"):
             page = Page(await self._indexer.get(name, scope, ids, text=False), "")
         else:
-            token = checks.short(request.page_token, _PAGE_TOKEN, "page_token")
+            token = checks.max_length(request.page_token, _PAGE_TOKEN, "page_token")
             page = await self._indexer.page(name, scope, limits.PAGE, token, text=False)
         entries = await call.run(map_steps(_manifest_entry, page.documents))
         return pb.ListManifestResponse(entries=entries, next_page_token=page.next_token)
@@ -167,12 +167,12 @@ class IndexService:
 
 
 def _writer_scope(tenant: str, request: pb.ListManifestRequest | pb.ListTenantsRequest) -> Scope:
-    origin = checks.short(request.origin, limits.LABEL, "origin") or None
+    origin = checks.max_length(request.origin, limits.LABEL, "origin") or None
     return Scope(tenant, None, origin=origin, restricted_only=request.restricted_only)
 
 
 def _read_documents(request: pb.UpsertDocumentsRequest) -> Steps[list[Document]]:
-    checks.few(request.documents, limits.BATCH, "documents")
+    checks.max_items(request.documents, limits.BATCH, "documents")
     documents = []
     for at, message in enumerate(request.documents):
         documents.append((yield from read_document(message, f"documents[{at}]")))

@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence
 
 from google.protobuf.internal.containers import MessageMap
 
-from shortlist.rpc import checks
 from shortlist.v1 import document_pb2
 from shortlist.values import limits
 from shortlist.values.documents import Document
 from shortlist.values.errors import InvalidArgumentError, quoted
 from shortlist.values.filters import Metadata, Scalar
 from shortlist.values.steps import SLOW, Steps, finish, map_steps
+from shortlist.wire import checks
 
 _QUICK_VALUES = 1_000
 
 
 def read_document(message: document_pb2.Document, field: str) -> Steps[Document]:
     labels = {
-        name: checks.short(getattr(message, name), limits.LABEL, f"{field}.{name}")
+        name: checks.max_length(getattr(message, name), limits.LABEL, f"{field}.{name}")
         for name in ("title", "source", "section", "origin")
     }
     principals = checks.names(message.allowed_principals, limits.PRINCIPALS, f"{field}.allowed_principals")
@@ -74,8 +74,8 @@ def write_metadata_in_steps(metadata: Metadata, target: "MessageMap[str, documen
 def write_value(value: Scalar | list[Scalar], target: document_pb2.Value) -> None:
     if isinstance(value, list):
         target.list_value.SetInParent()
-        for each in value:
-            write_value(each, target.list_value.values.add())
+        for item in value:
+            write_value(item, target.list_value.values.add())
     elif isinstance(value, bool):
         target.bool_value = value
     elif isinstance(value, int):
@@ -87,7 +87,7 @@ def write_value(value: Scalar | list[Scalar], target: document_pb2.Value) -> Non
 
 
 def _read_metadata(messages: Mapping[str, document_pb2.Value], field: str) -> Steps[Metadata]:
-    checks.few(messages, limits.METADATA_KEYS, field)
+    checks.max_items(messages, limits.METADATA_KEYS, field)
     if sum(len(key) + message.ByteSize() for key, message in messages.items()) > limits.METADATA_BYTES:
         raise InvalidArgumentError("is over 256 KiB", field=field)
     metadata: dict[str, Scalar | list[Scalar]] = {}

@@ -8,13 +8,12 @@ from statistics import median_low
 from time import monotonic
 from typing import Any, TypeVar
 
-from shortlist.resilience.deadline import Deadline
+from shortlist.resilience import budgets
+from shortlist.resilience.deadline import Clock, Deadline
 from shortlist.values.errors import DependencyError, Reason
 
 T = TypeVar("T")
 
-LEAST_FAIR_S = 0.25
-_FAIR_MULTIPLE = 3
 # After this long a measurement no longer limits work, so that a provider that has recovered is found out.
 _FRESH_S = 10.0
 # Until a latency is known, and after this many timeouts in a row, one call at a time runs on past its caller's
@@ -22,10 +21,11 @@ _FRESH_S = 10.0
 _SCOUT_AFTER = 2
 
 
-class Patience:
-    """Learns the usual latency for each size of call; `size` is in any unit that the work grows with."""
+class AdaptiveTimeout:
+    """A timeout that learns the usual latency for each size of call; `size` is in any unit that the work grows with."""
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, clock: Clock = monotonic) -> None:
+        self._clock = clock
         self._timeout = timeout
         self._samples: defaultdict[int, deque[tuple[float, int]]] = defaultdict(lambda: deque(maxlen=5))
         self._measured_at: dict[int, float] = {}
@@ -39,11 +39,11 @@ class Patience:
             return None
         seconds, measured_size = self._usual(min(self._samples, key=lambda known: abs(known - size.bit_length())))
         usual = seconds * max(size / measured_size, 1)
-        return min(max(LEAST_FAIR_S, _FAIR_MULTIPLE * usual), self._timeout)
+        return budgets.fair_time(usual, self._timeout)
 
     def expected(self, size: int) -> float:
         """A hopeful forecast: work is only cut on the evidence of a call that was about as large, or larger."""
-        bucket, fresh_since = size.bit_length(), monotonic() - _FRESH_S
+        bucket, fresh_since = size.bit_length(), self._clock() - _FRESH_S
         fresh = [known for known, at in self._measured_at.items() if at > fresh_since]
         if not fresh:
             return 0.0
@@ -55,7 +55,7 @@ class Patience:
         allowed = min(self._timeout, deadline.remaining)
         if not allowed:
             raise DependencyError(Reason.DEADLINE, "no time was left to call it")
-        pending, started = self._measured(call, size), monotonic()
+        pending, started = self._measured(call, size), self._clock()
         scout = None
         is_in_doubt = not self._samples or self._unanswered >= _SCOUT_AFTER
         if is_in_doubt and allowed < self._timeout and (self._scout is None or self._scout.done()):
@@ -71,7 +71,7 @@ class Patience:
         except TimeoutError:
             self._unanswered += 1
             raise self._blame(started, allowed, size) from None
-        self._measured_at[size.bit_length()] = monotonic()
+        self._measured_at[size.bit_length()] = self._clock()
         return result
 
     def _blame(self, started: float, allowed: float, size: int) -> DependencyError:
@@ -79,24 +79,17 @@ class Patience:
         if allowed >= (self.fair_time(size) or self._timeout):
             return DependencyError(Reason.TIMEOUT, detail)
         # With no latency to go by, calls that waited side by side are one piece of evidence, and a weak one.
-        if not self._samples and allowed >= LEAST_FAIR_S and started >= self._blamed_at:
-            self._blamed_at = monotonic()
+        if not self._samples and allowed >= budgets.MIN_FAIR_S and started >= self._blamed_at:
+            self._blamed_at = self._clock()
             return DependencyError(Reason.TIMEOUT, detail, waited=allowed)
         return DependencyError(Reason.DEADLINE, detail)
 
     async def _measured(self, call: Callable[[], Awaitable[T]], size: int) -> T:
-        started = monotonic()
+        started = self._clock()
         result = await call()
-        self._samples[size.bit_length()].append((monotonic() - started, max(size, 1)))
+        self._samples[size.bit_length()].append((self._clock() - started, max(size, 1)))
         self._unanswered = 0
         return result
 
     def _usual(self, bucket: int) -> tuple[float, int]:
         return median_low(self._samples[bucket])
-
-
-def share_of(deadline: Deadline, fair_time: float = LEAST_FAIR_S) -> float:
-    """Seconds for a stage that others follow: half of what is left, or a fair time where that can be spared."""
-    remaining = deadline.remaining
-    # A little over the fair time, so that the wait still counts as fair after our own overhead.
-    return max(remaining / 2, min(fair_time + 0.02, remaining * 0.8))

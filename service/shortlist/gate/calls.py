@@ -12,15 +12,15 @@ from google.rpc import code_pb2, status_pb2
 from opentelemetry import propagate
 from opentelemetry.trace import Span, SpanKind
 
+from shortlist.gate.auth import Access, Grant, Keyring
 from shortlist.resilience.admission import Admission
 from shortlist.resilience.deadline import Caller, Deadline
 from shortlist.resilience.turns import Cost, has_costly_calls, in_turns, meter_call
-from shortlist.rpc import checks
-from shortlist.rpc.auth import Access, Grant, Keyring
-from shortlist.rpc.status import status_of
 from shortlist.telemetry import signals
 from shortlist.values import limits
 from shortlist.values.steps import Steps, finish
+from shortlist.wire import checks
+from shortlist.wire.status import status_of
 
 T = TypeVar("T")
 
@@ -122,7 +122,7 @@ def _tenant(request: Message, method: Method, grant: Grant) -> str:
     if tenant is None or (not tenant and not method.needs_tenant):
         return grant.home_tenant
     grant.require_tenant(tenant)
-    return checks.short(tenant, limits.TENANT, "tenant")
+    return checks.max_length(tenant, limits.TENANT, "tenant")
 
 
 def _outcome(span: Span, code: int, degraded: bool) -> dict[str, str | bool]:

@@ -14,7 +14,7 @@ from shortlist.values.vectors import Vector, has_direction, unit_length
 _COLLECTION_NAME = re.compile(rf"[\w.-]{{1,{limits.COLLECTION_NAME}}}")
 
 
-def short(value: str, limit: int, field: str) -> str:
+def max_length(value: str, limit: int, field: str) -> str:
     if len(value) > limit:
         raise InvalidArgumentError(f"has {len(value):,} characters; the limit is {limit:,}", field=field)
     return value
@@ -23,7 +23,7 @@ def short(value: str, limit: int, field: str) -> str:
 def required(value: str, limit: int, field: str) -> str:
     if is_blank(value):
         raise InvalidArgumentError("is required", field=field)
-    return short(value, limit, field)
+    return max_length(value, limit, field)
 
 
 def text(value: str, field: str) -> str:
@@ -32,13 +32,13 @@ def text(value: str, field: str) -> str:
     return value
 
 
-def few(values: Sized, limit: int, field: str) -> None:
+def max_items(values: Sized, limit: int, field: str) -> None:
     if len(values) > limit:
         raise InvalidArgumentError(f"has {len(values):,} entries; the limit is {limit:,}", field=field)
 
 
 def names(values: Sequence[str], limit: int, field: str) -> list[str]:
-    few(values, limit, field)
+    max_items(values, limit, field)
     checked = list(values)
     for index, value in enumerate(checked):
         if len(value) > limits.ID or is_blank(value):
@@ -46,7 +46,7 @@ def names(values: Sequence[str], limit: int, field: str) -> list[str]:
     return checked
 
 
-def whole(value: int, lowest: int, highest: int, field: str) -> int:
+def int_between(value: int, lowest: int, highest: int, field: str) -> int:
     between(value, lowest, highest, field)
     return value
 
@@ -66,7 +66,7 @@ def finite(value: float, field: str) -> float:
 def vector(values: Sequence[float], field: str) -> Vector | None:
     if not values:
         return None
-    few(values, limits.DIMENSIONS, field)
+    max_items(values, limits.DIMENSIONS, field)
     array = np.asarray(values, dtype=np.float32)
     if not has_direction(array):
         raise InvalidArgumentError("must be finite and not all zero", field=field)

@@ -2,16 +2,16 @@
 
 from time import monotonic
 
+from shortlist.gate.auth import Access
+from shortlist.gate.calls import Call, Method
 from shortlist.pipeline.rerank import rerank_documents
 from shortlist.pipeline.rerank_chain import RerankChain
 from shortlist.pipeline.retrieve import Retriever
-from shortlist.rpc.auth import Access
-from shortlist.rpc.calls import Call, Method
-from shortlist.rpc.requests import read_rerank, read_retrieve
-from shortlist.rpc.responses import rerank_response, retrieve_response
 from shortlist.telemetry import signals
 from shortlist.v1 import retrieval_pb2 as pb
 from shortlist.values.results import Report
+from shortlist.wire.requests import read_rerank, read_retrieve
+from shortlist.wire.responses import rerank_response, retrieve_response
 
 _TRACED_HITS = 10
 _TRACED_CHARACTERS = 1_000
@@ -41,7 +41,7 @@ class RetrievalService:
     async def _rerank(self, request: pb.RerankRequest, call: Call) -> pb.RerankResponse:
         asked = await call.run(read_rerank(request))
         reranked = await rerank_documents(self._chain, asked, call.caller)
-        self._conclude(call, reranked.report, asked.query, [asked.texts[each.index] for each in reranked.results])
+        self._conclude(call, reranked.report, asked.query, [asked.texts[result.index] for result in reranked.results])
         return await call.run(rerank_response(reranked, asked.ids))
 
     def _conclude(self, call: Call, report: Report, query: str, texts: list[str]) -> None:

@@ -14,9 +14,9 @@ class BadInputError(Exception):
 
 
 @dataclass(slots=True)
-class Tally:
+class IngestStats:
     say: Callable[[str], None]
-    on_progress: Callable[["Tally"], None] = lambda _: None
+    on_progress: Callable[["IngestStats"], None] = lambda _: None
     written: int = 0
     embedded: int = 0
     removed: int = 0

@@ -1,12 +1,12 @@
 """Reads a filter from protobuf, within its limits."""
 
-from shortlist.rpc import checks
-from shortlist.rpc.documents import read_scalar, read_scalars
 from shortlist.v1 import filter_pb2
 from shortlist.values import limits
 from shortlist.values.errors import InvalidArgumentError
 from shortlist.values.filters import AllOf, AnyOf, Bound, Exists, Filter, NoneOf, OneOf, Range, kind_of
 from shortlist.values.steps import Steps
+from shortlist.wire import checks
+from shortlist.wire.documents import read_scalar, read_scalars
 
 _COMBINATIONS: dict[str, type[AllOf | AnyOf | NoneOf]] = {"all_of": AllOf, "any_of": AnyOf, "none_of": NoneOf}
 
@@ -42,7 +42,7 @@ class _Reader:
             return _COMBINATIONS[kind](tuple(parts))
         if not body.field:
             raise InvalidArgumentError("is required", field=f"{field}.field")
-        name = checks.short(body.field, limits.FIELD_NAME, f"{field}.field")
+        name = checks.max_length(body.field, limits.FIELD_NAME, f"{field}.field")
         if kind == "equals":
             return OneOf(name, (read_scalar(body.value, f"{field}.value"),))
         if kind == "one_of":

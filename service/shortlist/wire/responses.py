@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shortlist.rpc.documents import write_metadata_in_steps
 from shortlist.telemetry.signals import current_trace_id
 from shortlist.v1 import retrieval_pb2
 from shortlist.values import limits
 from shortlist.values.errors import ReplyTooLargeError
 from shortlist.values.results import Context, Explanation, Recall, Report, Reranked, Retrieved
 from shortlist.values.steps import Steps
+from shortlist.wire.documents import write_metadata_in_steps
 
 # Room in a reply for all that is not a hit, an explanation or the context.
 _REPORT_BYTES = 64 * 1024
@@ -47,13 +47,13 @@ def retrieve_response(retrieved: Retrieved) -> Steps[retrieval_pb2.RetrieveRespo
 def rerank_response(reranked: Reranked, ids: Sequence[str]) -> Steps[retrieval_pb2.RerankResponse]:
     response = retrieval_pb2.RerankResponse(**_report_fields(reranked.report))
     add = response.results.add
-    for each in reranked.results:
+    for result in reranked.results:
         add(
-            index=each.index,
-            id=ids[each.index],
-            rerank_score=each.rerank_score,
-            rerank_logit=each.rerank_logit,
-            fusion_score=each.fusion_score,
+            index=result.index,
+            id=ids[result.index],
+            rerank_score=result.rerank_score,
+            rerank_logit=result.rerank_logit,
+            fusion_score=result.fusion_score,
         )
         yield None
     return response
@@ -64,12 +64,12 @@ def _report_fields(report: Report) -> dict[str, Any]:
         "reranker": report.reranker,
         "degradations": [
             {
-                "stage": each.stage,
-                "dependency": each.dependency,
-                "reason": f"DEGRADATION_REASON_{each.reason.name}",
-                "detail": each.detail,
+                "stage": degradation.stage,
+                "dependency": degradation.dependency,
+                "reason": f"DEGRADATION_REASON_{degradation.reason.name}",
+                "detail": degradation.detail,
             }
-            for each in report.degradations
+            for degradation in report.degradations
         ],
         "evidence": f"EVIDENCE_{report.evidence.name}",
         "rerank_report": {

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any
 
-from shortlist.rpc import checks
 from shortlist.v1 import ranking_pb2
 from shortlist.values import limits
 from shortlist.values.collections import CHANNELS, Calibration, Fusion, RankingSettings
 from shortlist.values.errors import InvalidArgumentError, quoted, unknown_name
+from shortlist.wire import checks
 
 _PLAIN_SETTINGS = ("candidates", "prior", "min_rerank_score", "skip_rerank_when_few", "skip_rerank_when_agreed")
 
@@ -34,9 +34,9 @@ def fusion_message(fusion: Fusion) -> ranking_pb2.Fusion:
 
 
 def read_settings(message: ranking_pb2.RankingSettings) -> RankingSettings:
-    checks.whole(message.candidates, 0, limits.CANDIDATES, "ranking.candidates")
+    checks.int_between(message.candidates, 0, limits.CANDIDATES, "ranking.candidates")
     _read_calibration(message, "ranking")
-    checks.whole(message.skip_rerank_when_agreed, 0, limits.AGREEMENT, "ranking.skip_rerank_when_agreed")
+    checks.int_between(message.skip_rerank_when_agreed, 0, limits.AGREEMENT, "ranking.skip_rerank_when_agreed")
     given = {descriptor.name: value for descriptor, value in message.ListFields() if descriptor.name in _PLAIN_SETTINGS}
     rerankers = {
         name: _read_calibration(entry, f"ranking.rerankers[{quoted(name)}]")

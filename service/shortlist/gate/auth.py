@@ -8,10 +8,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from shortlist.rpc import checks
 from shortlist.values import limits
 from shortlist.values.errors import PermissionDeniedError, SetupError, UnauthenticatedError, quoted
 from shortlist.values.settings import Section, read_secret
+from shortlist.wire import checks
 
 EVERY_TENANT = "*"
 _SHORTEST_KEY = 16

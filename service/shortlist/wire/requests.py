@@ -2,9 +2,6 @@
 
 from collections.abc import Container
 
-from shortlist.rpc import checks
-from shortlist.rpc.filters import read_filter
-from shortlist.rpc.ranking import read_fusion
 from shortlist.v1 import retrieval_pb2
 from shortlist.values import limits
 from shortlist.values.collections import CHANNELS, Fusion
@@ -12,24 +9,27 @@ from shortlist.values.documents import Scope
 from shortlist.values.errors import InvalidArgumentError, quoted, unknown_name
 from shortlist.values.requests import DEFAULT_TOP_K, Ranking, RerankOptions, RerankRequest, RetrieveRequest
 from shortlist.values.steps import Steps
+from shortlist.wire import checks
+from shortlist.wire.filters import read_filter
+from shortlist.wire.ranking import read_fusion
 
 
 def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[str]) -> Steps[RetrieveRequest]:
-    checks.few(message.query_variants, limits.QUERY_VARIANTS, "query_variants")
+    checks.max_items(message.query_variants, limits.QUERY_VARIANTS, "query_variants")
     for channel in message.channels:
         if channel not in CHANNELS:
             raise unknown_name("channels", channel, CHANNELS)
     prior = checks.between(message.prior, 0, limits.PRIOR, "prior") if message.HasField("prior") else None
     context_tokens = None
     if message.HasField("context"):
-        bounds = (limits.LEAST_CONTEXT_TOKENS, limits.CONTEXT_TOKENS)
-        context_tokens = checks.whole(message.context.max_tokens, *bounds, "context.max_tokens")
+        bounds = (limits.MIN_CONTEXT_TOKENS, limits.CONTEXT_TOKENS)
+        context_tokens = checks.int_between(message.context.max_tokens, *bounds, "context.max_tokens")
     return RetrieveRequest(
         collection=checks.collection(message.collection),
         query=checks.required(message.query, limits.QUERY, "query"),
         scope=Scope(message.tenant, principals, (yield from read_filter(message.filter))),
-        top_k=checks.whole(message.top_k, 0, limits.CANDIDATES, "top_k") or DEFAULT_TOP_K,
-        candidates=checks.whole(message.candidates, 0, limits.CANDIDATES, "candidates") or None,
+        top_k=checks.int_between(message.top_k, 0, limits.CANDIDATES, "top_k") or DEFAULT_TOP_K,
+        candidates=checks.int_between(message.candidates, 0, limits.CANDIDATES, "candidates") or None,
         rerank=_read_options(message, prior),
         query_vector=checks.vector(message.query_vector, "query_vector"),
         query_variants=[
@@ -38,7 +38,9 @@ def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[
         ],
         channels=[channel for channel in CHANNELS if channel in message.channels],
         fusion=read_fusion(message.fusion, CHANNELS),
-        max_hits_per_source=checks.whole(message.max_hits_per_source, 0, limits.CANDIDATES, "max_hits_per_source"),
+        max_hits_per_source=checks.int_between(
+            message.max_hits_per_source, 0, limits.CANDIDATES, "max_hits_per_source"
+        ),
         diversity=checks.between(message.diversity, 0, 1, "diversity"),
         explain=message.explain or bool(message.explain_ids),
         explain_ids=checks.names(message.explain_ids, limits.EXPLAIN_IDS, "explain_ids"),
@@ -47,13 +49,13 @@ def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[
 
 
 def read_rerank(message: retrieval_pb2.RerankRequest) -> Steps[RerankRequest]:
-    checks.few(message.documents, limits.BATCH, "documents")
-    checks.few(message.rankings, limits.RANKINGS, "rankings")
+    checks.max_items(message.documents, limits.BATCH, "documents")
+    checks.max_items(message.rankings, limits.RANKINGS, "rankings")
     if message.top_n < 0:
         raise InvalidArgumentError("must not be negative", field="top_n")
     ids, texts = [], []
     for at, document in enumerate(message.documents):
-        ids.append(checks.short(document.id, limits.ID, f"documents[{at}].id"))
+        ids.append(checks.max_length(document.id, limits.ID, f"documents[{at}].id"))
         texts.append(checks.text(document.text, f"documents[{at}].text"))
         yield None
     fusion = read_fusion(message.fusion, [ranking.name for ranking in message.rankings])
@@ -81,15 +83,15 @@ def _read_options(
     return RerankOptions(
         reranker=message.reranker,
         min_score=checks.finite(message.min_rerank_score, "min_rerank_score") if has_threshold else None,
-        instruction=checks.short(message.instruction, limits.LABEL, "instruction"),
+        instruction=checks.max_length(message.instruction, limits.LABEL, "instruction"),
         prior=prior,
         checked_only=message.checked_only,
     )
 
 
 def _read_ranking(message: retrieval_pb2.Ranking, known: Container[str], fusion: Fusion, field: str) -> Ranking:
-    checks.short(message.name, limits.ID, f"{field}.name")
-    checks.few(message.ids, limits.BATCH, f"{field}.ids")
+    checks.max_length(message.name, limits.ID, f"{field}.name")
+    checks.max_items(message.ids, limits.BATCH, f"{field}.ids")
     for at, id_ in enumerate(message.ids):
         if id_ not in known:
             raise InvalidArgumentError(f"{quoted(id_)} is not the id of a document", field=f"{field}.ids[{at}]")

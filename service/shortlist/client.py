@@ -1,0 +1,46 @@
+"""The one way in which the commands, `ingest` and `eval` call a server."""
+
+from typing import Any, NamedTuple
+
+import grpc
+from google.rpc import error_details_pb2
+from grpc_health.v1.health_pb2_grpc import HealthStub
+from grpc_status import rpc_status
+
+from shortlist.v1.index_pb2_grpc import IndexServiceStub
+from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
+
+
+class Client:
+    """The services on one channel. The `key`, if any, goes with every call but health."""
+
+    def __init__(self, channel: grpc.Channel, key: str = "") -> None:
+        keyed = grpc.intercept_channel(channel, _Bearer(key)) if key else channel
+        self.retrieval = RetrievalServiceStub(keyed)
+        self.index = IndexServiceStub(keyed)
+        self.health = HealthStub(channel)
+
+
+class FieldViolation(NamedTuple):
+    field: str
+    description: str
+
+
+def field_violation(error: grpc.RpcError) -> FieldViolation:
+    """The request's field at fault, from the error's details. Both parts are empty when it names none."""
+    status = rpc_status.from_call(error)
+    bad_request = error_details_pb2.BadRequest()
+    if status and any(detail.Unpack(bad_request) for detail in status.details):
+        violation = bad_request.field_violations[0]
+        return FieldViolation(violation.field, violation.description)
+    return FieldViolation("", "")
+
+
+class _Bearer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor):
+    def __init__(self, key: str) -> None:
+        self._metadata = [("authorization", f"Bearer {key}")]
+
+    def intercept_unary_unary(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
+        return continuation(client_call_details._replace(metadata=self._metadata), request)
+
+    intercept_unary_stream = intercept_unary_unary

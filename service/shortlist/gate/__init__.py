@@ -1,0 +1,1 @@
+"""What every call passes, whatever carried it, and the services behind that."""

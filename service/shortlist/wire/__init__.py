@@ -1,0 +1,1 @@
+"""Protobuf to values and back, for fronts and clients alike."""
