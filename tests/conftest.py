@@ -19,12 +19,12 @@ _SPARE_NAMES = 150
 
 
 def pytest_addoption(parser):
-    parser.addoption("--engines", action="store_true", help="run the store contract on real engines")
+    parser.addoption("--engines", action="store_true", help="run the store contract on the engines that need a server")
 
 
 def pytest_generate_tests(metafunc):
     if "store" in metafunc.fixturenames:
-        kinds = list(ENGINES) if metafunc.config.getoption("engines") else ["embedded"]
+        kinds = sorted(ENGINES.keys() - {"qdrant"}) if metafunc.config.getoption("engines") else ["embedded", "qdrant"]
         metafunc.parametrize("store", kinds, indirect=True, scope="session")
 
 

@@ -30,9 +30,9 @@ from shortlist.pipeline.storage import GuardedStore
 from shortlist.resilience.admission import Admission
 from shortlist.resilience.breaker import BreakerSettings
 from shortlist.rpc.server import listening, refuse_open_access
+from shortlist.stores.attached.store import AttachedStore
 from shortlist.stores.embedded.store import EmbeddedStore
-from shortlist.stores.engines.attached import AttachedStore
-from shortlist.stores.engines.link import Link
+from shortlist.stores.engines.connection import EngineConnection
 from shortlist.stores.engines.store import EngineStore
 from shortlist.values.collections import EMBEDDED_STORE, NO_EMBEDDER
 from shortlist.values.errors import EmbedderMismatchError
@@ -118,15 +118,15 @@ async def _guarded_stores(
     embedded = await asyncio.to_thread(EmbeddedStore, config.data_dir)
     stack.push_async_callback(embedded.close)
     stores = {EMBEDDED_STORE: GuardedStore(EMBEDDED_STORE, embedded, BreakerSettings())}
-    links = {name: Link(name, settings) for name, settings in config.stores.items()}
-    for link in links.values():
-        stack.push_async_callback(link.engine.close)
+    connections = {name: EngineConnection(name, settings) for name, settings in config.stores.items()}
+    for connection in connections.values():
+        stack.push_async_callback(connection.client.close)
     for name, attached in config.attached.items():
         space = embedders[attached.embedder].embedder.vector_space if attached.embedder in embedders else ""
-        store = AttachedStore(name, attached, links, space)
+        store = AttachedStore(name, attached, connections, space)
         stores[store.name] = GuardedStore(store.name, store, config.stores[attached.sources[0].store].breaker)
-    for name, link in links.items():
-        stores[name] = GuardedStore(name, EngineStore(name, link), config.stores[name].breaker)
+    for name, connection in connections.items():
+        stores[name] = GuardedStore(name, EngineStore(name, connection), config.stores[name].breaker)
     return stores
 
 

@@ -1,4 +1,4 @@
-"""Every store, behind a real server. The embedded one by default, and the engines with --engines."""
+"""Every store, behind a real server. The embedded one and Qdrant by default, and the others with --engines."""
 
 import pytest
 

@@ -1,111 +1,30 @@
 """Collections over indexes that something else has filled, in that something's own layout."""
 
-import asyncio
-import uuid
-from urllib.parse import urlsplit
-
-import asyncpg
-import httpx
-import numpy as np
 import pytest
-import tomli_w
-from qdrant_client import QdrantClient, models
 
-from shortlist.values.vectors import unit_length
-from tests.support import provider as mock
+from tests.support.foreign_indexes import MAPPING, fill, row
 from tests.support.relay import Relay
-from tests.support.server import document, ids, reasons, refusal, run_cli, wait_until
+from tests.support.server import check, document, ids, reasons, refusal, wait_until
 
 ROWS = [
-    {"ref": 1, "heading": "Fruit", "content": "apple tart", "org": "Acme", "readers": [], "year": 2023},
-    {"ref": 2, "heading": "Secret", "content": "apple pie", "org": "Acme", "readers": ["hr"], "year": 2024},
-    {"ref": 3, "heading": "Theirs", "content": "apple juice", "org": "Acme Two", "readers": [], "year": 2024},
-    {"ref": 4, "heading": "Other", "content": "plum jam", "org": "Acme", "readers": None, "year": None},
-    {"ref": 5, "heading": "Nobody's", "content": "apple sauce", "org": None, "readers": None, "year": 2020},
+    row(1, "apple tart", "Fruit", readers=[], year=2023),
+    row(2, "apple pie", "Secret", readers=["hr"]),
+    row(3, "apple juice", "Theirs", org="Acme Two", readers=[]),
+    row(4, "plum jam", "Other", year=None),
+    row(5, "apple sauce", "Nobody's", org=None, year=2020),
 ]
-MAPPING = {
-    "id": "ref",
-    "text": "content",
-    "title": "heading",
-    "tenant": "org",
-    "principals": "readers",
-    "metadata": ["year"],
-}
-
-
-def vector_of(text):
-    return unit_length(np.array(mock.embedding(text), "f")).tolist()
-
-
-def fill(settings):
-    name = f"theirs_{uuid.uuid4().hex[:8]}"
-    rows = [row | {"embedding": vector_of(row["content"])} for row in ROWS]
-    if settings["kind"] == "postgres":
-        asyncio.run(fill_postgres(settings["url"], name, rows))
-    elif settings["kind"] == "qdrant":
-        is_local = settings["url"].startswith("file:")
-        client = QdrantClient(path=urlsplit(settings["url"]).path) if is_local else QdrantClient(settings["url"])
-        client.create_collection(name, {"embedding": models.VectorParams(size=8, distance=models.Distance.EUCLID)})
-        client.upsert(
-            name,
-            [
-                models.PointStruct(id=row["ref"], vector={"embedding": row.pop("embedding")}, payload=row)
-                for row in rows
-            ],
-        )
-        client.close()
-    else:
-        is_opensearch = settings["kind"] == "opensearch"
-        knn = {"type": "knn_vector", "dimension": 8, "method": {"name": "hnsw", "engine": "lucene", "space_type": "l2"}}
-        fields = {"org": {"type": "keyword"}, "readers": {"type": "keyword"}}
-        fields["embedding"] = (
-            knn if is_opensearch else {"type": "dense_vector", "dims": 8, "index_options": {"type": "hnsw"}}
-        )
-        body = {"settings": {"index.knn": True} if is_opensearch else {}, "mappings": {"properties": fields}}
-        with httpx.Client(base_url=settings["url"], timeout=60, trust_env=False) as client:
-            client.put(f"/{name}", json=body).raise_for_status()
-            for row in rows:
-                client.post(f"/{name}/_doc?refresh=true", json=row).raise_for_status()
-    return name
-
-
-async def fill_postgres(url, name, rows):
-    connection = await asyncpg.connect(url)
-    columns = "ref bigint, heading text, content text, org varchar(20), readers text[], year int, embedding vector(8)"
-    await connection.execute(f"CREATE EXTENSION IF NOT EXISTS vector; CREATE TABLE {name} ({columns})")
-    await connection.executemany(
-        f"INSERT INTO {name} VALUES ($1, $2, $3, $4, $5, $6, $7::real[])", [list(row.values()) for row in rows]
-    )
-    await connection.close()
 
 
 @pytest.fixture
-def attach(engine, provider):
+def attach(engine, attached):
     def config(keyword, dense, mapping=MAPPING, **urls):
-        stores = {kind: engine(kind) for kind in {keyword, dense}}
-        indexes = {kind: fill(settings) for kind, settings in stores.items()}
-        breaker = {"breaker": {"failures": 2, "reset_after_s": 0.5}}
-        wiki = {
-            "embedder": "e",
-            "keyword": {"store": keyword, "index": indexes[keyword], **mapping},
-            "dense": {"store": dense, "index": indexes[dense], "vector": "embedding", **mapping},
-        }
-        return {
-            "rerank": {"chain": []},
-            "defaults": {"embedder": "e"},
-            "embedders": {"e": provider.settings("attach", "openai")},
-            "stores": {
-                kind: stores[kind] | breaker | ({"url": urls[kind]} if kind in urls else {}) for kind in indexes
-            },
-            "attached": {"wiki": wiki},
-        }
+        sources = {}
+        for kind in {keyword, dense}:
+            settings = engine(kind)
+            sources[kind] = (settings | {"url": urls.get(kind, settings["url"])}, fill(settings, ROWS))
+        return attached(sources[keyword], sources[dense], mapping)
 
     return config
-
-
-def check(config, tmp_path):
-    (tmp_path / "check.toml").write_text(tomli_w.dumps(config))
-    return run_cli("check", "--config", tmp_path / "check.toml", check=False)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +106,7 @@ def test_one_engine_s_outage_leaves_the_other_channel_and_heals_itself(
         for expected in (reason, reason, "circuit_open"):
             response = ask()
             assert ids(response)[0] == "1"
-            assert reasons(response) == [expected]
+            assert set(reasons(response)) == {expected}
             assert len(response.hits[0].recall) == 1
         relay.mode = "up"
         wait_until(lambda: not ask().degradations, 10)

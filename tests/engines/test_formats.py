@@ -7,26 +7,25 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from shortlist.stores.engines.engine import Index, Record
-from shortlist.stores.engines.link import Link
+from shortlist.stores.engines.connection import EngineConnection
+from shortlist.stores.engines.protocol import Record
 from shortlist.stores.engines.settings import EngineSettings
-from tests.support.engines import ENGINES
 from tests.support.server import document, ids
 
 
 async def write_fixture(settings, fixture):
-    engine, index = Link("old", EngineSettings(**settings)).engine, Index(f"{settings['prefix']}_{fixture['uid']}")
-    await engine.create_index(index)
-    await engine.swap_collection("handbook", None, fixture["settings"])
-    await engine.add_vectors(index, 2)
-    await engine.write(
-        index, [Record(**each | {"vector": np.array(each["vector"], "f")}) for each in fixture["records"]]
-    )
-    await engine.close()
+    connection = EngineConnection("old", EngineSettings(**settings))
+    owned, index = connection.owned, f"{settings['prefix']}_{fixture['uid']}"
+    await owned.create_index(index)
+    await owned.swap_collection("handbook", None, fixture["settings"])
+    await owned.add_vectors(index, 2)
+    records = [Record(**fields | {"vector": np.array(fields["vector"], "f")}) for fields in fixture["records"]]
+    await owned.write(index, list(map(owned.encode, records)))
+    await connection.client.close()
 
 
 @pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("kind", ENGINES)
+@pytest.mark.parametrize("kind", ["opensearch", "elasticsearch", "postgres", "qdrant"])
 def test_a_collection_of_each_version_opens_whole(start_server, engine, kind, version):
     settings = engine(kind) | {"prefix": f"version{version}"}
     asyncio.run(

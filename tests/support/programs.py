@@ -43,6 +43,21 @@ def conda(name, *packages):
     return installed(name, lambda folder: conda_install(folder, *packages))
 
 
+def debian(*packages):
+    """Unpacked into a folder, which needs no root and starts no service."""
+
+    def unpack(folder):
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "lists/partial").mkdir(parents=True)
+            apt = ["apt-get", "-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}"]
+            run(*apt, "update")
+            run(*apt, "download", *packages, cwd=scratch)
+            for package in Path(scratch).glob("*.deb"):
+                run("dpkg-deb", "--extract", package, folder)
+
+    return installed(f"debian-{packages[0]}", unpack)
+
+
 def maven_unpack(artifact, folder):
     goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:unpack"
     with tempfile.TemporaryDirectory() as scratch:

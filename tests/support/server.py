@@ -37,6 +37,12 @@ def run_cli(*arguments, env=None, check=True, cwd=None):
     return result
 
 
+def check(config, folder, env=None):
+    """Runs `shortlist check` on a configuration."""
+    (folder / "check.toml").write_text(tomli_w.dumps(config))
+    return run_cli("check", "--config", folder / "check.toml", env=env, check=False)
+
+
 def document(id_, text="", metadata=None, **fields):
     message = document_pb2.Document(id=id_, text=text, **fields)
     write_metadata(metadata or {}, message.metadata)

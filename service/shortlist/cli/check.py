@@ -14,8 +14,9 @@ from shortlist.models.local.workers import Workers
 from shortlist.models.remote.dialects import DIALECTS
 from shortlist.models.settings import EmbedderSettings, Remote, RerankerSettings
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
-from shortlist.stores.engines.link import Link
-from shortlist.stores.engines.mapping import mapping_faults
+from shortlist.stores.attached.diagnosis import attachment_faults
+from shortlist.stores.engines.connection import EngineConnection
+from shortlist.stores.engines.diagnosis import trial_faults
 from shortlist.stores.engines.store import EngineStore
 from shortlist.telemetry.logs import configure_logging
 from shortlist.text.tokens import clip_to_tokens, estimate_tokens
@@ -72,7 +73,7 @@ async def _run(title: str, check: Callable[[_Findings], Awaitable[None]]) -> boo
         findings.faults.append(str(error))
     except DependencyError as error:
         advice = {
-            Reason.UNAUTHORIZED: "; check the key in `api_key_env`, and that it belongs to this host and region",
+            Reason.UNAUTHORIZED: "; check the key or password, and that it belongs to this host and region",
             Reason.BAD_REPLY: "; check that `kind` and `url` go together",
         }
         findings.faults.append(f"{error.reason.replace('_', ' ')}: {error}{advice.get(error.reason, '')}")
@@ -126,26 +127,36 @@ async def _check_embedder(name: str, config: Config, workers: Workers, findings:
 
 
 async def _check_store(name: str, config: Config, findings: _Findings) -> None:
-    link = Link(name, config.stores[name])
+    connection = EngineConnection(name, config.stores[name])
     try:
-        findings.facts.append(await link.read("version", link.engine.version))
-        findings.facts.append(f"{len(await EngineStore(name, link).collections(NO_DEADLINE))} collections")
+        findings.facts.append(await connection.read("version", connection.client.version))
+        # Credentials for attached indexes may not allow writing.
+        is_attached = any(source.store == name for attached in config.attached.values() for source in attached.sources)
+        store = EngineStore(name, connection)
+        collections = await store.collections(NO_DEADLINE)
+        findings.facts.append(f"{len(collections)} collections")
+        if collections or name == config.defaults.store or not is_attached:
+            findings.faults += await trial_faults(store, name)
+            findings.facts.append("written and searched")
     finally:
-        await link.engine.close()
+        await connection.client.close()
 
 
 async def _check_attached(name: str, config: Config, workers: Workers, findings: _Findings) -> None:
     settings = config.attached[name]
     async with AsyncExitStack() as stack:
-        links = {store: Link(store, config.stores[store]) for store in {source.store for source in settings.sources}}
-        for link in links.values():
-            stack.push_async_callback(link.engine.close)
+        connections = {
+            store: EngineConnection(store, config.stores[store])
+            for store in {source.store for source in settings.sources}
+        }
+        for connection in connections.values():
+            stack.push_async_callback(connection.client.close)
         dimensions = None
         if settings.embedder in config.embedders:
             embedder = make_embedder(settings.embedder, config, workers)
             stack.push_async_callback(embedder.close)
             dimensions = await embedder.dimensions(_CALLER)
-        findings.faults += await mapping_faults(settings, links, dimensions)
+        findings.faults += await attachment_faults(settings, connections, dimensions)
 
 
 async def _probe_languages(

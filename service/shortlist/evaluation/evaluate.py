@@ -14,7 +14,7 @@ from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.probing import Prober, Trial
 from shortlist.evaluation.questions import Question
 from shortlist.v1.index_pb2 import Collection
-from shortlist.values.collections import CHANNELS, KEYWORD, NO_EMBEDDER, NOOP
+from shortlist.values.collections import KEYWORD, NO_EMBEDDER, NOOP
 
 Track = Callable[[Sequence[Question]], Iterable[Question]]
 
@@ -81,7 +81,7 @@ class Evaluator:
         self._grader = Grader(questions)
 
     def of_collection(self, collection: Collection) -> Evaluation:
-        channels = [KEYWORD] if collection.embedder == NO_EMBEDDER else CHANNELS
+        channels = [KEYWORD] if collection.embedder == NO_EMBEDDER else list(collection.channels)
         plain: list[tuple[Trial, dict[str, Any]]]
         plain = [(Trial(channel), {"channels": [channel], "reranker": NOOP}) for channel in channels]
         fused = Trial("fused")

@@ -159,6 +159,7 @@ class IndexService:
             language=collection.language,
             embedder=collection.embedder,
             store=collection.store,
+            channels=collection.channels,
             vector_space=collection.vector_space,
             dimensions=collection.dimensions,
             ranking=settings_message(collection.ranking),

@@ -20,7 +20,7 @@ from shortlist.stores.protocol import Search
 from shortlist.telemetry import signals
 from shortlist.values.collections import CHANNELS, DENSE, KEYWORD, NO_EMBEDDER, Collection, Fusion, RankingSettings
 from shortlist.values.documents import Document
-from shortlist.values.errors import InvalidArgumentError, Reason
+from shortlist.values.errors import InvalidArgumentError, Reason, unknown_name
 from shortlist.values.requests import DEFAULT_CANDIDATES, MIN_RECALLED, RetrieveRequest
 from shortlist.values.results import Degradation, Explanation, Hit, Outcome, Recalled, Report, Retrieved, SkipReason
 from shortlist.values.steps import SLOW, Steps, map_steps, one_step
@@ -41,9 +41,9 @@ class Retriever:
         collection = await self._catalog.find(request.collection)
         choices = self._chain.choose(request.rerank, collection.language, collection.ranking)
         depth = max(request.candidates or collection.ranking.candidates or DEFAULT_CANDIDATES, request.top_k)
-        search = Search(collection, request.scope, max(depth, MIN_RECALLED), caller.deadline)
         fusion = request.fusion.over(self._catalog.default_fusion(collection))
         report, outcomes = Report(), Outcomes()
+        search = Search(collection, request.scope, max(depth, MIN_RECALLED), caller.deadline, report=report)
 
         recalled = await self._recall(request, search, caller, report)
         is_large = sum(len(ranked.matches) for ranked in recalled) > _QUICK_MATCHES
@@ -114,9 +114,14 @@ class Retriever:
 
 
 def _channels(request: RetrieveRequest, collection: Collection) -> Sequence[str]:
-    if collection.embedder != NO_EMBEDDER or request.query_vector is not None:
-        return request.channels or CHANNELS
-    if DENSE in request.channels:
+    for channel in request.channels:
+        if channel not in collection.channels:
+            raise unknown_name("channels", channel, collection.channels)
+    channels = request.channels or collection.channels
+    has_vector = collection.embedder != NO_EMBEDDER or request.query_vector is not None
+    if has_vector or DENSE not in channels:
+        return channels
+    if request.channels or KEYWORD not in channels:
         raise InvalidArgumentError(
             "is needed for dense recall, as the collection has no embedder", field="query_vector"
         )

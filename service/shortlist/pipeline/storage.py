@@ -7,12 +7,12 @@ from shortlist.resilience.breaker import BreakerSettings
 from shortlist.resilience.deadline import NO_DEADLINE, Deadline
 from shortlist.resilience.guard import Attempt, Guard
 from shortlist.resilience.turns import in_turns
-from shortlist.stores.protocol import Listed, Matches, Search, Store
+from shortlist.stores.protocol import Listed, Matches, Search, Searchable, Writable
 from shortlist.telemetry import signals
 from shortlist.values import limits
 from shortlist.values.collections import CHANNELS, DENSE, KEYWORD, Collection
 from shortlist.values.documents import Document, Scope
-from shortlist.values.errors import ReplyTooLargeError
+from shortlist.values.errors import AttachedError, ReplyTooLargeError, quoted
 from shortlist.values.results import Report
 from shortlist.values.steps import Steps
 from shortlist.values.vectors import Vector
@@ -24,9 +24,10 @@ class GuardedStore:
     A store answers for its collections from memory where it can, and guards the calls that refresh them itself.
     """
 
-    def __init__(self, name: str, store: Store, breaker: BreakerSettings) -> None:
+    def __init__(self, name: str, store: Searchable, breaker: BreakerSettings) -> None:
         self.name = name
         self._store = store
+        self._writable = store if isinstance(store, Writable) else None
         self.channel_guards = {
             channel: Guard("recall", channel, breaker, in_process=store.in_process, owner=name) for channel in CHANNELS
         }
@@ -83,7 +84,7 @@ class GuardedStore:
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
         with self._attempt(self._reads, "list", search.collection):
-            return await self._store.list_ids(search, after)
+            return await self._owned(search.collection).list_ids(search, after)
 
     async def count(self, collection: Collection, tenant: str) -> int:
         with self._attempt(self._reads, "count", collection):
@@ -91,11 +92,11 @@ class GuardedStore:
 
     async def tenants(self, collection: Collection, scope: Scope) -> list[str]:
         with self._attempt(self._reads, "tenants", collection):
-            return await self._store.tenants(collection, scope)
+            return await self._owned(collection).tenants(collection, scope)
 
     async def export(self, collection: Collection) -> AsyncIterator[tuple[str, Document]]:
         """The breaker hears how the first read went. A permit held for a whole export could keep it half open."""
-        rows = self._store.export(collection)
+        rows = self._owned(collection).export(collection)
         with self._attempt(self._reads, "export", collection):
             first = await anext(rows, None)
         if first:
@@ -105,27 +106,34 @@ class GuardedStore:
 
     async def create_collection(self, collection: Collection) -> None:
         with self._attempt(self._writes, "create_collection", collection):
-            await self._store.create_collection(collection)
+            await self._owned(collection).create_collection(collection)
 
     async def change_collection(self, collection: Collection, change: Callable[[Collection], Collection]) -> None:
         with self._attempt(self._writes, "update_collection", collection):
-            await self._store.change_collection(collection, change)
+            await self._owned(collection).change_collection(collection, change)
 
     async def delete_collection(self, collection: Collection) -> None:
         with self._attempt(self._writes, "delete_collection", collection):
-            await self._store.delete_collection(collection)
+            await self._owned(collection).delete_collection(collection)
 
     async def upsert(self, collection: Collection, tenant: str, documents: Sequence[Document]) -> None:
         with self._attempt(self._writes, "upsert", collection) as attempt:
             attempt.span.set_attribute(signals.DB_BATCH_SIZE, len(documents))
-            await self._store.upsert(collection, tenant, documents)
+            await self._owned(collection).upsert(collection, tenant, documents)
 
     async def delete(self, collection: Collection, scope: Scope, ids: Sequence[str]) -> int:
         """By `ids`, or by the scope's filter when there are none."""
         with self._attempt(self._writes, "delete", collection):
             if ids:
-                return await self._store.delete(collection, scope.tenant, ids)
-            return await self._store.delete_matching(collection, scope)
+                return await self._owned(collection).delete(collection, scope.tenant, ids)
+            return await self._owned(collection).delete_matching(collection, scope)
+
+    def _owned(self, collection: Collection) -> Writable:
+        if self._writable is None:
+            raise AttachedError(
+                f"{quoted(collection.name)} is attached: it can be searched, but not changed, listed or exported"
+            )
+        return self._writable
 
     def _attempt(
         self,

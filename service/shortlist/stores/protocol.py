@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from shortlist.resilience.deadline import NO_DEADLINE, Deadline
 from shortlist.resilience.turns import in_turns
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
+from shortlist.values.results import Report
 from shortlist.values.steps import Steps
 from shortlist.values.vectors import Vector
 
@@ -20,6 +21,8 @@ class Search:
     """What one request reads from a collection. The scope applies before the limit.
 
     A remote store gives up at the deadline. `searches` is how many the request makes, over its channels and variants.
+    A store may answer in a degraded way only where there is a `report` to say so in. It may keep in `found` what a
+    search has read, for the `get` that follows.
     """
 
     collection: Collection
@@ -27,6 +30,8 @@ class Search:
     limit: int
     deadline: Deadline = NO_DEADLINE
     searches: int = 1
+    report: Report | None = None
+    found: dict[Any, Any] = field(default_factory=dict)
     _prepared: list[Any] = field(default_factory=list, init=False)
     _preparing: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
@@ -63,8 +68,8 @@ Matches = list[tuple[str, float]]
 TIE = 1e-5
 
 
-class Store(Protocol):
-    """A failure of the store itself is a `DependencyError`."""
+class Searchable(Protocol):
+    """A store that can answer queries. A failure of the store itself is a `DependencyError`."""
 
     @property
     def system(self) -> str:
@@ -80,6 +85,24 @@ class Store(Protocol):
 
     async def collection(self, name: str) -> Collection | None: ...
 
+    async def count(self, collection: Collection, tenant: str) -> int: ...
+
+    async def search_keyword(self, search: Search, query: str) -> Matches: ...
+
+    async def search_dense(self, search: Search, vector: Vector) -> Matches:
+        """Scores are cosines."""
+
+    async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> Fetched:
+        """As many as make a short read, and at least one.
+
+        Only the scope's tenant need be applied: the caller holds each document against the rest.
+        """
+
+
+@runtime_checkable
+class Writable(Searchable, Protocol):
+    """A store whose collections are Shortlist's own, to change, list and export."""
+
     async def create_collection(self, collection: Collection) -> None: ...
 
     async def change_collection(self, collection: Collection, change: Callable[[Collection], Collection]) -> None:
@@ -94,27 +117,14 @@ class Store(Protocol):
 
     async def delete_matching(self, collection: Collection, scope: Scope) -> int: ...
 
-    async def count(self, collection: Collection, tenant: str) -> int: ...
-
     async def tenants(self, collection: Collection, scope: Scope) -> list[str]:
         """Those that have a document within the scope, whatever tenant it names."""
-
-    async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> Fetched:
-        """As many as make a short read, and at least one.
-
-        Only the scope's tenant is applied: the caller holds each document against the rest.
-        """
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
         """In an order that writes do not disturb, from the start when `after` is empty."""
 
     def export(self, collection: Collection) -> AsyncIterator[tuple[str, Document]]:
         """Every tenant's documents, with their vectors."""
-
-    async def search_keyword(self, search: Search, query: str) -> Matches: ...
-
-    async def search_dense(self, search: Search, vector: Vector) -> Matches:
-        """Scores are cosines."""
 
 
 def best_matches(matches: Matches, limit: int) -> Matches:

@@ -35,8 +35,8 @@ def unpack_vector(packed: bytes) -> Vector:
 
 def collection_to_json(collection: Collection) -> str:
     record = dataclasses.asdict(collection)
-    # What the store is called is up to each server's configuration.
-    del record["store"]
+    # What the store is called is up to each server's configuration, and a saved collection has every channel.
+    del record["store"], record["channels"]
     return orjson.dumps(record).decode()
 
 

@@ -35,6 +35,7 @@ class Collection(_message.Message):
     DIMENSIONS_FIELD_NUMBER: _builtins.int
     RANKING_FIELD_NUMBER: _builtins.int
     DEFAULT_FUSION_FIELD_NUMBER: _builtins.int
+    CHANNELS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name."""
     language: _builtins.str
@@ -55,6 +56,10 @@ class Collection(_message.Message):
     def default_fusion(self) -> _ranking_pb2.Fusion:
         """The fusion that a request gets when it sets none."""
 
+    @_builtins.property
+    def channels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The recall channels that it has: "keyword" and "dense", or for an attached collection perhaps one of them."""
+
     def __init__(
         self,
         *,
@@ -66,10 +71,11 @@ class Collection(_message.Message):
         dimensions: _builtins.int = ...,
         ranking: _ranking_pb2.RankingSettings | None = ...,
         default_fusion: _ranking_pb2.Fusion | None = ...,
+        channels: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["default_fusion", b"default_fusion", "ranking", b"ranking"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_fusion", b"default_fusion", "dimensions", b"dimensions", "embedder", b"embedder", "language", b"language", "name", b"name", "ranking", b"ranking", "store", b"store", "vector_space", b"vector_space"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "default_fusion", b"default_fusion", "dimensions", b"dimensions", "embedder", b"embedder", "language", b"language", "name", b"name", "ranking", b"ranking", "store", b"store", "vector_space", b"vector_space"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

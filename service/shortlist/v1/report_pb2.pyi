@@ -163,7 +163,7 @@ class Degradation(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     stage: _builtins.str
-    """"embed", "recall", "rerank" or "diversity"."""
+    """"embed", "recall", "read", "rerank" or "diversity"."""
     dependency: _builtins.str
     """The embedder's or reranker's configured name, or the channel."""
     reason: Global___DegradationReason.ValueType

@@ -163,7 +163,9 @@ class RetrieveRequest(_message.Message):
 
     @_builtins.property
     def channels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """"keyword", "dense" or both. Default both; keyword alone when there is neither an embedder nor a query_vector."""
+        """"keyword", "dense" or both. Default: those that the collection has, less dense when there is neither an embedder
+        nor a query_vector. One that it lacks is INVALID_ARGUMENT.
+        """
 
     @_builtins.property
     def fusion(self) -> _ranking_pb2.Fusion:

@@ -90,6 +90,7 @@ class Collection:
     dimensions: int = 0
     ranking: RankingSettings = RankingSettings()
     access_history: AccessHistory | None = None
+    channels: tuple[str, ...] = CHANNELS
 
 
 def built_in_models(language: str) -> str:

@@ -1,4 +1,4 @@
-"""The embedded store behind the `Store` protocol: decides which thread does what."""
+"""The embedded store behind the `Writable` protocol: decides which thread does what."""
 
 import asyncio
 import logging

@@ -12,6 +12,8 @@ from shortlist.values.settings import Section, read_secret
 
 # An engine's own id for a record, as opposed to a field of it.
 NATIVE_ID = "_id"
+# How many writes one server sends an engine at once.
+WRITERS = 4
 
 
 class EngineSettings(Section):
@@ -74,7 +76,8 @@ class AttachedSettings(Section):
 
     @property
     def sources(self) -> list[SourceSettings]:
-        return [each for each in (self.keyword, self.dense) if each]
+        """The first is the authority on text, metadata and permissions."""
+        return [source for source in (self.keyword, self.dense) if source]
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -84,6 +87,6 @@ class AttachedSettings(Section):
             raise ValueError('dense needs the `embedder` that made its vectors, or embedder = "none"')
         if self.embedder != NO_EMBEDDER and not self.dense:
             raise ValueError("has an embedder but no dense section")
-        if len({(bool(each.tenant), bool(each.principals)) for each in self.sources}) > 1:
+        if len({(bool(source.tenant), bool(source.principals)) for source in self.sources}) > 1:
             raise ValueError("if one channel maps `tenant` or `principals`, the other must too")
         return self

@@ -9,7 +9,7 @@ import orjson
 
 from shortlist.resilience.deadline import NO_DEADLINE, Caller, Deadline
 from shortlist.resilience.guard import Guard
-from shortlist.stores.engines.link import Link
+from shortlist.stores.engines.connection import EngineConnection
 from shortlist.stores.records import collection_from_json, collection_to_json, still_current
 from shortlist.telemetry import signals
 from shortlist.values.collections import Collection
@@ -23,11 +23,13 @@ _FRESH_S = 1.0
 _BRIEF_WAIT_S = 0.02
 
 
-class Directory:
-    def __init__(self, store: str, link: Link) -> None:
+class CollectionRegistry:
+    """The settings of one engine's collections, and a copy of them that is kept fresh."""
+
+    def __init__(self, store: str, connection: EngineConnection) -> None:
         self._store = store
-        self._link = link
-        self._guard = Guard("catalog", store, link.breaker, in_process=False)
+        self._connection = connection
+        self._guard = Guard("catalog", store, connection.breaker, in_process=False)
         self._known: dict[str, Collection] = {}
         self._asked_at = -_FRESH_S
         self._reads_started = 0
@@ -67,7 +69,7 @@ class Directory:
         saved = (
             orjson.dumps({"format": FORMAT_VERSION, "collection": collection_to_json(new)}).decode() if new else None
         )
-        swapped = await self._link.write(lambda: self._link.engine.swap_collection(name, old, saved))
+        swapped = await self._connection.write(lambda: self._connection.owned.swap_collection(name, old, saved))
         await self._read()
         return swapped
 
@@ -79,12 +81,14 @@ class Directory:
         self._asked_at = monotonic()
         self._reads_started += 1
         number = self._reads_started
-        attributes = {signals.DB_SYSTEM: self._link.engine.system, signals.DB_OPERATION: "list_collections"}
+        attributes = {signals.DB_SYSTEM: self._connection.client.system, signals.DB_OPERATION: "list_collections"}
         with self._guard.attempt("list_collections", attributes, deadline=deadline):
-            saved = await self._link.read("collections", self._link.engine.saved_collections, Caller("", deadline))
+            saved = await self._connection.read(
+                "collections", self._connection.owned.saved_collections, Caller("", deadline)
+            )
         # A slow read must not undo a later one.
         if number > self._newest_read:
-            self._known, self._newest_read = {name: self._parse(each) for name, each in saved.items()}, number
+            self._known, self._newest_read = {name: self._parse(settings) for name, settings in saved.items()}, number
         return saved
 
     def _parse(self, saved: str) -> Collection:

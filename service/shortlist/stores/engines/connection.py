@@ -3,30 +3,40 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
+from importlib import import_module
 from typing import TypeVar
 
 from shortlist.resilience.adaptive_timeout import AdaptiveTimeout
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.resilience.slots import FairSlots
-from shortlist.stores.engines.engine import Engine
-from shortlist.stores.engines.settings import EngineSettings
+from shortlist.stores.engines.protocol import Engine
+from shortlist.stores.engines.settings import WRITERS, EngineSettings
 from shortlist.stores.protocol import Search
 from shortlist.values.errors import DependencyError, Reason, SetupError
 from shortlist.values.filters import OneOf, leaves_of
 
 T = TypeVar("T")
 
-WRITERS = 4
 _LONGEST_WAIT_S = 2.0
 _USUAL_CONDITIONS = 8
 # Of a request's values and principals, its hits, or its query's characters.
 _USUAL_SIZE = 200
 _NOBODY = Caller("", NO_DEADLINE)
+# Each has a function `open_engine`.
+_MODULES = {
+    "opensearch": "lucene.opensearch",
+    "elasticsearch": "lucene.elasticsearch",
+    "postgres": "postgres.engine",
+    "qdrant": "qdrant.engine",
+}
 
 
-class Link:
+class EngineConnection:
+    """`client`, `owned` and `attach` make the calls, and `read`, `search` and `write` run them."""
+
     def __init__(self, name: str, settings: EngineSettings) -> None:
-        self.engine = _driver(name, settings)
+        engine = _open_engine(name, settings)
+        self.client, self.owned, self.attach = engine.client, engine.owned, engine.attach
         self.prefix = settings.prefix
         self._timeouts = defaultdict[str, AdaptiveTimeout](lambda: AdaptiveTimeout(settings.timeout_ms / 1000))
         self._write_timeouts = AdaptiveTimeout(settings.write_timeout_ms / 1000)
@@ -62,7 +72,7 @@ class Link:
         except DependencyError:
             raise
         except Exception as error:
-            if failure := self.engine.failure(error):
+            if failure := self.client.failure(error):
                 raise failure from None
             raise
 
@@ -73,23 +83,11 @@ def _is_costly(search: Search, query: str) -> bool:
     return len(leaves) > _USUAL_CONDITIONS or max(values, search.limit, len(query)) > _USUAL_SIZE
 
 
-def _driver(name: str, settings: EngineSettings) -> Engine:
+def _open_engine(name: str, settings: EngineSettings) -> Engine:
     try:
-        if settings.kind == "opensearch":
-            from shortlist.stores.engines.opensearch import OpenSearch
-
-            return OpenSearch(settings)
-        if settings.kind == "elasticsearch":
-            from shortlist.stores.engines.elasticsearch import Elasticsearch
-
-            return Elasticsearch(settings)
-        if settings.kind == "qdrant":
-            from shortlist.stores.engines.qdrant import Qdrant
-
-            return Qdrant(settings)
-        from shortlist.stores.engines.postgres import Postgres
-
-        return Postgres(settings, settings.max_concurrency + WRITERS)
+        # Imported only now, since each needs its own extra.
+        engine: Engine = import_module(f"shortlist.stores.engines.{_MODULES[settings.kind]}").open_engine(settings)
+        return engine
     except ImportError:
         raise SetupError(f"stores.{name} needs Shortlist to be installed with its [{settings.kind}] extra") from None
     except (ValueError, OSError, RuntimeError) as error:

@@ -1,12 +1,16 @@
 """Elasticsearch 8 and later."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import elasticsearch
 
-from shortlist.stores.engines.engine import Metric, connection_failure, http_failure
-from shortlist.stores.engines.lucene import MIN_KNN_CANDIDATES, Json, Lucene
+from shortlist.stores.engines.failures import connection_failure
+from shortlist.stores.engines.lucene.attached import attach
+from shortlist.stores.engines.lucene.client import MIN_KNN_CANDIDATES, Json, LuceneClient, refusal
+from shortlist.stores.engines.lucene.owned import OwnedLuceneIndexes
+from shortlist.stores.engines.protocol import Engine, Metric
 from shortlist.stores.engines.settings import EngineSettings
 from shortlist.values.errors import DependencyError
 
@@ -14,11 +18,15 @@ from shortlist.values.errors import DependencyError
 _METRICS: dict[str, Metric] = {"cosine": "cosine", "dot_product": "cosine", "max_inner_product": "dot", "l2_norm": "l2"}
 
 
-class Elasticsearch(Lucene):
+def open_engine(settings: EngineSettings) -> Engine:
+    client = ElasticsearchClient(settings)
+    return Engine(client, OwnedLuceneIndexes(client, settings.prefix), partial(attach, client))
+
+
+class ElasticsearchClient(LuceneClient):
     system = "elasticsearch"
 
     def __init__(self, settings: EngineSettings) -> None:
-        super().__init__(settings.prefix)
         logging.getLogger("elastic_transport").setLevel(logging.CRITICAL)
         options: Json = {"api_key": settings.api_key, "ca_certs": settings.ca_file and str(settings.ca_file)}
         if settings.username:
@@ -48,14 +56,14 @@ class Elasticsearch(Lucene):
 
     def failure(self, error: Exception) -> DependencyError | None:
         if isinstance(error, elasticsearch.ApiError):
-            return http_failure(error.status_code, error.error)
+            return refusal(error.status_code, error.error, error.body)
         return connection_failure(error) if isinstance(error, elasticsearch.TransportError) else None
 
     def vector_mapping(self, dimensions: int) -> Json:
         # Unquantised, or scores would not be cosines.
         return {"type": "dense_vector", "dims": dimensions, "similarity": "cosine", "index_options": {"type": "hnsw"}}
 
-    def vector_shape(self, mapping: Json) -> tuple[int | None, Metric]:
+    def vector_schema(self, mapping: Json) -> tuple[int | None, Metric]:
         return mapping.get("dims"), _METRICS.get(mapping.get("similarity", "cosine"), "other")
 
     def knn(self, field: str, vector: list[float], limit: int, where: Json) -> Json:

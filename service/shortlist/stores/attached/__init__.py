@@ -1,0 +1,1 @@
+"""Read-only collections over indexes that something else fills."""

@@ -1,0 +1,1 @@
+"""OpenSearch and Elasticsearch, which differ only in their clients and in the syntax of kNN."""

@@ -1,0 +1,1 @@
+"""Qdrant 1.18 or later."""
