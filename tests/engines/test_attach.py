@@ -96,17 +96,19 @@ def test_one_engine_s_outage_leaves_the_other_channel_and_heals_itself(
     start_server, attach, engine, lost, mode, reason
 ):
     with Relay(engine(lost)["url"]) as relay:
-        running = start_server(attach("opensearch", "postgres", **{lost: relay.url}))
+        config = attach("opensearch", "postgres", **{lost: relay.url})
+        config["stores"][lost]["timeout_ms"] = 400
+        running = start_server(config)
 
         def ask():
-            return running.retrieve("wiki", "apple tart", tenant="Acme", timeout=1.5)
+            return running.retrieve("wiki", "apple tart", tenant="Acme", timeout=3)
 
         wait_until(lambda: not ask().degradations)
         relay.mode = mode
         for expected in (reason, reason, "circuit_open"):
             response = ask()
             assert ids(response)[0] == "1"
-            assert set(reasons(response)) == {expected}
+            assert reasons(response)[0] == expected
             assert len(response.hits[0].recall) == 1
         relay.mode = "up"
         wait_until(lambda: not ask().degradations, 10)

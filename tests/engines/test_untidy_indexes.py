@@ -1,9 +1,12 @@
 """Attached indexes as they are really found: lagging, chunked, oddly typed, and swapped while in use."""
 
 import random
+import time
 
+import numpy as np
 import pytest
 
+from shortlist.values.vectors import unit_length
 from tests.support.foreign_indexes import fill, rest, row, sql
 from tests.support.relay import Relay
 from tests.support.server import check, ids, refusal, wait_until
@@ -43,14 +46,30 @@ def test_the_other_copy_serves_only_in_an_outage_and_says_so(start_server, attac
         )
         wait_until(lambda: not running.retrieve("wiki", "apple", **ACME).degradations)
         relay.mode = "hung"
-        hurried = refusal(running.retrieve, "wiki", "apple", channels=["dense"], timeout=0.15, **ACME)
-        assert hurried[0] == "DEADLINE_EXCEEDED"
+        # However fair the wait, only the engine's own timeout shows that it is down.
+        for seconds in (0.15, 0.9):
+            assert refusal(running.retrieve, "wiki", "apple", timeout=seconds, **ACME)[0] == "DEADLINE_EXCEEDED"
         relay.mode = "down"
-        [degradation] = running.retrieve("wiki", "apple", channels=["dense"], **ACME).degradations
-        assert degradation.stage == "read"
-        assert "may lag behind" in degradation.detail
-        assert refusal(running.call, "GetDocuments", collection="wiki", ids=["1"], **ACME)[0] == "UNAVAILABLE"
+        for _ in range(5):
+            assert refusal(running.call, "GetDocuments", collection="wiki", ids=["1"], **ACME)[0] == "UNAVAILABLE"
+        response = running.retrieve("wiki", "apple", channels=["dense"], **ACME)
+        assert ids(response) == ["1"]
+        assert [degradation.stage for degradation in response.degradations] == ["read"]
+        relay.mode = "up"
+        wait_until(lambda: not running.retrieve("wiki", "apple", channels=["dense"], **ACME).hits, 3)
         running.stop()
+
+
+def test_a_slow_keyword_search_is_no_outage(start_server, attached, index):
+    settings, name = index("postgres", [row(1, "apple pie", readers=["hr"])])
+    filler = "SELECT n, '', repeat('apple pie with cream ', 20), 'Acme' FROM generate_series(2, 30000) n"
+    sql(settings, f"INSERT INTO {name} {filler}")
+    running = start_server(attached((settings, name), index("opensearch", [row(1, "apple pie")])))
+    running.retrieve("wiki", "apple", channels=["dense"], **ACME)
+    for _ in range(4):
+        response = running.retrieve("wiki", "apple", timeout=0.7, **ACME)
+        assert response.degradations[0].dependency == "keyword"
+        assert not response.hits
 
 
 def test_queries_do_not_use_up_connections(start_server, attached, index, engine):
@@ -86,6 +105,17 @@ def test_of_records_that_share_an_id_the_one_that_matched_is_returned(start_serv
     running = start_server(attached(index(keyword, rows), index(dense, rows)))
     assert sorted(ids(running.retrieve("wiki", "apple", channels=["keyword"], **ACME))) == ["1", "2", "3"]
     assert running.retrieve("wiki", "chunk2x33", channels=["keyword"], **ACME).hits[0].text == "apple apple chunk2x33"
+    assert running.retrieve("wiki", "q", query_vector=EAST, channels=["dense"], **ACME).hits[0].text == "quince"
+
+
+def test_one_id_s_many_records_hide_no_other(start_server, attached, index):
+    source = index(
+        "postgres", [*(row(1, "apple") for _ in range(2_000)), row(2, "plum"), row(1, "quince", embedding=EAST)]
+    )
+    config = attached(source, source)
+    del config["attached"]["wiki"]["dense"]["text"]
+    running = start_server(config)
+    assert len(running.call("GetDocuments", collection="wiki", ids=["1", "2"], **ACME).documents) == 2
     assert running.retrieve("wiki", "q", query_vector=EAST, channels=["dense"], **ACME).hits[0].text == "quince"
 
 
@@ -132,6 +162,27 @@ class TestPostgres:
         running.stop()
         scans = "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = $1"
         wait_until(lambda: sql(settings, scans, f"{name}_graph")[0][0], 5)
+
+    def test_more_than_one_of_ivfflat_s_lists_is_read(self, start_server, attached, index):
+        vectors = unit_length(np.random.default_rng(0).normal(size=(8_000, 8)).astype("f"))
+        settings, name = index("postgres", [row(ref, "t", embedding=v) for ref, v in enumerate(vectors.tolist())])
+        sql(settings, f"CREATE INDEX ON {name} USING ivfflat (embedding vector_cosine_ops) WITH (lists = 50)")
+        sql(settings, f"ANALYZE {name}")
+        running, found = start_server(attached(dense=(settings, name))), 0
+        for query in vectors[:20]:
+            nearest = set(map(str, np.argsort(-vectors @ query)[:10]))
+            found += len(nearest & set(ids(running.retrieve("wiki", "q", query_vector=query, top_k=10, **ACME))))
+        assert found >= 190
+
+    def test_an_altered_table_is_seen_without_a_restart(self, start_server, attached, index):
+        settings, name = index("postgres", [row(1, "apple")])
+        running = start_server(attached((settings, name)))
+        assert ids(running.retrieve("wiki", "apple", **ACME)) == ["1"]
+        sql(settings, f"ALTER TABLE {name} ALTER org TYPE text[] USING ARRAY[org]")
+        assert refusal(running.retrieve, "wiki", "apple", **ACME)[0] == "FAILED_PRECONDITION"
+        time.sleep(2)
+        assert ids(running.retrieve("wiki", "apple", **ACME)) == ["1"]
+        assert "active transaction" not in running.log
 
     def test_a_title_is_searched(self, start_server, attached, index):
         running = start_server(attached(index("postgres", [row(1, "Book through the desk.", "Travel")])))

@@ -84,11 +84,6 @@ class Reason(StrEnum):
     REJECTED = "rejected"
     INCOMPLETE = "incomplete"
 
-    @property
-    def is_outage(self) -> bool:
-        """Whether the dependency is failing for everyone, whatever this caller asked."""
-        return self in _DEPENDENCY_FAULTS or self is Reason.CIRCUIT_OPEN
-
 
 _DEPENDENCY_FAULTS = {Reason.TIMEOUT, Reason.RATE_LIMITED, Reason.UNAUTHORIZED, Reason.BAD_REPLY, Reason.UNAVAILABLE}
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from shortlist.stores.attached.mapping import named, texts_of
-from shortlist.stores.attached.source import Source
+from shortlist.stores.attached.source import Source, is_in_use
 from shortlist.stores.engines.connection import EngineConnection
 from shortlist.stores.engines.protocol import AttachedIndex, Fields, IndexSchema
 from shortlist.stores.engines.settings import NATIVE_ID, AttachedSettings, SourceSettings
@@ -50,7 +50,7 @@ async def _unused_fields(source: Source, index: AttachedIndex) -> list[str]:
     return [
         f"no record has the field {field!r}"
         for field in wanted
-        if field != NATIVE_ID and not await source.connection.read("get", partial(index.select, Exists(field), 1))
+        if field != NATIVE_ID and not await source.connection.read("get", partial(is_in_use, index, field))
     ]
 
 

@@ -25,9 +25,13 @@ _SCHEMA_LASTS_S = 2.0
 # Where many records share an id, a read is made again with so many times as many, up to the engines' limit.
 _WIDENINGS = (1, 8, 64)
 _MAX_RECORDS = 10_000
+_MIN_READ = 16
+_SAMPLE = 20
 
 
 class Source:
+    """Attaches to the index when first used, and again every few seconds."""
+
     def __init__(self, settings: SourceSettings, connection: EngineConnection) -> None:
         self.settings = settings
         self.connection = connection
@@ -61,18 +65,36 @@ class Source:
         return list(best.values())
 
     async def read(self, search: Search, ids: Sequence[str]) -> list[Document]:
-        """The records within the scope that have these ids, which may be several for each."""
+        """Records within the scope that have these ids: at least one for each that has any."""
+        documents: list[Document] = []
+        unseen = set(ids)
+        while unseen:
+            records, is_all = await self._select(search, sorted(unseen))
+            found = (read_document(self.settings, fields, search.scope.tenant) for fields in records)
+            fresh = [document for document in found if document and document.id in unseen]
+            documents += fresh
+            if is_all or not fresh:
+                break
+            unseen -= {document.id for document in fresh}
+        return documents
+
+    async def probe(self) -> None:
+        """The cheapest read there is, given the engine's whole timeout."""
+        index = await self.connection.read("attach", partial(self.connection.attach, self.settings))
+        await self.connection.read("probe", partial(index.select, AllOf(()), 1))
+
+    async def _select(self, search: Search, ids: Sequence[str]) -> tuple[list[Fields], bool]:
+        """And whether those are all the records that have the ids."""
         where = AllOf((scope_filter(self.settings, search.scope), named(self.settings.id, ids)))
 
         def select(size: int, index: AttachedIndex) -> Awaitable[list[Fields]]:
             return index.select(where, size)
 
-        for size in _sizes(len(ids) + 1):
+        for size in _sizes(max(len(ids) + 1, _MIN_READ)):
             records = await self._call("get", partial(select, size), search, size=size)
             if len(records) < size:
-                break
-        documents = (read_document(self.settings, fields, search.scope.tenant) for fields in records)
-        return [document for document in documents if document and document.id in ids]
+                return records, True
+        return records, False
 
     async def _call(
         self,
@@ -104,11 +126,17 @@ class Source:
         index = await self.connection.attach(self.settings)
         types = index.schema.types
         for field in filter(None, (self.settings.tenant, self.settings.principals)):
-            exists = bool(await index.select(Exists(field), 1)) if types is None else field in types
+            exists = await is_in_use(index, field) if types is None else field in types
             if not exists:
                 detail = f"{self.settings.index} has no field {field!r}; run `shortlist check`"
                 raise DependencyError(Reason.REJECTED, detail)
         return index
+
+
+async def is_in_use(index: AttachedIndex, field: str) -> bool:
+    """Whether some record has the field, even empty. A sample is tried first, since a filter may need an index."""
+    sample = await index.select(AllOf(()), _SAMPLE)
+    return any(record[field] is not None for record in sample) or bool(await index.select(Exists(field), 1))
 
 
 def _sizes(wanted: int) -> list[int]:

@@ -6,17 +6,19 @@ from dataclasses import dataclass, field, replace
 from shortlist.resilience import budgets
 from shortlist.resilience.deadline import Deadline
 from shortlist.resilience.guard import report_degradation
+from shortlist.stores.attached.health import Health
 from shortlist.stores.attached.source import Source
 from shortlist.stores.engines.connection import EngineConnection
-from shortlist.stores.engines.settings import AttachedSettings
+from shortlist.stores.engines.settings import AttachedSettings, SourceSettings
 from shortlist.stores.protocol import Fetched, Matches, Search, best_matches
 from shortlist.values.collections import DENSE, KEYWORD, Collection
 from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import DependencyError, Reason, SetupError
-from shortlist.values.results import Degradation, Report
+from shortlist.values.results import Degradation
 from shortlist.values.vectors import Vector
 
 _MAX_FETCH = 128
+_MAX_VERDICT_WAIT_S = 5.0
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -31,7 +33,7 @@ class _Matched:
 class AttachedStore:
     """The keyword index, if there is one, is the authority on text, metadata and permissions.
 
-    A dense index elsewhere may lag behind it, so its own copy is used only while the authority is failing.
+    A dense index elsewhere may lag behind it, so its own copy is used only while the authority is down.
     """
 
     in_process = False
@@ -39,11 +41,12 @@ class AttachedStore:
     def __init__(
         self, name: str, settings: AttachedSettings, connections: Mapping[str, EngineConnection], vector_space: str
     ) -> None:
-        declared = {KEYWORD: settings.keyword, DENSE: settings.dense}
+        declared = {KEYWORD: settings.keyword, DENSE: _reading_alike(settings.dense, settings.keyword)}
         self._sources = {
             channel: Source(source, connections[source.store]) for channel, source in declared.items() if source
         }
         self._authority = next(iter(self._sources.values()))
+        self._health = Health(self._authority.probe)
         dense = self._sources.get(DENSE)
         self._spare = dense if dense and dense.settings.text and dense.name != self._authority.name else None
         self.name = f"attached:{name}"
@@ -104,23 +107,29 @@ class AttachedStore:
         return min(matches).document if matches else None
 
     async def _read(self, search: Search, ids: Sequence[str]) -> list[Document]:
-        if self._spare is None or search.report is None:
+        if self._spare is None:
             return await self._authority.read(search, ids)
-        outage = _keyword_outage(search.report)
-        if outage is None:
+        if not self._health.outage:
             deadline = search.deadline.within(budgets.stage_budget(search.deadline.remaining))
             try:
                 return await self._authority.read(replace(search, deadline=deadline), ids)
             except DependencyError as error:
-                # A short deadline must not be a way round the authority's permissions.
-                if not error.reason.is_outage:
-                    raise
-                outage = error.reason
+                # A costly filter or a short deadline must not be a way round the authority's permissions.
+                await self._health.check(budgets.wait_budget(search.deadline.remaining, _MAX_VERDICT_WAIT_S))
+                if not self._health.outage:
+                    # No breaker counts this: one that opened would shut the spare out as well.
+                    reason = Reason.DEADLINE if error.reason is Reason.TIMEOUT else error.reason
+                    raise DependencyError(reason, str(error)) from None
+        if search.report is None:
+            raise DependencyError(Reason.CIRCUIT_OPEN, f"{self._authority.name} is down")
         detail = f"text and permissions are from {self._spare.name}, which may lag behind"
+        outage = self._health.outage or Reason.UNAVAILABLE
         report_degradation(search.report, Degradation("read", self._authority.name, outage, detail))
         return await self._spare.read(search, ids)
 
 
-def _keyword_outage(report: Report) -> Reason | None:
-    reasons = (failure.reason for failure in report.degradations if failure.dependency == KEYWORD)
-    return next((reason for reason in reasons if reason.is_outage), None)
+def _reading_alike(dense: SourceSettings | None, keyword: SourceSettings | None) -> SourceSettings | None:
+    """Over one index, the dense search reads the whole record, so that the hit is the very one that matched."""
+    if dense and keyword and (dense.store, dense.index, dense.id) == (keyword.store, keyword.index, keyword.id):
+        return keyword.model_copy(update={"vector": dense.vector})
+    return dense

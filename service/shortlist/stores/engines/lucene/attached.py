@@ -12,8 +12,10 @@ from shortlist.text.terms import MAX_QUERY_TERMS
 from shortlist.values.filters import AllOf, Exists, Filter
 from shortlist.values.vectors import Vector
 
-# What the usual analysers make one clause of: a word in an alphabet, or any other letter alone.
-_LIKELY_TERM = re.compile(r"[0-9A-Za-z\u00c0-\u07ff]+|[^\W_]")
+# What the usual analysers make one clause of: a Chinese character, kana or emoji alone, or else a run of letters.
+_ALONE = r"\u2600-\u27bf\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U0001f000-\U0003ffff"
+_MARKS = r"\u0300-\u036f\u0900-\u0eff"
+_LIKELY_TERM = re.compile(rf"[{_ALONE}]|(?:(?![{_ALONE}])[\w{_MARKS}])+")
 _ANALYSED_TYPES = ("text", "match_only_text")
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import asyncpg
@@ -16,10 +16,8 @@ from shortlist.values.errors import DependencyError, Reason
 # The second stops a query whose caller has gone.
 _SETTINGS = "SET LOCAL jit = off; SET LOCAL client_connection_check_interval = '1s';"
 # An iterative scan goes on through the index until enough rows pass the filter.
-_VECTOR_SETTINGS = (
-    "SET LOCAL hnsw.iterative_scan = relaxed_order; SET LOCAL hnsw.ef_search = 128;"
-    "SET LOCAL ivfflat.iterative_scan = relaxed_order;"
-)
+_ITERATIVE_SCANS = "SET LOCAL hnsw.iterative_scan = relaxed_order; SET LOCAL ivfflat.iterative_scan = relaxed_order;"
+_EF_SEARCH = 128
 # By the first two characters of SQLSTATE. A missing table or a bad value is not the server's fault.
 _REASONS = {"28": Reason.UNAUTHORIZED, "22": Reason.REJECTED, "42": Reason.REJECTED, "54": Reason.REJECTED}
 
@@ -72,9 +70,10 @@ class PostgresClient:
         [(count,)] = await self.fetch(f"SELECT count(*) FROM {table} WHERE {condition}", *sql.parameters)
         return int(count)
 
-    async def nearest(self, select: str, by_index: str, sql: Statement, limit: int) -> list[Any]:
+    async def nearest(self, select: str, by_index: str, sql: Statement, limit: int, probes: int = 1) -> list[Any]:
         """The rows of `select` with the highest `cosine`, found by the distance `by_index` that an index serves."""
-        async with self.transaction(_VECTOR_SETTINGS) as connection:
+        settings = _ITERATIVE_SCANS + _at_least("hnsw.ef_search", _EF_SEARCH) + _at_least("ivfflat.probes", probes)
+        async with self.transaction(settings) as connection:
             rows = await connection.fetch(f"{select} ORDER BY {by_index} LIMIT {limit:d}", *sql.parameters)
             # Even an iterative scan gives up in the end. When it comes back short, few rows pass, and a scan is cheap.
             if len(rows) < limit:
@@ -96,7 +95,18 @@ class PostgresClient:
                 # Otherwise the pool waits for the server to confirm the cancellation, which a hung one never does.
                 connection.terminate()
                 raise
+            except asyncpg.PostgresError:
+                # The first error is the one to report, also when it cost the connection.
+                with suppress(asyncpg.PostgresError, asyncpg.InterfaceError, OSError):
+                    await connection.execute("ROLLBACK")
+                raise
+
+
+def _at_least(setting: str, value: int) -> str:
+    """For this transaction, unless the database's owner has set it higher."""
+    current = f"nullif(current_setting('{setting}', true), '')::int"
+    return f"SELECT set_config('{setting}', greatest({current}, {value:d})::text, true);"
 
 
 async def _keep_session(connection: object) -> None:
-    """The pool rolls an open transaction back by itself, and there is nothing else to reset."""
+    """Nothing here outlives a transaction, so the pool's reset would be a wasted round trip."""
