@@ -60,6 +60,8 @@ class TelemetrySettings(Section):
 
 
 class Config(BaseSettings):
+    """Every setting, from the file, the environment and flags."""
+
     model_config = SettingsConfigDict(env_prefix="SHORTLIST_", env_nested_delimiter="__", extra="forbid", frozen=True)
 
     data_dir: Path = Path("shortlist-data")

@@ -26,6 +26,13 @@ def found_by_both(store, name, word, vector=(1, 0), **fields):
     ]
 
 
+def test_only_an_export_returns_vectors(store):
+    name = store.collection([document("a", "apple", vector=[1, 0])])
+    assert [list(found.vector) for found in (*get(store, name, "a"), *store.documents(name))] == [[], []]
+    [exported] = (found for part in store.call("ExportCollection", name=name) for found in part.documents)
+    assert exported.vector == [1, 0]
+
+
 def test_a_document_comes_back_as_it_was_written(store):
     labels = {"title": "标题", "source": "a/b.md", "section": "A > B", "origin": "/a/b.md", "allowed_principals": ["x"]}
     written = document("id/with:odd 字符?#\0", "Text\0 with\r\na NUL 🙂", EVERY_KIND, **labels)

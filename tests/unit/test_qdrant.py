@@ -7,9 +7,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from shortlist.stores.attached.store import AttachedStore
 from shortlist.stores.engines.connection import EngineConnection
-from shortlist.stores.engines.settings import EngineSettings
-from shortlist.values.errors import DependencyError, Reason
+from shortlist.stores.engines.settings import AttachedSettings, EngineSettings
+from shortlist.values.errors import DependencyError, Reason, SetupError
 from shortlist.values.filters import AllOf
 
 
@@ -62,3 +63,11 @@ async def test_strict_mode_s_refusal_names_the_index_that_it_needs():
     error = 'Bad request: Index required but not found for "org" of one of the following types: [keyword]'
     with answering(400, {"status": {"error": error}}) as url:
         assert "payload index on 'org'" in await failure_of(url, lambda owned: owned.count("c", AllOf(())))
+
+
+async def test_it_cannot_hold_an_attached_collection_s_keywords(tmp_path):
+    connection = EngineConnection("q", EngineSettings(kind="qdrant", url=tmp_path.as_uri()))
+    settings = AttachedSettings(keyword={"store": "q", "index": "wiki", "text": "body"})
+    with pytest.raises(SetupError, match="cannot be in Qdrant"):
+        AttachedStore("wiki", settings, {"q": connection}, "")
+    await connection.client.close()

@@ -78,7 +78,8 @@ async def _run(title: str, check: Callable[[_Findings], Awaitable[None]]) -> boo
         }
         findings.faults.append(f"{error.reason.replace('_', ' ')}: {error}{advice.get(error.reason, '')}")
     verdict = "FAILED " if findings.faults else "warning" if findings.warnings else "ok     "
-    print(f"{verdict} {title}{': ' * bool(findings.facts)}{', '.join(findings.facts)}")
+    facts = f": {', '.join(findings.facts)}" if findings.facts else ""
+    print(f"{verdict} {title}{facts}")
     for line in (*findings.faults, *findings.warnings):
         print(f"        {line}")
     return not findings.faults

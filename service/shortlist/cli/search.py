@@ -60,7 +60,10 @@ def show_hits(console: Console, response: pb.RetrieveResponse) -> None:
         ranks = {recall.channel: str(recall.rank) for recall in hit.recall if not recall.variant}
         heading = one_line(hit.section or hit.title, _SNIPPET // 2)
         passage = Text.assemble(
-            (heading + " " * bool(heading), "bold"), (one_line(hit.id, 80), "dim"), "\n", one_line(hit.text, _SNIPPET)
+            (f"{heading} " if heading else "", "bold"),
+            (one_line(hit.id, 80), "dim"),
+            "\n",
+            one_line(hit.text, _SNIPPET),
         )
         score = f"{hit.rerank_score:.3f}" if hit.HasField("rerank_score") else "-"
         table.add_row(

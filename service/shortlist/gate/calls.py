@@ -78,7 +78,7 @@ class Service(Protocol):
 
 
 class Gate:
-    """Each service has its own, and so its own admission: a bulk ingest cannot take the places of queries."""
+    """The way into one service. Each has its own admission, so a bulk ingest cannot take the places of queries."""
 
     def __init__(self, service: Service, keyring: Keyring, admission: Admission) -> None:
         self.descriptor = service.descriptor

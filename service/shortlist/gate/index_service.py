@@ -29,6 +29,8 @@ _PAGE_TOKEN = 4_096
 
 
 class IndexService:
+    """The calls that manage collections and documents."""
+
     descriptor = pb.DESCRIPTOR.services_by_name["IndexService"]
 
     def __init__(self, catalog: Catalog, indexer: Indexer, chain: RerankChain) -> None:

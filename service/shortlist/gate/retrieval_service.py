@@ -18,6 +18,8 @@ _TRACED_CHARACTERS = 1_000
 
 
 class RetrievalService:
+    """`Retrieve` and `Rerank`, from their messages to the pipeline and back."""
+
     descriptor = pb.DESCRIPTOR.services_by_name["RetrievalService"]
 
     def __init__(self, retriever: Retriever, chain: RerankChain, *, trace_text: bool) -> None:

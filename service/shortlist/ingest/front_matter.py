@@ -112,5 +112,7 @@ def _entries(value: Any) -> Iterator[tuple[str, Any]]:
     """At any depth."""
     if isinstance(value, dict):
         yield from value.items()
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _entries(inner)
+        yield from _entries(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _entries(item)

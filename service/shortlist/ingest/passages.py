@@ -28,6 +28,8 @@ _NOT_TEXT = "it holds bytes that are not valid text; if the file's encoding was 
 
 
 class FileReader:
+    """Turns one file into passages."""
+
     def __init__(self, path: Path, options: IngestOptions) -> None:
         self._path = path
         self._options = options

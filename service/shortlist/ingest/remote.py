@@ -12,6 +12,8 @@ from shortlist.values.errors import InvalidArgumentError
 
 
 class RemoteCollection:
+    """A collection on the server, which may not exist yet."""
+
     def __init__(self, client: Client, name: str) -> None:
         self.index = client.index
         self.name = name

@@ -33,6 +33,8 @@ class Scores:
 
 
 class Model(Protocol):
+    """What embedders and rerankers have in common."""
+
     @property
     def model(self) -> str:
         """The model's own name, as opposed to its name in the configuration."""

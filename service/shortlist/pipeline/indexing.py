@@ -22,6 +22,8 @@ class Page:
 
 
 class Indexer:
+    """Writes, reads, lists and deletes documents, embedding those that need it."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 

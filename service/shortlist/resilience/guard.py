@@ -26,6 +26,8 @@ class Attempt:
 
 
 class Guard:
+    """One dependency's breaker and signals, for one stage."""
+
     def __init__(self, stage: str, dependency: str, breaker: BreakerSettings, *, in_process: bool, owner: str = ""):
         """`owner` tells apart, in metrics and logs, dependencies that callers know by one name."""
         self.stage = stage

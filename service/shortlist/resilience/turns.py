@@ -71,6 +71,8 @@ def meter_call(request_bytes: int) -> Cost:
 
 
 class _Scheduler:
+    """One event loop's threads, and the queue for them."""
+
     def __init__(self) -> None:
         count = _SHARED_THREADS + _RESERVED_THREADS
         self._threads = ThreadPoolExecutor(count, "turns")

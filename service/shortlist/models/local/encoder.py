@@ -19,6 +19,8 @@ _compiling = threading.Lock()
 
 
 class Encoder:
+    """A converted model and its tokenizer, ready to run."""
+
     def __init__(self, folder: Path) -> None:
         self.architecture = Architecture(**json.loads((folder / ARCHITECTURE).read_bytes()))
         self._tokenizer = _shared_tokenizer(folder / TOKENIZER)

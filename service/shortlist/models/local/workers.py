@@ -49,6 +49,8 @@ class _Job:
 
 
 class Workers:
+    """The threads that run every local model, by priority and with tenants in turn."""
+
     def __init__(self, count: int) -> None:
         self.count = count
         self._changed = threading.Condition()

@@ -48,6 +48,8 @@ class Reply:
 
 
 class Endpoint:
+    """One provider's URL, with its credentials and connections."""
+
     def __init__(self, settings: Remote, signer: Signer | None = None) -> None:
         self._settings = settings
         self._signer = signer

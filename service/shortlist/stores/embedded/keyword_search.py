@@ -57,6 +57,8 @@ class Restriction:
 
 
 class KeywordSearcher:
+    """Searches a keyword index as it was at one moment."""
+
     def __init__(self, searcher: tantivy.Searcher) -> None:
         self._searcher = searcher
         # Like every figure of tantivy's own, this counts deleted documents until their segment is merged.

@@ -63,6 +63,8 @@ def restrict(
 
 
 class _Compiler:
+    """Turns a scope's conditions into one query on the keyword index."""
+
     def __init__(self, searcher: KeywordSearcher, partition: int) -> None:
         self._searcher = searcher
         self._partition = partition
