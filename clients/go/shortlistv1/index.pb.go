@@ -40,6 +40,8 @@ type Collection struct {
 	Ranking *RankingSettings `protobuf:"bytes,7,opt,name=ranking,proto3" json:"ranking,omitempty"`
 	// The fusion that a request gets when it sets none.
 	DefaultFusion *Fusion `protobuf:"bytes,8,opt,name=default_fusion,json=defaultFusion,proto3" json:"default_fusion,omitempty"`
+	// The recall channels that it has: "keyword" and "dense", or for an attached collection perhaps one of them.
+	Channels      []string `protobuf:"bytes,9,rep,name=channels,proto3" json:"channels,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -126,6 +128,13 @@ func (x *Collection) GetRanking() *RankingSettings {
 func (x *Collection) GetDefaultFusion() *Fusion {
 	if x != nil {
 		return x.DefaultFusion
+	}
+	return nil
+}
+
+func (x *Collection) GetChannels() []string {
+	if x != nil {
+		return x.Channels
 	}
 	return nil
 }
@@ -1620,7 +1629,7 @@ var File_shortlist_v1_index_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_index_proto_rawDesc = "" +
 	"\n" +
-	"\x18shortlist/v1/index.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\"\xa7\x02\n" +
+	"\x18shortlist/v1/index.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\"\xc3\x02\n" +
 	"\n" +
 	"Collection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
@@ -1632,7 +1641,8 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"dimensions\x18\x06 \x01(\x05R\n" +
 	"dimensions\x127\n" +
 	"\aranking\x18\a \x01(\v2\x1d.shortlist.v1.RankingSettingsR\aranking\x12;\n" +
-	"\x0edefault_fusion\x18\b \x01(\v2\x14.shortlist.v1.FusionR\rdefaultFusion\"\x99\x02\n" +
+	"\x0edefault_fusion\x18\b \x01(\v2\x14.shortlist.v1.FusionR\rdefaultFusion\x12\x1a\n" +
+	"\bchannels\x18\t \x03(\tR\bchannels\"\x99\x02\n" +
 	"\x17CreateCollectionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\blanguage\x18\x02 \x01(\tR\blanguage\x12\x1a\n" +

@@ -241,7 +241,7 @@ func (SkipReason) EnumDescriptor() ([]byte, []int) {
 // Something that was asked for and not fully done. The answer is the best that could be made without it.
 type Degradation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "embed", "recall", "rerank" or "diversity".
+	// "embed", "recall", "read", "rerank" or "diversity".
 	Stage string `protobuf:"bytes,1,opt,name=stage,proto3" json:"stage,omitempty"`
 	// The embedder's or reranker's configured name, or the channel.
 	Dependency string `protobuf:"bytes,2,opt,name=dependency,proto3" json:"dependency,omitempty"`

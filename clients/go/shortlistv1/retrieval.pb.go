@@ -130,7 +130,8 @@ type RetrieveRequest struct {
 	// The query's embedding. Default: made by the collection's embedder, or FAILED_PRECONDITION if that is no longer
 	// the model that made the collection. It must have the collection's dimensions, be finite, and not be all zero.
 	QueryVector []float32 `protobuf:"fixed32,10,rep,packed,name=query_vector,json=queryVector,proto3" json:"query_vector,omitempty"`
-	// "keyword", "dense" or both. Default both; keyword alone when there is neither an embedder nor a query_vector.
+	// "keyword", "dense" or both. Default: those that the collection has, less dense when there is neither an embedder
+	// nor a query_vector. One that it lacks is INVALID_ARGUMENT.
 	Channels []string `protobuf:"bytes,11,rep,name=channels,proto3" json:"channels,omitempty"`
 	// Default: the collection's.
 	Fusion *Fusion `protobuf:"bytes,12,opt,name=fusion,proto3" json:"fusion,omitempty"`
