@@ -24,7 +24,9 @@ UNLIMITED = [("grpc.max_receive_message_length", -1)]
 
 
 def clean_env(extra=None):
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("SHORTLIST_", "OTEL_"))}
+    # Without bytecode, each of hundreds of processes would compile the source again.
+    left_out = ("SHORTLIST_", "OTEL_", "PYTHONDONTWRITEBYTECODE")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(left_out)}
     return kept | {"COLUMNS": "160", "RUST_BACKTRACE": "0"} | (extra or {})
 
 
