@@ -44,12 +44,17 @@ def test_deleted_and_stale_indexes_rebuild_without_embedding_again(start_server,
         assert [(hit.id, [each.rank for each in hit.recall]) for hit in hits] == [("a", [1, 1]), ("b", [2, 2])]
 
 
-def test_an_index_damaged_under_a_running_server_is_rebuilt(start_server):
-    running = start_server(NO_RERANK)
-    name = running.collection([document(str(n), f"word{n} common") for n in range(2_000)], embedder="none")
+def overwrite_term_files(running):
+    """In place, since the server has them mapped."""
     for file in (running.data_dir / "indexes").rglob("*.term"):
         with file.open("r+b") as mapped:
             mapped.write(b"\xff" * file.stat().st_size)
+
+
+def test_an_index_damaged_under_a_running_server_is_rebuilt(start_server):
+    running = start_server(NO_RERANK)
+    name = running.collection([document(str(n), f"word{n} common") for n in range(2_000)], embedder="none")
+    overwrite_term_files(running)
 
     def is_found():
         with suppress(grpc.RpcError):
@@ -75,9 +80,7 @@ def test_an_index_damaged_while_it_was_closed_is_rebuilt(start_server):
 def test_one_collection_s_damage_opens_no_breaker_for_the_others(start_server):
     running = start_server(NO_RERANK)
     damaged = running.collection([document(str(n), f"word{n} common") for n in range(2_000)], embedder="none")
-    for file in (running.data_dir / "indexes").rglob("*.term"):
-        with file.open("r+b") as mapped:
-            mapped.write(b"\xff" * file.stat().st_size)
+    overwrite_term_files(running)
     request = retrieval_pb2.RetrieveRequest(collection=damaged, query="word7")
     calls = [running.retrieval.Retrieve.future(request) for _ in range(20)]
     failures = [call.exception() for call in calls]

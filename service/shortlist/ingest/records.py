@@ -14,11 +14,11 @@ from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.statements import ROLES, Statement, as_text, json_cell
 from shortlist.ingest.stats import BadInputError
 from shortlist.v1.document_pb2 import Document
+from shortlist.values import limits
 from shortlist.values.filters import Scalar
 from shortlist.wire.documents import write_metadata
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
-_INT64 = range(-(2**63), 2**63)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +94,7 @@ def _is_missing(value: Any) -> bool:
 
 def _scalar(value: Any) -> Scalar:
     """What metadata cannot hold exactly is kept as its JSON text."""
-    if isinstance(value, str | float) or (isinstance(value, int) and value in _INT64):
+    if isinstance(value, str | float) or (isinstance(value, int) and value in limits.INT64):
         return value
     return value.isoformat() if isinstance(value, date | time) else json.dumps(value, ensure_ascii=False, default=str)
 
@@ -104,4 +104,6 @@ def _number(key: str, value: Scalar | list[Scalar]) -> Scalar | list[Scalar]:
         return value
     if not _NUMBER.fullmatch(value):
         raise BadInputError(f"its {key!r} is not a plain number such as 1234.5")
-    return int(value) if value.lstrip("+-").isdigit() and len(value) <= 20 and int(value) in _INT64 else float(value)
+    return (
+        int(value) if value.lstrip("+-").isdigit() and len(value) <= 20 and int(value) in limits.INT64 else float(value)
+    )

@@ -21,6 +21,9 @@ BODY = "body"
 WORDS = "words"
 VECTOR = "vector"
 
+# As Lucene sets them, for the engines that have no BM25 of their own.
+BM25_K1, BM25_B = 1.2, 0.75
+
 Fields = Mapping[str, Any]
 ScoredFields = list[tuple[Fields, float]]
 Metric = Literal["cosine", "dot", "l2", "other"]

@@ -5,6 +5,7 @@ from types import MappingProxyType
 
 from shortlist.stores.engines.lucene.client import Json
 from shortlist.stores.engines.protocol import named_bounds
+from shortlist.values import limits
 from shortlist.values.filters import AllOf, AnyOf, Exists, Filter, OneOf, Range, Scalar
 
 _ALL_KEYWORDS: Mapping[str, str] = MappingProxyType({})
@@ -12,7 +13,7 @@ _INTEGER_RANGES = {
     "byte": range(-(2**7), 2**7),
     "short": range(-(2**15), 2**15),
     "integer": range(-(2**31), 2**31),
-    "long": range(-(2**63), 2**63),
+    "long": limits.INT64,
     "unsigned_long": range(2**64),
 }
 _NUMERIC_TYPES = {*_INTEGER_RANGES, "double", "float", "half_float", "scaled_float"}

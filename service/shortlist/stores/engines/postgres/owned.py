@@ -7,7 +7,7 @@ import asyncpg
 
 from shortlist.stores.engines.postgres.client import PostgresClient
 from shortlist.stores.engines.postgres.sql import Statement, identifier
-from shortlist.stores.engines.protocol import VECTOR, EncodedRecord, Fields, Record, named_bounds
+from shortlist.stores.engines.protocol import BM25_B, BM25_K1, VECTOR, EncodedRecord, Fields, Record, named_bounds
 from shortlist.stores.facets import FACETS, FIELD_TERM_LENGTH
 from shortlist.stores.protocol import Matches
 from shortlist.values.errors import DependencyError, Reason
@@ -20,8 +20,6 @@ _MAX_INDEXED_DIMENSIONS = 4_000
 _TSVECTOR_BYTES = 900_000
 # More repeats than this hardly change a score.
 _MAX_REPEATS = 64
-# BM25's parameters, as Lucene sets them.
-_K1, _B = 1.2, 0.75
 
 _CREATE = """
 CREATE TABLE {table} (
@@ -157,8 +155,8 @@ class OwnedTables:
             repeats=sql.bind(list(terms.values()), "float8[]"),
             any_term=sql.bind(" | ".join(map(_lexeme, terms)), "text::tsquery"),
             where=sql.where(where),
-            k1=_K1,
-            b=_B,
+            k1=BM25_K1,
+            b=BM25_B,
             limit=limit,
         )
         return [(name, score) for name, score in await self._client.fetch(query, *sql.parameters)]

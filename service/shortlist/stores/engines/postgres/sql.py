@@ -7,13 +7,13 @@ from typing import Any
 from uuid import UUID
 
 from shortlist.stores.engines.protocol import named_bounds
+from shortlist.values import limits
 from shortlist.values.filters import AllOf, AnyOf, Exists, Filter, OneOf, Range, Scalar, kind_of
 from shortlist.values.instants import moment_of
 
 _TEXT_TYPES = ("text", "varchar")
 _TIME_TYPES = ("date", "timestamp", "timestamptz")
 _INTEGER_TYPES = ("int2", "int4", "int8")
-_INT64 = range(-(2**63), 2**63)
 _SIGNS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 
 
@@ -57,7 +57,7 @@ class Statement:
             return f"{column} && {self.bind(texts, kind[1:] + '[]')}"
         if kind in _INTEGER_TYPES:
             numbers = [value for value in values if kind_of(value) == "number"]
-            whole = [int(number) for number in numbers if number == int(number) and int(number) in _INT64]
+            whole = [int(number) for number in numbers if number == int(number) and int(number) in limits.INT64]
             return f"{column} = ANY({self.bind(whole, 'int8[]')})"
         if kind == "uuid":
             return f"{column} = ANY({self.bind(_uuids(texts), 'uuid[]')})"

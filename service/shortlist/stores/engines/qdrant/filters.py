@@ -7,11 +7,11 @@ from uuid import UUID
 
 from qdrant_client import models
 
+from shortlist.values import limits
 from shortlist.values.filters import AllOf, AnyOf, Exists, Filter, OneOf, Range, Scalar
 
 _NOTHING = models.Filter(must=[models.HasIdCondition(has_id=[])])
 _POINT_NUMBERS = range(2**64)
-_PAYLOAD_INTEGERS = range(-(2**63), 2**63)
 
 
 def translate(condition: Filter, id_field: str, translate_range: Callable[[Range], models.Filter]) -> models.Filter:
@@ -43,7 +43,7 @@ def _point_ids(values: Sequence[Scalar]) -> list[Any]:
 
 def _one_of(field: str, values: Sequence[Scalar]) -> models.Filter:
     texts = [value for value in values if isinstance(value, str)]
-    integers = [value for value in values if type(value) is int and value in _PAYLOAD_INTEGERS]
+    integers = [value for value in values if type(value) is int and value in limits.INT64]
     tests: list[dict[str, Any]] = [{"match": models.MatchAny(any=listed)} for listed in (texts, integers) if listed]
     tests += [{"match": models.MatchValue(value=value)} for value in values if isinstance(value, bool)]
     tests += [{"range": models.Range(gte=value, lte=value)} for value in values if isinstance(value, float)]

@@ -9,7 +9,19 @@ from uuid import UUID
 
 from qdrant_client import models
 
-from shortlist.stores.engines.protocol import BODY, KEY, NAME, TENANT, VECTOR, WORDS, EncodedRecord, Fields, Record
+from shortlist.stores.engines.protocol import (
+    BM25_B,
+    BM25_K1,
+    BODY,
+    KEY,
+    NAME,
+    TENANT,
+    VECTOR,
+    WORDS,
+    EncodedRecord,
+    Fields,
+    Record,
+)
 from shortlist.stores.engines.qdrant.client import QdrantClient
 from shortlist.stores.engines.qdrant.filters import translate
 from shortlist.stores.engines.qdrant.term_ranges import FIRST_CHUNK, ORDERED, ORDERED_FIELD, ordered_payload, term_range
@@ -20,8 +32,8 @@ from shortlist.values.errors import DependencyError, Reason
 from shortlist.values.filters import Filter
 from shortlist.values.vectors import Vector
 
-# BM25's parameters. A weight is fixed when its document is written, so the usual length has to be assumed.
-_K1, _B, _USUAL_TERMS = 1.2, 0.75, 256
+# A BM25 weight is fixed when its document is written, so the usual length has to be assumed.
+_USUAL_TERMS = 256
 _MAX_TENANTS = 1_000_000
 # The first that can add a named vector to a collection.
 _MIN_VERSION = (1, 18)
@@ -86,8 +98,8 @@ class OwnedCollections:
         await self._api.delete_collection(index)
 
     def encode(self, record: Record) -> EncodedRecord:
-        damping = _K1 * (1 - _B + _B * len(record.words) / _USUAL_TERMS)
-        weights = {word: count * (_K1 + 1) / (count + damping) for word, count in Counter(record.words).items()}
+        damping = BM25_K1 * (1 - BM25_B + BM25_B * len(record.words) / _USUAL_TERMS)
+        weights = {word: count * (BM25_K1 + 1) / (count + damping) for word, count in Counter(record.words).items()}
         vectors: dict[str, Any] = {WORDS: _sparse(weights)}
         if record.vector is not None:
             vectors[VECTOR] = record.vector.tolist()
