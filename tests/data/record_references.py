@@ -17,6 +17,8 @@ RERANKERS = {
     "multilingual": "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1",
 }
 EMBEDDERS = {
+    "granite-english": "ibm-granite/granite-embedding-small-english-r2",
+    "granite-multilingual": "ibm-granite/granite-embedding-97m-multilingual-r2",
     "english": "sentence-transformers/all-MiniLM-L6-v2",
     "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 }
@@ -31,6 +33,8 @@ TEXTS = [
 ]
 # Variants of the English embedder, made by changing its folder's settings.
 POOLINGS = {"cls": {"pooling_mode": "cls"}, "max": {"pooling_mode": "max"}, "mean": {"include_prompt": False}}
+# The Granite models would otherwise run in bfloat16.
+_EXACT = {"dtype": torch.float32}
 
 
 def rounded(values):
@@ -40,16 +44,26 @@ def rounded(values):
 def record_models():
     recorded = {"version": sentence_transformers.__version__, "queries": QUERIES, "texts": TEXTS}
     for name, model in RERANKERS.items():
-        encoder = sentence_transformers.CrossEncoder(model, activation_fn=torch.nn.Identity())
-        recorded[f"logits/{name}"] = rounded([encoder.predict([(q, text) for text in TEXTS]).tolist() for q in QUERIES])
+        recorded[f"logits/{name}"] = logits(model)
     for name, model in EMBEDDERS.items():
-        recorded[f"cosines/{name}"] = cosines(sentence_transformers.SentenceTransformer(model))
+        recorded[f"cosines/{name}"] = cosines(sentence_transformers.SentenceTransformer(model, model_kwargs=_EXACT))
+    for folder in sorted((HERE / "models").iterdir()):
+        if folder.name.endswith("embedder"):
+            recorded[f"cosines/{folder.name}"] = cosines(sentence_transformers.SentenceTransformer(str(folder)))
+        else:
+            recorded[f"logits/{folder.name}"] = logits(str(folder))
     for name, settings in POOLINGS.items():
         variant = sentence_transformers.SentenceTransformer(EMBEDDERS["english"])
         variant[1] = type(variant[1])(384, **settings)
         variant.max_seq_length = 24
         recorded[f"cosines/{name}"] = cosines(variant, "query: ", "passage: ")
     (HERE / "sentence_transformers.json").write_text(json.dumps(recorded, ensure_ascii=False) + "\n")
+
+
+def logits(model):
+    encoder = sentence_transformers.CrossEncoder(model, activation_fn=torch.nn.Identity())
+    found = [encoder.predict([(query, text) for text in TEXTS]) for query in QUERIES]
+    return rounded([(row if row.ndim == 1 else row[:, 1] - row[:, 0]).tolist() for row in found])
 
 
 def cosines(model, query_prefix=None, passage_prefix=None):

@@ -12,7 +12,8 @@ from filelock import FileLock
 from tokenizers import Tokenizer
 
 from shortlist.models.local import checkpoint
-from shortlist.models.local.checkpoint import Task
+from shortlist.models.local.modules import add_head
+from shortlist.models.local.spec import Blueprint, Task, read_blueprint
 from shortlist.models.settings import Precision
 from shortlist.values.checksums import is_sealed, seal
 from shortlist.values.errors import SetupError
@@ -21,12 +22,12 @@ from shortlist.values.vectors import Matrix
 log = logging.getLogger(__name__)
 
 GRAPH = "graph.onnx"
-ARCHITECTURE = "architecture.json"
+HEAD = "head.onnx"
+SPEC = "spec.json"
 WORDS = "words.npy"
-PLACES = "places.npy"
 # Raise this when the graph or the folder's contents change, so that old conversions are not used.
-_LAYOUT = 4
-_FILES = (GRAPH, ARCHITECTURE, WORDS, PLACES, checkpoint.TOKENIZER)
+_LAYOUT = 5
+_FILES = (GRAPH, HEAD, SPEC, WORDS, checkpoint.TOKENIZER)
 _CHECKSUMS = "checksums"
 
 
@@ -61,34 +62,40 @@ def _version(model: str) -> object:
 
 
 def _convert(model: str, task: Task, precision: Precision, target: Path) -> None:
-    from shortlist.models.local.graph import build_graph
-
     source = checkpoint.fetch(model)
-    architecture = checkpoint.read_architecture(model, source, task)
+    blueprint = read_blueprint(model, source, task)
     log.info("converting %s to %s ONNX; this happens once", model, precision)
-    weights = _read_weights(source / checkpoint.WEIGHTS)
+    weights = checkpoint.read_weights(source)
     try:
-        (target / GRAPH).write_bytes(build_graph(weights, architecture, task, int8=precision == "int8"))
-        words, positions, types = (
-            weights[f"embeddings.{table}_embeddings.weight"] for table in ("word", "position", "token_type")
-        )
+        words = weights[blueprint.architecture.word_table]
+        (target / GRAPH).write_bytes(_encoder_graph(blueprint, weights, words.shape[1], precision))
+        (target / HEAD).write_bytes(_head_graph(blueprint, weights, words.shape[1]))
     except KeyError as missing:
         raise SetupError(f"{model} lacks the weights {missing}") from None
     np.save(target / WORDS, words.astype(np.float16) if precision == "int8" else words)
-    np.save(target / PLACES, types[:, None] + positions[architecture.first_position :])
     # Without the settings that differ between models, those with one vocabulary have the same file, and can share it.
     tokenizer = Tokenizer.from_file(str(source / checkpoint.TOKENIZER))
     tokenizer.truncation = tokenizer.padding = None
     tokenizer.save(str(target / checkpoint.TOKENIZER))
-    (target / ARCHITECTURE).write_text(json.dumps(dataclasses.asdict(architecture)))
+    (target / SPEC).write_text(json.dumps(dataclasses.asdict(blueprint.spec)))
 
 
-def _read_weights(path: Path) -> dict[str, Matrix]:
-    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
-    from safetensors.numpy import load_file
+def _encoder_graph(blueprint: Blueprint, weights: dict[str, Matrix], hidden: int, precision: Precision) -> bytes:
+    """It takes one unpadded sequence, so a result never depends on a batch."""
+    from shortlist.models.local.graph import Graph
 
-    def plain_name(name: str) -> str:
-        name = name.removeprefix("bert.").removeprefix("roberta.")
-        return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
+    graph = Graph(weights, int8=precision == "int8")
+    words, types = graph.input("words", np.float32, 1, "tokens", hidden), graph.input("types", np.int64, "tokens")
+    first_token_only = blueprint.spec.pooling == "cls"
+    return graph.serialize(blueprint.architecture.encode(graph, words, types, first_token_only=first_token_only))
 
-    return {plain_name(name): tensor.astype(np.float32, copy=False) for name, tensor in load_file(path).items()}
+
+def _head_graph(blueprint: Blueprint, weights: dict[str, Matrix], hidden: int) -> bytes:
+    """A graph of its own, since the states of several windows are pooled before it."""
+    from shortlist.models.local.graph import Graph
+
+    graph = Graph(weights, int8=False)
+    pooled = graph.input("pooled", np.float32, 1, hidden)
+    if blueprint.modules:
+        return graph.serialize(add_head(graph, pooled, blueprint.modules.head))
+    return graph.serialize(blueprint.architecture.classify(graph, pooled))

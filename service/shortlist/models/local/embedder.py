@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shortlist.models.local.checkpoint import Architecture, fingerprint
+from shortlist.models.local.checkpoint import fingerprint
 from shortlist.models.local.loading import LazyEncoder
+from shortlist.models.local.spec import ModelSpec
 from shortlist.models.local.workers import Priority, Task, Workers
 from shortlist.models.protocol import Embeddings, vector_space
 from shortlist.models.settings import LocalEmbedderSettings
@@ -45,27 +46,27 @@ class LocalEmbedder:
     async def embed_query(self, query: str, caller: Caller) -> Embeddings:
         encoder = await self._encoder.ready(caller.deadline)
         prefix = self._settings.query_prefix
-        embed = partial(self._embed, encoder, encoder.architecture.query_prefix if prefix is None else prefix, query)
+        embed = partial(self._embed, encoder, encoder.spec.query_prefix if prefix is None else prefix, query)
         return await self._run([Task(embed)], Priority.QUERY, caller)
 
     async def embed_passages(self, texts: Sequence[str], caller: Caller) -> Embeddings:
         encoder = await self._encoder.ready(caller.deadline)
         prefix = self._settings.passage_prefix
-        prefix = encoder.architecture.passage_prefix if prefix is None else prefix
+        prefix = encoder.spec.passage_prefix if prefix is None else prefix
         return await self._run(
             [Task(partial(self._embed, encoder, prefix, text)) for text in texts], Priority.INGEST, caller
         )
 
-    def _check(self, architecture: Architecture) -> None:
-        if architecture.other_similarity and not self._settings.similarity:
+    def _check(self, spec: ModelSpec) -> None:
+        if spec.other_similarity and not self._settings.similarity:
             raise SetupError(
-                f"{self.model} compares its vectors by {architecture.other_similarity}, and Shortlist compares them by "
+                f"{self.model} compares its vectors by {spec.other_similarity}, and Shortlist compares them by "
                 'cosine; to use it all the same, set similarity = "cosine"'
             )
 
     def _dimensions(self, encoder: "Encoder") -> int:
         """A model may ask for only its first dimensions to be kept."""
-        kept = encoder.architecture.kept_dimensions
+        kept = encoder.spec.kept_dimensions
         return min(self._settings.dimensions or kept, encoder.dimensions) if kept else encoder.dimensions
 
     async def _run(self, tasks: Sequence[Task[tuple[Vector, int]]], priority: Priority, caller: Caller) -> Embeddings:
@@ -77,12 +78,12 @@ class LocalEmbedder:
 
     def _embed(self, encoder: "Encoder", prefix: str, text: str) -> tuple[Vector, int]:
         """A long text is read a window at a time, each as long as the model was trained on, and pooled as one."""
-        architecture = encoder.architecture
-        window_size = architecture.window(self._settings.max_tokens, encoder.positions)
+        spec = encoder.spec
+        window_size = spec.window(self._settings.max_tokens)
         room = window_size - _MARKERS
         # By default, as many as hold what the model could read in one.
         max_windows = self._settings.max_windows or (
-            1 if self._settings.max_tokens else ceil(architecture.max_tokens / window_size)
+            1 if self._settings.max_tokens else ceil(spec.max_tokens / window_size)
         )
         most = room * max_windows
         tokens = encoder.tokenize(prefix + text[: most * _MAX_CHARACTERS_PER_TOKEN].strip())
@@ -90,12 +91,9 @@ class LocalEmbedder:
         starts = range(prefix_size, max(len(tokens), prefix_size + 1), room - prefix_size)
         windows = [tokens[:prefix_size] + tokens[start : start + room - prefix_size] for start in starts]
         windows = windows[:max_windows]
-        unpooled = (
-            prefix_size + 1 if prefix and not architecture.prefix_is_pooled and architecture.pooling != "cls" else 0
-        )
+        unpooled = prefix_size + 1 if prefix and not spec.prefix_is_pooled and spec.pooling != "cls" else 0
         states = np.vstack([encoder.states(window)[unpooled:] for window in windows])
-        vector = states.max(axis=0) if architecture.pooling == "max" else states.mean(axis=0)
-        vector = vector[: self._dimensions(encoder)]
+        vector = encoder.pool(states)[: self._dimensions(encoder)]
         if not has_direction(vector):
             raise DependencyError(Reason.BAD_REPLY, "the model gave a vector that is zero or not a number")
         return unit_length(vector), sum(len(window) + _MARKERS for window in windows)

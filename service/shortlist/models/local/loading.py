@@ -10,6 +10,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from shortlist.models.local import checkpoint
+from shortlist.models.local.spec import ModelSpec, Task, read_blueprint
 from shortlist.models.settings import Precision
 from shortlist.resilience.deadline import Deadline
 from shortlist.values.errors import DependencyError, Reason, SetupError
@@ -28,14 +29,14 @@ class LazyEncoder:
     def __init__(
         self,
         model: str,
-        task: checkpoint.Task,
+        task: Task,
         precision: Precision,
         cache: Path,
-        check: Callable[[checkpoint.Architecture], None] = lambda _: None,
+        check: Callable[[ModelSpec], None] = lambda _: None,
     ) -> None:
         if checkpoint.is_folder(model):
             # A folder that cannot work is refused at start, not on first use.
-            check(checkpoint.read_architecture(model, checkpoint.fetch(model), task))
+            check(read_blueprint(model, checkpoint.fetch(model), task).spec)
         self._check = check
         self._model = model
         self._task = task
@@ -73,7 +74,7 @@ class LazyEncoder:
             from shortlist.models.local.encoder import Encoder
 
             encoder = Encoder(converted_folder(self._model, self._task, self._precision, self._cache))
-            self._check(encoder.architecture)
+            self._check(encoder.spec)
             self.loaded = encoder
         except Exception as error:
             self._retry_at = monotonic() + _RETRY_AFTER_S

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 # Reranking fewer than this changes too little to be worth a place in a full queue.
 _MIN_USEFUL_DEPTH = 5
 _PACE_SMOOTHING = 0.05
+# A long text is slower by the token than the usual one, and the workers never finish together.
+_FORECAST_MARGIN = 1.2
 # Tokenizing megabytes would hold a worker for seconds, so only several times as much as can be read is tokenized.
 _CHARACTERS_PER_READ_TOKEN = 32
 
@@ -49,9 +51,19 @@ class LocalReranker:
         """Once loaded it cannot hang, and has something to show whenever it is stopped, so it needs no spare."""
         return math.inf if self._encoder.loaded else None
 
+    async def has_time_for(self, query: str, texts: Sequence[str], caller: Caller) -> bool:
+        encoder = self._encoder.loaded
+        if encoder is None or caller.deadline.timeout is None:
+            return True
+        window = encoder.spec.window(self._settings.max_tokens)
+        sizes = await in_turns(self._estimated_sizes(query, texts, window), caller.tenant)
+        wait, sharers = self._workers.rerank_backlog(caller.tenant)
+        seconds = sum(sizes) * (self._seconds_per_token or encoder.first_seconds_per_token)
+        return wait + seconds * _FORECAST_MARGIN * sharers / self._workers.count < caller.deadline.remaining
+
     async def score(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> Scores:
         encoder = await self._encoder.ready(caller.deadline)
-        window = encoder.architecture.window(self._settings.max_tokens, encoder.positions)
+        window = encoder.spec.window(self._settings.max_tokens)
         sizes = await in_turns(self._estimated_sizes(query, texts, window), caller.tenant)
         had_to_queue = self._check_queue(sum(sizes[:_MIN_USEFUL_DEPTH]) * self._seconds_per_token, caller)
         order = list(range(len(texts)))
@@ -59,7 +71,7 @@ class LocalReranker:
             # All will be scored, so the short ones come last and no core idles while a long one finishes.
             closing = -4 * self._workers.count
             order[closing:] = sorted(order[closing:], key=lambda index: -sizes[index])
-        query_tokens = cache(partial(encoder.tokenize, encoder.architecture.query_prefix + query))
+        query_tokens = cache(partial(encoder.tokenize, encoder.spec.query_prefix + query))
 
         def score_one(index: int) -> tuple[Score, int]:
             text = condense(query, texts[index], window * self._settings.max_windows * _CHARACTERS_PER_READ_TOKEN)
