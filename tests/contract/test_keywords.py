@@ -67,5 +67,53 @@ def test_a_query_without_words_finds_nothing(search):
 
 
 def test_a_very_long_query_is_answered(search):
-    query = "发票" + "".join(chr(0x6000 + n) for n in range(5_000))
+    query = "发票" * 3 + "".join(chr(0x6000 + n) for n in range(5_000))
     assert "invoice" in ids(search(query))
+
+
+SPELLINGS = {
+    "camel": "call computeRefundWindow first",
+    "spaced": "the refund window closes",
+    "dotted": "Node.js runtime",
+    "hyphened": "guest Wi-Fi password",
+    "plain": "guest wifi password",
+    "simplified": "发票报销",
+    "traditional": "發票報銷",
+    "turkish": "Işık",
+    "polish": "Łódź",
+    "hindi": "यह किताब नई है",
+    "other hindi": "कि तो बात की",
+    "thai": "ภาษาไทยง่ายมาก",
+    "arabic": "مُحَمَّد",
+}
+
+
+@pytest.fixture(scope="module")
+def spellings(store):
+    return store.collection([document(id_, text) for id_, text in SPELLINGS.items()])
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ("refund window", ["spaced", "camel"]),
+        ("compute_refund_window", ["camel", "spaced"]),
+        ("nodejs", ["dotted"]),
+        ("wifi", ["plain", "hyphened"]),
+        ("Wi-Fi", ["hyphened", "plain"]),
+        ("发票报销", ["simplified", "traditional"]),
+        ("發票報銷", ["traditional", "simplified"]),
+        ("ışık", ["turkish"]),
+        ("lodz", ["polish"]),
+        ("किताब", ["hindi"]),
+        ("ไทย", ["thai"]),
+        ("محمد", ["arabic"]),
+    ],
+)
+def test_another_form_of_a_word_is_found_after_the_exact_one(store, spellings, query, found):
+    assert ids(store.retrieve(spellings, query)) == found
+
+
+def test_the_collection_s_language_chooses_the_stemmer(store):
+    dutch = store.collection([document("a", "Vergoedingen")], language="nl-BE")
+    assert ids(store.retrieve(dutch, "vergoeding")) == ["a"]

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import sys
 from contextlib import closing
 from itertools import count
@@ -21,12 +22,14 @@ from shortlist.models.local.workers import Workers
 from shortlist.models.settings import LocalEmbedderSettings
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.v1 import retrieval_pb2
+from shortlist.v1.ranking_pb2 import READING_EXCERPT, READING_WHOLE
 from shortlist.values.errors import SetupError
 from shortlist.values.vectors import unit_length
 from tests.support.damage import DAMAGES
 from tests.support.server import Server, document, ids, reasons, refusal, run_cli, scores
 
 RECORDED = json.loads((Path(__file__).parents[1] / "data/sentence_transformers.json").read_text())
+TINY = Path(__file__).parents[1] / "data/models"
 QUERIES, TEXTS = RECORDED["queries"], RECORDED["texts"]
 ANYONE = Caller("", NO_DEADLINE)
 POOLINGS = {
@@ -59,6 +62,9 @@ def models(tmp_path_factory):
         "rerankers": {f"{name}-exact": settings | exact for name, settings in BUILT_IN_RERANKERS.items()},
         "embedders": {f"{name}-exact": settings | exact for name, settings in BUILT_IN_EMBEDDERS.items()},
     }
+    for tiny in TINY.iterdir():
+        section = "embedders" if tiny.name.endswith("embedder") else "rerankers"
+        config[section][tiny.name] = {"kind": "local", "model": str(tiny)} | exact
     with Server(folder, config) as running:
         yield running
 
@@ -83,6 +89,37 @@ def recorded(key):
 def test_float32_equals_sentence_transformers(models, name):
     assert logits(models, f"{name}-exact") == pytest.approx(recorded(f"logits/{name}"), abs=1e-3)
     assert cosines(models, f"{name}-exact") == pytest.approx(recorded(f"cosines/{name}"), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["granite-english", "granite-multilingual"])
+def test_granite_equals_sentence_transformers_and_int8_is_close(models, name):
+    def vectors(embedder):
+        collection = models.collection([document(str(n), text) for n, text in enumerate(TEXTS)], embedder=embedder)
+        return np.array(
+            [row.vector for part in models.call("ExportCollection", name=collection) for row in part.documents]
+        )
+
+    # sentence-transformers reads all of the last text, which is longer than the window here.
+    expected = np.reshape(recorded(f"cosines/{name}"), (2, -1))[:, :-1]
+    assert np.reshape(cosines(models, f"{name}-exact"), (2, -1))[:, :-1] == pytest.approx(expected, abs=1e-3)
+    assert (vectors(name) * vectors(f"{name}-exact")).sum(axis=1).mean() > 0.997
+
+
+@pytest.mark.parametrize("name", ["modernbert-modules", "modernbert-shards", "mpnet"])
+def test_each_kind_of_reranker_equals_sentence_transformers(models, name):
+    assert logits(models, name) == pytest.approx(recorded(f"logits/{name}"), abs=1e-3)
+
+
+def test_an_embedder_s_head_is_applied_after_pooling(models):
+    assert cosines(models, "mpnet-embedder") == pytest.approx(recorded("cosines/mpnet-embedder"), abs=1e-3)
+
+
+def test_a_missing_shard_is_named(tmp_path):
+    folder = shutil.copytree(TINY / "modernbert-shards", tmp_path / "model")
+    shard = max(folder.glob("model-*.safetensors"))
+    shard.unlink()
+    with pytest.raises(SetupError, match=f"has no {shard.name}"):
+        fetch(str(folder))
 
 
 @pytest.mark.parametrize("name", ["english", "multilingual"])
@@ -110,7 +147,7 @@ def test_a_folder_s_pooling_length_and_prefixes_are_honoured(start_server, tmp_p
 @pytest.mark.parametrize(
     ("section", "files", "cause"),
     [
-        ("EMBEDDERS", {"config.json": {"model_type": "qwen3"}}, "only BERT and XLM-R"),
+        ("EMBEDDERS", {"config.json": {"model_type": "qwen3"}}, "only BERT, XLM-R, MPNet and ModernBERT"),
         ("EMBEDDERS", {"1_Pooling/config.json": {"pooling_mode_lasttoken": True}}, "pools by 'lasttoken'"),
         ("RERANKERS", {}, "not a cross-encoder"),
     ],
@@ -150,7 +187,7 @@ def test_an_answer_in_the_last_sentence_counts_at_bounded_cost(models, reranker,
 def test_as_many_as_fit_the_deadline_are_scored_and_the_rest_follow(models):
     texts = [f"Passage {n}. " + TEXTS[-1] for n in range(300)]
     models.rerank("refund", texts[:2], reranker="english")
-    response = models.rerank("refund", texts, reranker="english", timeout=1)
+    response = models.rerank("refund", texts, reranker="english", reading="READING_WHOLE", timeout=1)
     depth = response.rerank_report.scored
     assert response.reranker == "english"
     assert reasons(response) == ["deadline"]
@@ -197,9 +234,57 @@ def test_the_language_picks_the_models(models):
         name = models.collection(documents, language=language)
         response = models.retrieve(name, query)
         assert response.reranker == reranker
+        assert models.call("GetCollection", name=name).collection.embedder == f"granite-{reranker}"
         assert best in ids(response)[:2]
         assert reasons(response) == []
         assert refusal(models.upsert, name, [document("x", vector=[1, 0])])[1] == "documents[0].vector"
+
+
+class TestExcerpts:
+    FILLER = "The weather stayed mild all week. "
+    ANSWER = "Passport renewal needs two photos."
+    QUERY = "How many photos to renew a passport?"
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def handbook(cls, models):
+        texts = {"answer": f"{cls.FILLER * 30}{cls.ANSWER} {cls.FILLER * 10}", "short": "Photos of the party."}
+        texts |= {
+            "unrelated": cls.FILLER * 20,
+            "chinese": "护照续签需要两张 photos。" + "这一周的天气一直很温和。" * 20,
+        }
+        return models.collection([document(id_, text, title="Guide") for id_, text in texts.items()], language="en")
+
+    def test_retrieve_reads_excerpts_only_where_words_guide_it(self, models, handbook):
+        by_default = models.retrieve(handbook, self.QUERY)
+        whole = models.retrieve(handbook, self.QUERY, reading="READING_WHOLE")
+        assert ids(by_default)[0] == "answer"
+        assert by_default.rerank_report.scored == 4
+        assert by_default.rerank_report.reading == READING_EXCERPT
+        assert by_default.rerank_report.clipped_ids == ["answer"]
+        assert reasons(by_default) == []
+        assert whole.rerank_report.reading == READING_WHOLE
+        assert whole.rerank_report.clipped_ids == []
+        assert whole.usage.rerank_tokens - by_default.usage.rerank_tokens > 150
+
+    def test_a_hit_has_its_whole_text_and_on_request_its_offsets(self, models, handbook):
+        assert not models.retrieve(handbook, self.QUERY).hits[0].excerpt
+        hits = {hit.id: hit for hit in models.retrieve(handbook, self.QUERY, excerpt_offsets=True).hits}
+        [span] = hits["answer"].excerpt
+        assert self.ANSWER in hits["answer"].text[span.start : span.end]
+        assert span.end - span.start < len(hits["answer"].text) / 3
+        assert not hits["unrelated"].excerpt
+
+    def test_rerank_is_exact_unless_excerpts_let_it_score_more_in_time(self, models):
+        texts = [f"Page {n}\n{self.FILLER * 30}{self.ANSWER * (n == 11)} Photos. {self.FILLER * 30}" for n in range(12)]
+        exact = models.rerank(self.QUERY, texts, reranker="english", timeout=60)
+        assert exact.rerank_report.reading == READING_WHOLE
+        assert reasons(exact) == []
+        hurried = models.rerank(
+            self.QUERY, texts, reranker="english", timeout=exact.timings.rerank.ToNanoseconds() / 2e9
+        )
+        assert hurried.rerank_report.reading == READING_EXCERPT
+        assert set(reasons(hurried)) == {"deadline"}
 
 
 def test_the_demo_shows_reranking_and_an_outage():
@@ -210,7 +295,7 @@ def test_the_demo_shows_reranking_and_an_outage():
 
 
 @pytest.mark.parametrize(
-    ("file", "damage"), [("graph.onnx", "zeroed"), ("words.npy", "emptied"), ("places.npy", "missing")]
+    ("file", "damage"), [("graph.onnx", "zeroed"), ("words.npy", "emptied"), ("head.onnx", "missing")]
 )
 def test_a_damaged_conversion_is_made_again(tmp_path, file, damage):
     arguments = (BUILT_IN_RERANKERS["english"]["model"], "rerank", "int8", tmp_path)

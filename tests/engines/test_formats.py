@@ -39,6 +39,8 @@ def test_a_collection_of_each_version_opens_whole(start_server, engine, kind, ve
     assert ids(running.retrieve("handbook", "发票", tenant="acme")) == []
 
     running.upsert("handbook", [document("new", "发票", {"at": "2026-03-02"})], tenant="acme")
+    # Its terms are still made as they were then, with no folding between the two forms of the script.
+    assert ids(running.retrieve("handbook", "發", channels=["keyword"], **scope)) == []
     day = {"string_value": "2026-03-02"}
     for condition in ({"equals": {"field": "at", "value": day}}, {"range": {"field": "at", "gte": day}}):
         assert sorted(ids(running.retrieve("handbook", "发票", filter=condition, **scope))) == ["invoice", "new"]

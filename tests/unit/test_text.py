@@ -1,10 +1,16 @@
+import json
+from pathlib import Path
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from shortlist.pipeline.context import build_context
-from shortlist.text.terms import document_terms, query_terms
+from shortlist.text.first_analyzer import FirstAnalyzer
+from shortlist.text.terms import ANY_LANGUAGE
 from shortlist.text.tokens import clip_to_tokens, estimate_tokens
 from shortlist.text.windows import best_text_window, token_windows
+from shortlist.values.collections import ANALYSIS
 from shortlist.values.documents import Document
 from shortlist.values.steps import finish
 
@@ -25,10 +31,16 @@ def test_clipping_keeps_the_longest_start_that_fits(text, limit):
 
 @given(texts)
 def test_a_text_is_found_by_its_own_terms_and_no_term_holds_a_space(text):
-    terms = document_terms(text)
-    assert set(query_terms(text)) <= set(terms)
-    assert bool(query_terms(text)) == bool(terms)
+    terms = ANY_LANGUAGE.terms(text)
+    assert set(ANY_LANGUAGE.query_terms(text)) <= set(terms)
+    assert bool(ANY_LANGUAGE.query_terms(text)) == bool(terms)
     assert all(term.split() == [term] for term in terms)
+
+
+@pytest.mark.parametrize(("analysis", "analyzer"), [(1, FirstAnalyzer()), (ANALYSIS, ANY_LANGUAGE)])
+def test_the_terms_that_engines_hold_never_change(analysis, analyzer):
+    recorded = json.loads((Path(__file__).parents[1] / "data/terms.json").read_text())
+    assert analyzer.terms(recorded["text"]) == recorded[str(analysis)].split()
 
 
 @given(st.integers(0, 3_000), st.integers(8, 500), st.integers(1, 5))

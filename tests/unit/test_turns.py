@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from shortlist.pipeline.variety import most_marginally_relevant
 from shortlist.resilience.deadline import Deadline
 from shortlist.resilience.turns import finish_turns, in_turns
-from shortlist.text.terms import analyse_document, document_terms
+from shortlist.text.terms import ANY_LANGUAGE
 from shortlist.v1 import retrieval_pb2
 from shortlist.values.documents import Document
 from shortlist.values.errors import InvalidArgumentError
@@ -84,8 +84,8 @@ def test_what_would_take_too_long_to_parse_is_refused_by_name(documents, field):
 
 @pytest.mark.parametrize("sentence", ["Renewing passports, v3.2.1. ", "差旅报销需要发票。"])
 def test_a_long_text_is_analysed_in_many_steps_and_loses_no_term(sentence):
-    assert len(list(analyse_document(sentence * 20_000))) >= 10
-    assert sorted(document_terms(sentence * 20_000)) == sorted(document_terms(sentence) * 20_000)
+    assert len(list(ANY_LANGUAGE.document_terms(sentence * 20_000))) >= 10
+    assert sorted(ANY_LANGUAGE.terms(sentence * 20_000)) == sorted(ANY_LANGUAGE.terms(sentence) * 20_000)
 
 
 @pytest.mark.parametrize("marks", ["\u0301\u0316", "\u0f73", "\uff9e\u0316\u0301"])
@@ -99,7 +99,7 @@ def test_normalising_never_meets_a_long_run_of_marks(monkeypatch, marks):
         return normalize(form, text)
 
     monkeypatch.setattr(unicodedata, "normalize", watched)
-    assert "word" in document_terms(f"a{marks * 1_000} word")
+    assert "word" in ANY_LANGUAGE.terms(f"a{marks * 1_000} word")
     assert 0 < max(longest_runs) <= 31
 
 

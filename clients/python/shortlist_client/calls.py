@@ -8,7 +8,17 @@ from google.protobuf.message import Message
 
 from shortlist_client.filters import Filter, to_filter
 from shortlist_client.v1 import document_pb2, index_pb2, ranking_pb2, report_pb2, retrieval_pb2
-from shortlist_client.values import Degradation, Document, Hit, Reranked, RerankResult, Retrieved, from_values, to_value
+from shortlist_client.values import (
+    Degradation,
+    Document,
+    Hit,
+    Reading,
+    Reranked,
+    RerankResult,
+    Retrieved,
+    from_values,
+    to_value,
+)
 
 T = TypeVar("T")
 
@@ -34,6 +44,7 @@ def retrieve(
     min_rerank_score: float | None = None,
     checked_only: bool = False,
     instruction: str = "",
+    reading: Reading | None = None,
     prior: float | None = None,
     query_vector: Iterable[float] | None = None,
     query_variants: Sequence[str] = (),
@@ -42,6 +53,7 @@ def retrieve(
     max_hits_per_source: int = 0,
     diversity: float = 0,
     context_tokens: int | None = None,
+    excerpt_offsets: bool = False,
     explain: bool = False,
     explain_ids: Sequence[str] = (),
     timeout: float | None = None,
@@ -60,6 +72,7 @@ def retrieve(
         min_rerank_score=min_rerank_score,
         checked_only=checked_only,
         instruction=instruction,
+        reading=_reading(reading),
         prior=prior,
         query_vector=query_vector,
         query_variants=_several(query_variants),
@@ -68,6 +81,7 @@ def retrieve(
         max_hits_per_source=max_hits_per_source,
         diversity=diversity,
         context=retrieval_pb2.ContextOptions(max_tokens=context_tokens) if context_tokens else None,
+        excerpt_offsets=excerpt_offsets,
         explain=explain,
         explain_ids=_several(explain_ids),
     )
@@ -83,6 +97,7 @@ def rerank(
     min_rerank_score: float | None = None,
     checked_only: bool = False,
     instruction: str = "",
+    reading: Reading | None = None,
     rankings: Mapping[str, Sequence[str]] | None = None,
     fusion: ranking_pb2.Fusion | None = None,
     tenant: str = "",
@@ -99,6 +114,7 @@ def rerank(
         min_rerank_score=min_rerank_score,
         checked_only=checked_only,
         instruction=instruction,
+        reading=_reading(reading),
         rankings=(retrieval_pb2.Ranking(name=name, ids=_several(ids)) for name, ids in (rankings or {}).items()),
         fusion=fusion,
         tenant=tenant,
@@ -177,6 +193,10 @@ def _several(names: Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
 
+def _reading(reading: Reading | None) -> ranking_pb2.Reading.ValueType:
+    return ranking_pb2.Reading.Value(f"READING_{(reading or 'unspecified').upper()}")
+
+
 def _optional(message: Message, field: str) -> float | None:
     return getattr(message, field) if message.HasField(field) else None
 
@@ -216,6 +236,7 @@ def _retrieved(reply: retrieval_pb2.RetrieveResponse) -> Retrieved:
             from_values(hit.metadata),
             hit.fusion_score,
             _optional(hit, "rerank_score"),
+            [(span.start, span.end) for span in hit.excerpt],
         )
         for hit in reply.hits
     ]

@@ -8,6 +8,7 @@ from shortlist_client.v1 import document_pb2, retrieval_pb2
 
 Scalar = str | int | float | bool
 MetadataValue = Scalar | Sequence[Scalar]
+Reading = Literal["whole", "excerpt"]
 Evidence = Literal["sufficient", "insufficient", "unchecked", "inconclusive"]
 
 
@@ -33,6 +34,7 @@ class Hit:
     metadata: dict[str, MetadataValue]
     fusion_score: float
     rerank_score: float | None
+    excerpt: Sequence[tuple[int, int]] = ()
 
 
 @dataclass(frozen=True, slots=True)

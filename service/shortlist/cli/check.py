@@ -20,7 +20,7 @@ from shortlist.stores.engines.diagnosis import trial_faults
 from shortlist.stores.engines.store import EngineStore
 from shortlist.telemetry.logs import configure_logging
 from shortlist.text.tokens import clip_to_tokens, estimate_tokens
-from shortlist.values.collections import ENGLISH_MODELS, MULTILINGUAL_MODELS
+from shortlist.values.collections import ENGLISH_MODELS, GRANITE_ENGLISH, GRANITE_MULTILINGUAL, MULTILINGUAL_MODELS
 from shortlist.values.errors import DependencyError, Reason, SetupError
 
 # A query, a text that does not answer it, and one that does.
@@ -55,7 +55,7 @@ async def _check_all(config: Config) -> int:
                 checks[f"reranker {name}"] = partial(_check_reranker, name, config, workers)
         for name, embedder in config.embedders.items():
             is_built_in = embedder.model == BUILT_IN_EMBEDDERS.get(name, {}).get("model")
-            if not is_built_in or name == (config.defaults.embedder or MULTILINGUAL_MODELS):
+            if not is_built_in or name == (config.defaults.embedder or GRANITE_MULTILINGUAL):
                 checks[f"embedder {name}"] = partial(_check_embedder, name, config, workers)
         for name in config.stores:
             checks[f"store {name}"] = partial(_check_store, name, config)
@@ -172,7 +172,7 @@ async def _probe_languages(
         started = monotonic()
         unrelated, related = await probe(*texts)
         latencies_ms.append((monotonic() - started) * 1000 / calls)
-        if related <= unrelated and (name, language) != (ENGLISH_MODELS, "Chinese"):
+        if related <= unrelated and not (name in (ENGLISH_MODELS, GRANITE_ENGLISH) and language == "Chinese"):
             findings.warnings.append(f"it did not prefer the right {language} passage; it may not suit {language} text")
     # The first call also pays for connecting, or for loading the model.
     findings.facts.append(f"{latencies_ms[-1]:.0f} ms")

@@ -24,7 +24,7 @@ from shortlist.cli.options import (
     Tls,
     command_group,
 )
-from shortlist.values.collections import built_in_models
+from shortlist.values.collections import Reading, default_reranker
 
 app = command_group("Shortlist turns a question into the few passages an LLM should read.")
 app.add_typer(collections, name="collections")
@@ -138,6 +138,9 @@ def search(
     checked_only: Annotated[
         bool, Option("--checked-only", help="Show nothing rather than hits that the threshold did not check.")
     ] = False,
+    reading: Annotated[
+        Reading | None, Option(help="How much of each passage the reranker reads. Default: excerpt, if it is local.")
+    ] = None,
     channel: Annotated[list[str] | None, Option(metavar="NAME", help="Only 'keyword' or only 'dense'.")] = None,
     tenant: Tenant = "",
     principal: Principals = None,
@@ -158,6 +161,7 @@ def search(
     from shortlist.cli.messages import parse_filter
     from shortlist.cli.search import run_search
     from shortlist.v1.retrieval_pb2 import ContextOptions, RetrieveRequest
+    from shortlist.wire.ranking import reading_message
 
     request = RetrieveRequest(
         collection=collection,
@@ -167,6 +171,8 @@ def search(
         reranker=reranker,
         min_rerank_score=min_rerank_score,
         checked_only=checked_only,
+        reading=reading_message(reading),
+        excerpt_offsets=True,
         channels=channel,
         tenant=tenant,
         principals=principal,
@@ -224,7 +230,7 @@ def evaluate(
         path=path,
         collection=collection,
         # Ready-made lists belong to no collection whose language could pick the reranker.
-        rerankers=tuple(reranker or [built_in_models(language) if lists and language else ""]),
+        rerankers=tuple(reranker or [default_reranker(language) if lists and language else ""]),
         language=language,
         embedder=embedder,
         store=store,

@@ -10,11 +10,11 @@ from rich.text import Text
 from shortlist.cli.connection import connect
 from shortlist.cli.messages import one_line, plain_lines, to_json
 from shortlist.cli.options import Target
-from shortlist.v1 import report_pb2
+from shortlist.v1 import ranking_pb2, report_pb2
 from shortlist.v1 import retrieval_pb2 as pb
 from shortlist.values.collections import CHANNELS
 
-_SNIPPET = 160
+_SNIPPET = 240
 _OUTCOMES = {
     pb.OUTCOME_RETURNED: "returned",
     pb.OUTCOME_NOT_FOUND: "does not exist, or you may not read it",
@@ -58,12 +58,12 @@ def show_hits(console: Console, response: pb.RetrieveResponse) -> None:
     table.add_column("passage", overflow="fold")
     for place, hit in enumerate(response.hits, 1):
         ranks = {recall.channel: str(recall.rank) for recall in hit.recall if not recall.variant}
-        heading = one_line(hit.section or hit.title, _SNIPPET // 2)
+        heading = one_line(hit.section or hit.title, _SNIPPET // 3)
         passage = Text.assemble(
             (f"{heading} " if heading else "", "bold"),
             (one_line(hit.id, 80), "dim"),
             "\n",
-            one_line(hit.text, _SNIPPET),
+            one_line(" … ".join(hit.text[span.start : span.end] for span in hit.excerpt) or hit.text, _SNIPPET),
         )
         score = f"{hit.rerank_score:.3f}" if hit.HasField("rerank_score") else "-"
         table.add_row(
@@ -76,6 +76,8 @@ def show_hits(console: Console, response: pb.RetrieveResponse) -> None:
 def _show_report(console: Console, response: pb.RetrieveResponse) -> None:
     report = response.rerank_report
     summary = f"{response.reranker} reranked {report.scored} of {report.candidates} candidates"
+    if report.reading == ranking_pb2.READING_EXCERPT and report.clipped_ids:
+        summary += f", {len(report.clipped_ids)} by excerpt"
     if report.skip_reason:
         summary = f"not reranked ({_words(report_pb2.SkipReason.Name(report.skip_reason), 'SKIP_REASON_')})"
     if response.evidence != report_pb2.EVIDENCE_UNCHECKED:

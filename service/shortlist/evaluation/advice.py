@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from google.protobuf import json_format
@@ -13,6 +14,7 @@ from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.probing import Prober, Trial
 from shortlist.evaluation.questions import Question
 from shortlist.pipeline.ranking import Judgement
+from shortlist.text.excerpts import Excerpter
 from shortlist.v1 import report_pb2
 from shortlist.v1.index_pb2 import Collection
 from shortlist.values.collections import CHANNELS, NOOP, Fusion
@@ -81,8 +83,10 @@ class Advisor:
             sweep.pool(recalled, self._fusion, sweep.depths_up_to(self._plan.max_depth)[-1])
         )
         for subject in subjects:
+            read = Excerpter(question.text).excerpt if subject.trial.reads_excerpts else attrgetter("whole")
+            texts = {id_: read(passage) for id_, passage in passages.items()}
             # In one request, so that scores which are only relative to a call can be compared too.
-            response = self._prober.rerank(question, passages, subject.trial.reranker, cached=True)
+            response = self._prober.rerank(question, texts, subject.trial.reranker, cached=True)
             reasons = [degradation.reason for degradation in response.degradations]
             if not reasons:
                 judgements = {

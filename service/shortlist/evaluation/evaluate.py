@@ -98,7 +98,7 @@ class Evaluator:
             advisor.score_pool(question)
         advice = advisor.advise(self._grader)
         reranked = [trial for trial in reranked if trial.reranker != NOOP or trial.degraded]
-        return self._conclude([trial for trial, _ in plain], fused, reranked, advice, self._prober.passages)
+        return self._conclude([trial for trial, _ in plain], fused, reranked, advice, self._whole_passages)
 
     def of_lists(self, lists: Mapping[str, Sequence[str]], passages: Mapping[str, str]) -> Evaluation:
         given, reranked = Trial("as given"), [Trial(name) for name in self._plan.rerankers]
@@ -110,6 +110,9 @@ class Evaluator:
             for trial in reranked:
                 trial.record(question, partial(self._prober.rerank, question, candidates, trial.name, cached=False))
         return self._conclude([], given, reranked, [], lambda _: passages)
+
+    def _whole_passages(self, ids: Sequence[str]) -> dict[str, str]:
+        return {id_: passage.whole for id_, passage in self._prober.passages(ids).items()}
 
     def _conclude(
         self,

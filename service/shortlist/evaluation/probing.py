@@ -11,11 +11,11 @@ from shortlist.client import Client
 from shortlist.evaluation.metrics import CUTOFF
 from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.questions import Question
-from shortlist.v1 import index_pb2
+from shortlist.v1 import index_pb2, ranking_pb2
 from shortlist.v1 import retrieval_pb2 as pb
 from shortlist.values import limits
 from shortlist.values.collections import NOOP
-from shortlist.values.documents import Document
+from shortlist.values.documents import Document, Passage
 from shortlist.values.results import Recalled
 
 # Lower than any score, so that a collection's own threshold cuts nothing from the rankings being measured.
@@ -33,6 +33,7 @@ class Trial:
     degraded: int = 0
     reranker: str = NOOP
     prior: float = 0
+    reads_excerpts: bool = False
 
     def record(self, question: Question, ask: Callable[[], pb.RetrieveResponse | pb.RerankResponse]) -> Any:
         started = perf_counter()
@@ -51,6 +52,7 @@ class Trial:
         self.tokens += response.usage.rerank_tokens
         if response.reranker != NOOP:
             self.reranker, self.prior = response.reranker, response.rerank_report.prior
+            self.reads_excerpts = response.rerank_report.reading == ranking_pb2.READING_EXCERPT
         return response
 
 
@@ -101,13 +103,13 @@ class Prober:
         lists = {channel: [(id_, score) for _, name, id_, score in places if name == channel] for channel in channels}
         return None if response.degradations else [Recalled(channel, 0, found) for channel, found in lists.items()]
 
-    def passages(self, ids: Sequence[str]) -> dict[str, str]:
-        """What a reranker reads of each document that exists and may be read."""
+    def passages(self, ids: Sequence[str]) -> dict[str, Passage]:
+        """Of each document that exists and may be read."""
         passages = {}
         for start in range(0, len(ids), limits.PAGE):
             request = index_pb2.GetDocumentsRequest(ids=ids[start : start + limits.PAGE], **self._scope)
             for document in self._index.GetDocuments(request).documents:
                 passages[document.id] = Document(
                     document.id, document.text, document.title, section=document.section
-                ).passage
+                ).as_passage()
         return passages

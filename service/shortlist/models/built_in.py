@@ -2,12 +2,24 @@
 
 from typing import Any
 
-from shortlist.values.collections import DENSE, ENGLISH_MODELS, KEYWORD, MULTILINGUAL_MODELS, Fusion
+from shortlist.values.collections import (
+    DENSE,
+    ENGLISH_MODELS,
+    GRANITE_ENGLISH,
+    GRANITE_MULTILINGUAL,
+    KEYWORD,
+    MULTILINGUAL_MODELS,
+    Fusion,
+)
 
 _MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _ENGLISH_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+_GRANITE_MULTILINGUAL = "ibm-granite/granite-embedding-97m-multilingual-r2"
+_GRANITE_ENGLISH = "ibm-granite/granite-embedding-small-english-r2"
 
 BUILT_IN_EMBEDDERS: dict[str, dict[str, Any]] = {
+    GRANITE_MULTILINGUAL: {"kind": "local", "model": _GRANITE_MULTILINGUAL, "dimensions": 384, "max_tokens": 512},
+    GRANITE_ENGLISH: {"kind": "local", "model": _GRANITE_ENGLISH, "dimensions": 384, "max_tokens": 512},
     # Its window is only 128 tokens, so it reads two.
     MULTILINGUAL_MODELS: {"kind": "local", "model": _MULTILINGUAL_EMBEDDER, "dimensions": 384, "max_windows": 2},
     ENGLISH_MODELS: {"kind": "local", "model": _ENGLISH_EMBEDDER, "dimensions": 384},

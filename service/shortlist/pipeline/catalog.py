@@ -18,7 +18,7 @@ from shortlist.values.collections import (
     Collection,
     Fusion,
     RankingSettings,
-    built_in_models,
+    default_embedder,
 )
 from shortlist.values.errors import (
     AlreadyExistsError,
@@ -45,12 +45,12 @@ class Catalog:
         stores: Mapping[str, GuardedStore],
         embedders: Mapping[str, GuardedEmbedder],
         default_store: str,
-        default_embedder: str,
+        configured_embedder: str,
     ) -> None:
         self._stores = stores
         self._embedders = embedders
         self._default_store = default_store
-        self._default_embedder = default_embedder
+        self._configured_embedder = configured_embedder
         self._homes: dict[str, GuardedStore] = {}
         self._creating = asyncio.Lock()
 
@@ -92,7 +92,7 @@ class Catalog:
         history: AccessHistory,
         deadline: Deadline,
     ) -> Collection:
-        embedder = embedder or self._default_embedder or built_in_models(language)
+        embedder = embedder or self._configured_embedder or default_embedder(language)
         store = store or self._default_store
         if embedder != NO_EMBEDDER and embedder not in self._embedders:
             raise unknown_name("embedder", embedder, [*self._embedders, NO_EMBEDDER])

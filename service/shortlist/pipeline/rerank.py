@@ -10,7 +10,7 @@ from shortlist.resilience.guard import timed
 from shortlist.resilience.turns import in_turns
 from shortlist.telemetry import signals
 from shortlist.values.collections import Fusion
-from shortlist.values.documents import is_blank
+from shortlist.values.documents import Passage, is_blank
 from shortlist.values.requests import RerankRequest
 from shortlist.values.results import Report, Reranked, RerankResult
 from shortlist.values.steps import one_step
@@ -26,7 +26,7 @@ async def rerank_documents(chain: RerankChain, request: RerankRequest, caller: C
         with timed(report, "fuse"), signals.span("fuse", {signals.FUSION_METHOD: "rrf"}):
             fused = await in_turns(fuse_in_steps(request.rankings, request.fusion.over(Fusion())), caller.tenant)
     indexes = _candidate_indexes(request, fused)
-    passages = [(request.ids[index] or str(index), request.texts[index]) for index in indexes]
+    passages = [Passage(request.ids[index] or str(index), request.texts[index]) for index in indexes]
     verdict = await rerank(choices, request.query, passages, request.rerank, caller, report)
     conclude = partial(_conclude, request, indexes, fused, verdict, report)
     return await in_turns(one_step(conclude, slow=len(indexes) > _QUICK_DOCUMENTS), caller.tenant)

@@ -8,18 +8,17 @@ from shortlist.models.protocol import Reranker, Score
 from shortlist.models.settings import RerankerSettings
 from shortlist.pipeline.cache import Cache
 from shortlist.pipeline.ranking import Verdict, judge
+from shortlist.pipeline.reading import Texts
 from shortlist.resilience import budgets
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.guard import Guard, timed
 from shortlist.resilience.turns import in_turns
 from shortlist.telemetry import signals
-from shortlist.values.collections import NOOP, Calibration, RankingSettings, built_in_models
-from shortlist.values.documents import is_blank
+from shortlist.values.collections import NOOP, Calibration, Collection, RankingSettings, Reading, default_reranker
+from shortlist.values.documents import Passage, is_blank
 from shortlist.values.errors import DependencyError, InvalidArgumentError, Reason, unknown_name
 from shortlist.values.requests import RerankOptions
 from shortlist.values.results import Report, SkipReason
-
-_NO_SETTINGS = RankingSettings()
 
 
 class GuardedReranker:
@@ -76,6 +75,16 @@ class GuardedReranker:
         report.cached_scores = sum(map(bool, scores)) - sum(bool(scores[position]) for position in missing)
         return scores
 
+    async def has_time_for(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> bool:
+        if await self.reranker.has_time_for(query, texts, caller):
+            return True
+        known = await self.cached(query, texts, instruction, caller)
+        missing = [text for text, score in zip(texts, known, strict=False) if score is None]
+        return any(known) and await self.reranker.has_time_for(query, missing, caller)
+
+    def degrade(self, report: Report, error: DependencyError) -> None:
+        self._guard.degrade(report, error)
+
     async def cached(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> list[Score | None]:
         """Empty when its scores are not cached."""
         return self._cache.get(await self._cache_keys(query, texts, instruction, caller), caller)
@@ -88,11 +97,15 @@ class GuardedReranker:
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    """One of the rerankers that a request may use, with the threshold and prior that apply if it answers."""
+    """One of the rerankers that a request may use, with the threshold and prior that apply if it answers.
+
+    With no `reading`, it reads passages whole if it has the time, and else their excerpts.
+    """
 
     guarded: GuardedReranker
     min_score: float | None
     prior: float
+    reading: Reading | None
 
 
 class RerankChain:
@@ -106,13 +119,12 @@ class RerankChain:
         """The rerankers that a request's `reranker` field stands for."""
         if name and name != NOOP and name not in self._rerankers:
             raise unknown_name("reranker", name, [*self._rerankers, NOOP])
-        default = [built_in_models(language)] if self._configured is None else self._configured
+        default = [default_reranker(language)] if self._configured is None else self._configured
         return [self._rerankers[chosen] for chosen in ([name] if name else default) if chosen != NOOP]
 
-    def choose(
-        self, options: RerankOptions, language: str = "", settings: RankingSettings = _NO_SETTINGS
-    ) -> list[Choice]:
+    def choose(self, options: RerankOptions, collection: Collection | None = None) -> list[Choice]:
         """A threshold or prior is on one reranker's scale, so none follows a request to another."""
+        language, settings = (collection.language, collection.ranking) if collection else ("", RankingSettings())
         choices = []
         for position, guarded in enumerate(self.select(options.reranker, language)):
             calibration = Calibration(guarded.settings.prior, guarded.settings.min_score)
@@ -121,7 +133,10 @@ class RerankChain:
                 calibration = Calibration(settings.prior, settings.min_rerank_score).over(calibration)
             if position == 0:
                 calibration = Calibration(options.prior, options.min_score).over(calibration)
-            choices.append(Choice(guarded, calibration.min_rerank_score, calibration.prior or 0))
+            reading = options.reading or settings.reading
+            if reading is None and collection:
+                reading = "excerpt" if guarded.settings.kind == "local" else "whole"
+            choices.append(Choice(guarded, calibration.min_rerank_score, calibration.prior or 0, reading))
         if options.checked_only and (not choices or choices[0].min_score is None):
             raise InvalidArgumentError("needs a reranker and a min_rerank_score", field="checked_only")
         return choices
@@ -135,14 +150,18 @@ class RerankChain:
 async def rerank(
     choices: Sequence[Choice],
     query: str,
-    passages: Sequence[tuple[str, str]],
+    passages: Sequence[Passage],
     options: RerankOptions,
     caller: Caller,
     report: Report,
 ) -> Verdict:
-    """`passages` holds each candidate's id and text, most promising first."""
+    """`passages` are the candidates, most promising first."""
     report.candidates = len(passages)
-    positions = [position for position, (_, text) in enumerate(passages) if not is_blank(text)]
+    positions = [
+        position
+        for position, passage in enumerate(passages)
+        if not (is_blank(passage.text) and is_blank(passage.heading))
+    ]
     is_recall_whole, checked_only = not report.degradations, options.checked_only
     if not choices:
         report.skip_reason = SkipReason.NOOP_REQUESTED
@@ -150,29 +169,43 @@ async def rerank(
     if not positions:
         report.skip_reason = SkipReason.NOTHING_TO_RERANK
         return Verdict({}, is_recall_whole, choices[0].min_score, checked_only=checked_only)
-    texts = [passages[position][1] for position in positions]
+    texts, instruction = Texts(query, [passages[position] for position in positions], caller), options.instruction
 
-    def verdict_of(choice: Choice, scores: Sequence[Score | None]) -> Verdict:
-        scored = {position: score for position, score in zip(positions, scores, strict=True) if score}
-        report.reranker, report.scored = choice.guarded.name, len(scored)
-        report.clipped_ids = [passages[position][0] for position, score in scored.items() if score.clipped]
-        scale = choice.guarded.settings.scale
-        judgements = {position: judge(score.value, scale) for position, score in scored.items()}
+    def verdict_of(choice: Choice, reading: Reading, scores: Sequence[Score | None]) -> Verdict:
+        scored = {index: score for index, score in enumerate(scores) if score}
+        shortened = {index for index in scored if texts.is_shortened(reading, index)}
+        report.reranker, report.scored, report.reading = choice.guarded.name, len(scored), reading
+        report.clipped_ids = [
+            passages[positions[index]].id for index, score in scored.items() if score.clipped or index in shortened
+        ]
         is_complete = is_recall_whole and len(scored) == len(positions)
+        if choice.reading is None and not shortened:
+            report.reading = "whole"
+        elif choice.reading is None:
+            is_complete = False
+            choice.guarded.degrade(report, DependencyError(Reason.DEADLINE, "there was time to read only excerpts"))
+        scale = choice.guarded.settings.scale
+        judgements = {positions[index]: judge(score.value, scale) for index, score in scored.items()}
         return Verdict(judgements, is_complete, choice.min_score, choice.prior, checked_only)
 
     with timed(report, "rerank"):
         for choice in choices:
-            guarded, has_threshold = choice.guarded, choice.min_score is not None
-            turn = caller if choice is choices[-1] else _leaving_time_for_a_spare(guarded, query, texts, caller)
+            guarded, has_threshold, reading = choice.guarded, choice.min_score is not None, choice.reading or "whole"
+            if not (
+                choice.reading or await guarded.has_time_for(query, await texts.read(reading), instruction, caller)
+            ):
+                reading = "excerpt"
+            read = await texts.read(reading)
+            turn = caller if choice is choices[-1] else _leaving_time_for_a_spare(guarded, query, read, caller)
             with suppress(DependencyError):
-                scores = await guarded.score(query, texts, options.instruction, turn, report, keep_gaps=has_threshold)
-                return verdict_of(choice, scores)
+                scores = await guarded.score(query, read, instruction, turn, report, keep_gaps=has_threshold)
+                return verdict_of(choice, reading, scores)
         # None answered. A candidate that is known to fail a threshold must not come back as unchecked.
-        for choice in (candidate_choice for candidate_choice in choices if candidate_choice.min_score is not None):
-            if any(scores := await choice.guarded.cached(query, texts, options.instruction, caller)):
+        for choice in (choice for choice in choices if choice.min_score is not None):
+            reading = choice.reading or "whole"
+            if any(scores := await choice.guarded.cached(query, await texts.read(reading), instruction, caller)):
                 report.cached_scores = sum(map(bool, scores))
-                return verdict_of(choice, scores)
+                return verdict_of(choice, reading, scores)
     report.skip_reason = SkipReason.DEGRADED
     return Verdict({}, checked_only=checked_only)
 

@@ -9,6 +9,7 @@ from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.context import build_context
 from shortlist.pipeline.explain import Outcomes, explain_absent, recall_places
 from shortlist.pipeline.ranking import FusedRecall, Ordering, Verdict, rank
+from shortlist.pipeline.reading import excerpt_spans
 from shortlist.pipeline.recall import Recaller
 from shortlist.pipeline.rerank_chain import Choice, RerankChain, rerank
 from shortlist.pipeline.variety import most_marginally_relevant, within_source_cap
@@ -19,11 +20,11 @@ from shortlist.resilience.turns import in_turns
 from shortlist.stores.protocol import Search
 from shortlist.telemetry import signals
 from shortlist.values.collections import CHANNELS, DENSE, KEYWORD, NO_EMBEDDER, Collection, Fusion, RankingSettings
-from shortlist.values.documents import Document
+from shortlist.values.documents import Document, Span
 from shortlist.values.errors import InvalidArgumentError, Reason, unknown_name
 from shortlist.values.requests import DEFAULT_CANDIDATES, MIN_RECALLED, RetrieveRequest
 from shortlist.values.results import Degradation, Explanation, Hit, Outcome, Recalled, Report, Retrieved, SkipReason
-from shortlist.values.steps import SLOW, Steps, map_steps, one_step
+from shortlist.values.steps import SLOW, Steps, one_step
 
 # With a cap on hits from one source, that source gets this many candidates for each hit it may have.
 _CANDIDATES_PER_CAPPED_HIT = 4
@@ -39,7 +40,7 @@ class Retriever:
 
     async def retrieve(self, request: RetrieveRequest, caller: Caller) -> Retrieved:
         collection = await self._catalog.find(request.collection)
-        choices = self._chain.choose(request.rerank, collection.language, collection.ranking)
+        choices = self._chain.choose(request.rerank, collection)
         depth = max(request.candidates or collection.ranking.candidates or DEFAULT_CANDIDATES, request.top_k)
         fusion = request.fusion.over(self._catalog.default_fusion(collection))
         report, outcomes = Report(), Outcomes()
@@ -54,11 +55,8 @@ class Retriever:
         if skip_reason := _reason_to_skip(request, collection.ranking, recalled, candidates, choices):
             report.skip_reason, report.candidates, verdict = skip_reason, len(candidates), Verdict({})
         else:
-            passages = map_steps(lambda document: (document.id, document.passage), candidates)
-            passages_read = (
-                await in_turns(passages, caller.tenant) if choices else [(candidate.id, "") for candidate in candidates]
-            )
-            verdict = await rerank(choices, request.query, passages_read, request.rerank, caller, report)
+            passages = [document.as_passage() for document in candidates]
+            verdict = await rerank(choices, request.query, passages, request.rerank, caller, report)
 
         def conclude() -> Steps[Retrieved]:
             yield SLOW if is_large else None
@@ -67,9 +65,10 @@ class Retriever:
             outcomes.reranked = {candidates[at].id: verdict.judgements[at].score for at in ordering.strengths}
             chosen = yield from _choose(request, candidates, ordering, outcomes, caller.deadline, report)
             places = recall_places(recalled, {document.id for document in chosen})
+            excerpts = yield from _excerpts(request, chosen, caller.deadline, report)
             hits = [
-                Hit(document, places[document.id], fused.scores[document.id], outcomes.reranked.get(document.id))
-                for document in chosen
+                Hit(document, places[document.id], fused.scores[document.id], outcomes.reranked.get(document.id), spans)
+                for document, spans in zip(chosen, excerpts, strict=True)
             ]
             context = (yield from build_context(chosen, request.context_tokens)) if request.context_tokens else None
             return Retrieved(hits, report, context, outcomes.explain(recalled, fused.scores) if request.explain else [])
@@ -169,7 +168,7 @@ def _choose(
     if request.diversity and eligible:
         all_scored = all(position in ordering.strengths for position in positions)
         strengths = [ordering.strengths[at] if all_scored else -place for place, at in enumerate(positions)]
-        deadline = deadline.extended(budgets.DIVERSITY_GRACE_S)
+        deadline = deadline.extended(budgets.FINISHING_GRACE_S)
         picks = yield from most_marginally_relevant(eligible, strengths, request.diversity, request.top_k, deadline)
         if len(picks) < len(chosen):
             detail = f"there was time to choose only {len(picks)} hits"
@@ -182,3 +181,16 @@ def _choose(
     outcomes.settle(passed, Outcome.SOURCE_CAP)
     outcomes.settle(candidates, Outcome.BELOW_THRESHOLD)
     return chosen
+
+
+def _excerpts(
+    request: RetrieveRequest, hits: Sequence[Document], deadline: Deadline, report: Report
+) -> Steps[list[list[Span]]]:
+    spans: list[list[Span]] = []
+    if request.excerpt_offsets:
+        passages = [document.as_passage() for document in hits]
+        spans = yield from excerpt_spans(request.query, passages, deadline.extended(budgets.FINISHING_GRACE_S))
+        if len(spans) < len(hits):
+            detail = f"there was time to mark only {len(spans)} hits"
+            report_degradation(report, Degradation("excerpt", "offsets", Reason.DEADLINE, detail))
+    return spans + [[]] * (len(hits) - len(spans))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shortlist.resilience.deadline import Deadline
-from shortlist.text.terms import document_terms
+from shortlist.text.terms import ANY_LANGUAGE
 from shortlist.values.documents import Document
 from shortlist.values.steps import SLOW, Steps
 from shortlist.values.vectors import Vector
@@ -72,7 +72,7 @@ def _likeness(documents: Sequence[Document], deadline: Deadline) -> Steps[Callab
 
 
 def _term_bitmap(document: Document) -> NDArray[np.uint64]:
-    terms = set(document_terms(document.passage[:_COMPARED_CHARACTERS]))
+    terms = set(ANY_LANGUAGE.terms(document.passage[:_COMPARED_CHARACTERS]))
     bits = np.zeros(_TERM_BITS, np.bool_)
     bits[[zlib.crc32(term.encode()) % _TERM_BITS for term in terms]] = True
     return np.packbits(bits).view(np.uint64)

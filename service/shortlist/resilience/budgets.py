@@ -18,12 +18,13 @@ _MIN_RESERVE_S = 0.01
 _MAX_RESERVE_S = 0.1
 _MAX_LISTING_WAIT_S = 1.0
 _SHORTENED_CALL_SHARE = 0.75
+_EXCERPTING_SHARE = 0.2
 _MORE_PATIENT_MULTIPLE = 1.5
 
 # A remote channel is given until just before recall is cut off, so that it can say why it failed.
 RECALL_GRACE_S = 0.005
-# A reranker may use all of the time. Diversity among the usual few candidates then fits in the reply's reserve.
-DIVERSITY_GRACE_S = 0.005
+# A reranker may use all of the time. Diversity and excerpts for the usual few hits then fit in the reply's reserve.
+FINISHING_GRACE_S = 0.005
 
 
 def reply_reserve(allowed: float, *, is_busy: bool) -> float:
@@ -55,6 +56,11 @@ def budget_before_spare(remaining: float, fair: float | None) -> float:
     # Cutting short one that usually needs most of the time would help nobody.
     needs_most = fair / 2 > remaining * _MAX_STAGE_SHARE
     return remaining if needs_most else stage_budget(remaining, fair)
+
+
+def excerpting_budget(remaining: float) -> float:
+    """Making an excerpt is far quicker than scoring it, so this makes more of them than there is time to score."""
+    return remaining * _EXCERPTING_SHARE
 
 
 def shortened_call_budget(remaining: float) -> float:

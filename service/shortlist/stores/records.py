@@ -44,7 +44,8 @@ def collection_from_json(saved: str, store: str) -> Collection:
     record = orjson.loads(saved)
     ranking = record.pop("ranking")
     ranking["fusion"] = Fusion(**ranking["fusion"])
-    # Format 1 has neither of these.
+    # Format 1 has none of these.
+    record.setdefault("analysis", 1)
     ranking["rerankers"] = {name: Calibration(**fields) for name, fields in ranking.get("rerankers", {}).items()}
     history = record.pop("access_history", None)
     return Collection(

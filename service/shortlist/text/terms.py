@@ -1,42 +1,53 @@
-"""Turns text into BM25 terms, the same way for every language and every store.
+"""Turns text into BM25 terms, the same way for every store.
 
-A change to `document_terms` needs a new `KEYWORD_LAYOUT` in the embedded store, which then rebuilds its index.
+A change to a document's terms needs a new `KEYWORD_LAYOUT` in the embedded store, which then rebuilds its index. Engines
+cannot, so it also needs a new `ANALYSIS`, with the old analyzer kept for the collections that it made.
 """
 
 import re
-import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
 
+import regex
 import Stemmer
 
+from shortlist.text.scripts import CJK, CJK_RUN, SOUTHEAST_ASIAN, normalize, simplified, unaccented
+from shortlist.values.collections import primary_language
 from shortlist.values.steps import Steps, finish
 
 # A store searches for at most this many of a query's terms.
 MAX_QUERY_TERMS = 256
+LONGEST_TERM = 128
 
-# Han, kana and Hangul: scripts whose words are not (or not usefully) set apart by spaces.
-_CJK = "\u3005-\u3007\u3041-\u3096\u30a1-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7a3\uf900-\ufaff"
-_CJK += "\U00020000-\U000323af"
-_ALNUM = rf"[^\W_{_CJK}]+"
-_CJK_RUN = re.compile(f"[{_CJK}]+")
-_WORD = re.compile(rf"{_ALNUM}(?:[-_.:/'’]{_ALNUM})*(?:(?:\+\+|#)(?![^\W_{_CJK}]))?")
-_PART = re.compile(_ALNUM)
-_POSSESSIVE = re.compile("['’]s$")
+_SOUTHEAST_ASIAN_RUN = regex.compile(f"{SOUTHEAST_ASIAN}+")
+_GRAPHEME = regex.compile(r"\X")
+_LETTER = rf"[[\p{{L}}\p{{N}}]--[{CJK}{SOUTHEAST_ASIAN}]]"
+_ALNUM = rf"{_LETTER}[{_LETTER}[\p{{M}}--{SOUTHEAST_ASIAN}]]*"
+_PART = regex.compile(_ALNUM, regex.V1)
+_WORD = regex.compile(rf"{_ALNUM}(?:[-_.:/'’]{_ALNUM})*(?:(?:\+\+|#)(?!{_LETTER}))?", regex.V1)
+# Twice as fast, where it gives the same words.
+_ASCII_WORD = re.compile(r"[a-zA-Z0-9]+(?:[-_.:/'][a-zA-Z0-9]+)*(?:(?:\+\+|#)(?![a-zA-Z0-9]))?")
+# refund|Window, HTTP|Server and oauth|2, but not API|s.
+_HUMP = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})|(?<=^\p{L}{3,})(?=\d+$)")
+# With more than this, it is a key or a hash.
+_MAX_HUMPS = 8
+_KEEPS_PARTS_APART = re.compile(r"[:/]|\d\D\d")
+_POSSESSIVE = re.compile("['’][sS]$")
 _IS_LITERAL = re.compile(r"[\d_.+#]")
 _HYPHEN_BESIDE_LETTER = re.compile(r"(?<=[a-z])-|-(?=[a-z])")
 _VERSION_MARK = re.compile(r"^v(?=\d+\.\d)")
-_ACCENT = re.compile("[\u0300-\u036f]")
-_INVISIBLE = re.compile("[\u00ad\u200b-\u200d\u2060\ufeff]")
-_LONGEST_TERM = 128
-# Normalising is quadratic in a run of combining marks, so a long run is broken up, as UAX #15's stream-safe format is.
-_POSSIBLE_MARKS = re.compile(r"(?:[^\w\s]|[\uff9e\uff9f]){30}")
-_GRAPHEME_JOINER = "\u034f"
 # A long text is analysed about this much at a time, cut where no term is.
 _PIECE = re.compile(r".{1,16384}(?:\Z|[\s,，。])|.{16384}", re.DOTALL)
 
+_ENGLISH = "en"
+# Snowball's, by ISO 639-1 code. In the languages of other scripts, a word in Latin letters is most likely English.
+_LATIN_STEMMERS = "ca cs da de en eo es et eu fi fr ga hu id it lt nl no pl pt ro sr st sv tr"
+_OTHER_STEMMERS = "ar el fa hi hy ne ru ta yi"
+_STEMMER_ALIASES = {"nb": "no", "nn": "no"}
+
 # Left out of queries only, so that a query made of nothing else, or "IT" in capitals, still finds its documents.
-_STOP_WORDS = frozenset(
+_ENGLISH_STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
         """a an and are as at be been but by can did do does for from had has have how i if in into is it its no not of
@@ -46,59 +57,110 @@ _STOP_WORDS = frozenset(
 )
 
 
-def document_terms(text: str) -> list[str]:
-    return finish(analyse_document(text))
+class Analyzer:
+    """For one language, which chooses the stemmer. English serves those that have none."""
+
+    def __init__(self, language: str = "") -> None:
+        code = _STEMMER_ALIASES.get(primary_language(language), primary_language(language))
+        self._stemmer = code if code in f"{_LATIN_STEMMERS} {_OTHER_STEMMERS}".split() else _ENGLISH
+        self._ascii_stemmer = self._stemmer if code in _LATIN_STEMMERS.split() else _ENGLISH
+
+    def terms(self, text: str) -> list[str]:
+        return finish(self.document_terms(text))
+
+    def document_terms(self, text: str) -> Steps[list[str]]:
+        terms: list[str] = []
+        for piece in _PIECE.finditer(text):
+            normal = normalize(piece[0])
+            terms += self._unspaced_terms(normal)
+            terms += [term for word in self.words(normal) for term in self.word_terms(word)]
+            yield None
+        return terms
+
+    def query_terms(self, query: str) -> Counter[str]:
+        """Each term of a query with the number of times it occurs. No character is an operator."""
+        query = normalize(query)
+        words = self.words(query)
+        telling = [word for word in words if not self.is_stop_word(word) or _is_acronym(word, query)]
+        return Counter(
+            self._unspaced_terms(query) + [term for word in telling or words for term in self.word_terms(word)]
+        )
+
+    def words(self, normal: str) -> list[str]:
+        """Those in scripts that have spaces, as they are written."""
+        return _ASCII_WORD.findall(normal) if normal.isascii() else _WORD.findall(normal)
+
+    def is_stop_word(self, word: str) -> bool:
+        return self._ascii_stemmer == _ENGLISH and word.lower() in _ENGLISH_STOP_WORDS
+
+    def word_terms(self, word: str) -> Sequence[str]:
+        analyse = _word_terms if len(word) <= LONGEST_TERM else _word_terms.__wrapped__
+        return analyse(word, self._stemmer_of(word))
+
+    def stems(self, spellings: Sequence[str]) -> list[str]:
+        """Of unaccented words in lower case and in one script, without filling the cache."""
+        return list(Stemmer.Stemmer(self._stemmer_of(spellings[0]), 0).stemWords(spellings))
+
+    def _stemmer_of(self, word: str) -> str:
+        return self._ascii_stemmer if word.isascii() else self._stemmer
+
+    def _unspaced_terms(self, normal: str) -> list[str]:
+        if normal.isascii():
+            return []
+        terms: list[str] = []
+        for run in CJK_RUN.findall(normal):
+            folded = simplified(run)
+            terms += characters_and_pairs(folded)
+            if folded != run:
+                # As written too, so that a text in the query's own form of the script ranks first.
+                terms += [pair for pair, plain in zip(_pairs(run), _pairs(folded), strict=True) if pair != plain]
+        for run in _SOUTHEAST_ASIAN_RUN.findall(normal):
+            graphemes = _GRAPHEME.findall(run)
+            terms += [term[:LONGEST_TERM] for term in _pairs(graphemes) or graphemes]
+        return terms
 
 
-def analyse_document(text: str) -> Steps[list[str]]:
-    terms: list[str] = []
-    for piece in _PIECE.finditer(text):
-        normal = _normalize(piece[0])
-        terms += _cjk_terms(normal)
-        terms += [term for word in _WORD.findall(normal) for term in _word_terms(word)]
-        yield None
-    return terms
+ANY_LANGUAGE = Analyzer()
 
 
-def query_terms(query: str) -> Counter[str]:
-    """Each term of a query with the number of times it occurs. No character is an operator."""
-    query = _normalize(query)
-    words = _WORD.findall(query)
-    telling = [word for word in words if word.lower() not in _STOP_WORDS or _is_acronym(word, query)]
-    return Counter(_cjk_terms(query) + [term for word in telling or words for term in _word_terms(word)])
+def characters_and_pairs(run: str) -> list[str]:
+    """As good as a dictionary for ranking, and no word is ever unknown."""
+    return [*run, *_pairs(run)]
 
 
-def _normalize(text: str) -> str:
-    if text.isascii():
-        return text
-    stream_safe = _POSSIBLE_MARKS.sub(rf"\g<0>{_GRAPHEME_JOINER}", text)
-    return _INVISIBLE.sub("", unicodedata.normalize("NFKC", stream_safe))
+def literal(word: str) -> list[str]:
+    """The whole of a word such as `v3.2.1` or `zk-4410`, in the form that its other spellings have too."""
+    return [_HYPHEN_BESIDE_LETTER.sub("", _VERSION_MARK.sub("", word))] if _IS_LITERAL.search(word) else []
+
+
+def _pairs(units: Sequence[str]) -> list[str]:
+    return list(map(str.__add__, units, units[1:]))
 
 
 def _is_acronym(word: str, query: str) -> bool:
     return len(word) > 1 and word.isupper() and not query.isupper()
 
 
-def _cjk_terms(text: str) -> list[str]:
-    """Single characters and pairs: as good as a dictionary for ranking, and no word is ever unknown."""
-    terms: list[str] = []
-    for run in _CJK_RUN.findall(text):
-        terms += run
-        terms += map(str.__add__, run, run[1:])
-    return terms
-
-
-def _word_terms(word: str) -> tuple[str, ...]:
-    return _analyse(word) if len(word) <= _LONGEST_TERM else _analyse.__wrapped__(word)
-
-
 @lru_cache(maxsize=65_536)
-def _analyse(word: str) -> tuple[str, ...]:
-    """A word's stemmed parts and, for a literal such as `v3.2.1` or `ZK-4410`, the whole of it too."""
-    word = _POSSESSIVE.sub("", _ACCENT.sub("", unicodedata.normalize("NFKD", word.casefold())))
+def _word_terms(word: str, language: str) -> tuple[str, ...]:
+    """The stems of a word's parts and of those parts joined up, so that `Wi-Fi`, `WiFi` and `wifi` find each other."""
+    word = _POSSESSIVE.sub("", word)
     parts = _PART.findall(word)
     # A stemmer is not thread-safe, and is cheap to make.
-    terms = Stemmer.Stemmer("english", 0).stemWords(parts)
-    if parts != [word] and _IS_LITERAL.search(word):
-        terms.append(_HYPHEN_BESIDE_LETTER.sub("", _VERSION_MARK.sub("", word)))
-    return tuple(term[:_LONGEST_TERM] for term in terms)
+    stemmer = Stemmer.Stemmer(language, 0)
+    terms = [stem for part in parts for form in (part, *_humps(part)) for stem in _stems(form, stemmer)]
+    if parts != [word]:
+        joined = [] if _KEEPS_PARTS_APART.search(word) else _stems("".join(parts), stemmer)
+        terms += [term for term in dict.fromkeys(joined + literal(unaccented(word.casefold()))) if term not in terms]
+    return tuple(term[:LONGEST_TERM] for term in terms if term.split() == [term])
+
+
+def _humps(part: str) -> list[str]:
+    humps = _HUMP.split(part) if len(part) <= LONGEST_TERM else []
+    return humps if 1 < len(humps) <= _MAX_HUMPS else []
+
+
+def _stems(word: str, stemmer: Stemmer.Stemmer) -> list[str]:
+    """A stemmer's rules need the accents, but the word must also match as it is typed without them."""
+    lower = word.casefold()
+    return list(dict.fromkeys((unaccented(stemmer.stemWord(lower)), stemmer.stemWord(unaccented(lower)))))

@@ -5,8 +5,9 @@ from collections.abc import Hashable, Sequence
 from collections.abc import Set as AbstractSet
 from math import fsum
 
-from shortlist.text.terms import query_terms
+from shortlist.text.terms import ANY_LANGUAGE
 from shortlist.text.tokens import LETTERS_PER_TOKEN, clip_to_tokens
+from shortlist.values.documents import Span
 
 # Cross-encoders overlook an answer that comes late in a long window, so the windows after the opening are short.
 _LATER_WINDOW_TOKENS = 128
@@ -46,16 +47,24 @@ def best_text_window(query: str, passage: str, size: int) -> str:
 
 def condense(query: str, passage: str, characters: int) -> str:
     """A very long passage's opening and its most promising stretches, in order, and about so long in all."""
+    return "\n".join(passage[start:end] for start, end in promising_stretches(query, passage, characters))
+
+
+def promising_stretches(query: str, passage: str, characters: int) -> list[Span]:
+    """Where the parts that `condense` keeps are. None overlaps another."""
     if len(passage) <= characters:
-        return passage
+        return [Span(0, len(passage))]
     width = characters // _STRETCHES
-    opening, *later = (passage[start : start + width] for start in range(0, len(passage), width - width // 8))
-    chosen = sorted(_most_promising(query, later)[: _STRETCHES - 1])
-    return "\n".join([opening, *(later[index] for index in chosen)])[:characters]
+    starts = range(0, len(passage), width - width // 8)
+    promising = _most_promising(query, [passage[start : start + width] for start in starts[1:]])
+    spans = [Span(0, width)]
+    for start in sorted(starts[index + 1] for index in promising[: _STRETCHES - 1]):
+        spans.append(Span(spans.pop().start if start <= spans[-1].end else start, min(start + width, len(passage))))
+    return spans
 
 
 def _most_promising(query: str, windows: Sequence[str]) -> list[int]:
-    terms = list(query_terms(query))[:_MAX_QUERY_TERMS]
+    terms = list(ANY_LANGUAGE.query_terms(query))[:_MAX_QUERY_TERMS]
     # A stem is nearly always the start of its word, so a substring test stands in for analysing the passage.
     return _by_promise([{term for term in terms if term in window} for window in map(str.casefold, windows)])
 

@@ -9,6 +9,7 @@ from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from shortlist.v1 import ranking_pb2 as _ranking_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -163,7 +164,7 @@ class Degradation(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     stage: _builtins.str
-    """"embed", "recall", "read", "rerank" or "diversity"."""
+    """"embed", "recall", "read", "rerank", "diversity" or "excerpt"."""
     dependency: _builtins.str
     """The embedder's or reranker's configured name, or the channel."""
     reason: Global___DegradationReason.ValueType
@@ -197,6 +198,7 @@ class RerankReport(_message.Message):
     CLIPPED_IDS_FIELD_NUMBER: _builtins.int
     SKIP_REASON_FIELD_NUMBER: _builtins.int
     PRIOR_FIELD_NUMBER: _builtins.int
+    READING_FIELD_NUMBER: _builtins.int
     candidates: _builtins.int
     """How many candidates there were."""
     scored: _builtins.int
@@ -205,6 +207,8 @@ class RerankReport(_message.Message):
     """Why no model scored anything. Unspecified when one did."""
     prior: _builtins.float
     """The prior that ordered the hits of a Retrieve. 0 in Rerank, and when no model scored anything."""
+    reading: _ranking_pb2.Reading.ValueType
+    """How the scored candidates were read. With EXCERPT, clipped_ids has those of which something was left out."""
     @_builtins.property
     def clipped_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The candidates of which the model read only a part, or was shown only a part of the query, in fused order."""
@@ -217,10 +221,11 @@ class RerankReport(_message.Message):
         clipped_ids: _abc.Iterable[_builtins.str] | None = ...,
         skip_reason: Global___SkipReason.ValueType = ...,
         prior: _builtins.float = ...,
+        reading: _ranking_pb2.Reading.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "clipped_ids", b"clipped_ids", "prior", b"prior", "scored", b"scored", "skip_reason", b"skip_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "clipped_ids", b"clipped_ids", "prior", b"prior", "reading", b"reading", "scored", b"scored", "skip_reason", b"skip_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -103,6 +103,8 @@ class RetrieveRequest(_message.Message):
     INSTRUCTION_FIELD_NUMBER: _builtins.int
     BYPASS_CACHE_FIELD_NUMBER: _builtins.int
     CHECKED_ONLY_FIELD_NUMBER: _builtins.int
+    READING_FIELD_NUMBER: _builtins.int
+    EXCERPT_OFFSETS_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
     """Required. NOT_FOUND when there is no such collection."""
     query: _builtins.str
@@ -147,6 +149,12 @@ class RetrieveRequest(_message.Message):
     """Return only hits that passed a threshold. Where hits would go unchecked, as in an outage, there are none, and the
     evidence is INCONCLUSIVE. INVALID_ARGUMENT when no threshold applies to the first reranker. Default false.
     """
+    reading: _ranking_pb2.Reading.ValueType
+    """How much of each candidate the reranker reads. Default: the collection's, and then EXCERPT for a local reranker
+    and WHOLE for a remote one.
+    """
+    excerpt_offsets: _builtins.bool
+    """Also return where each hit's excerpt is, for highlighting, however it was read. Default false."""
     @_builtins.property
     def principals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The user and groups asking. Default none, which sees only unrestricted documents. At most 10,000."""
@@ -210,10 +218,12 @@ class RetrieveRequest(_message.Message):
         instruction: _builtins.str = ...,
         bypass_cache: _builtins.bool = ...,
         checked_only: _builtins.bool = ...,
+        reading: _ranking_pb2.Reading.ValueType = ...,
+        excerpt_offsets: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "context", b"context", "filter", b"filter", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "prior", b"prior"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "bypass_cache", b"bypass_cache", "candidates", b"candidates", "channels", b"channels", "checked_only", b"checked_only", "collection", b"collection", "context", b"context", "diversity", b"diversity", "explain", b"explain", "explain_ids", b"explain_ids", "filter", b"filter", "fusion", b"fusion", "instruction", b"instruction", "max_hits_per_source", b"max_hits_per_source", "min_rerank_score", b"min_rerank_score", "principals", b"principals", "prior", b"prior", "query", b"query", "query_variants", b"query_variants", "query_vector", b"query_vector", "reranker", b"reranker", "tenant", b"tenant", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "bypass_cache", b"bypass_cache", "candidates", b"candidates", "channels", b"channels", "checked_only", b"checked_only", "collection", b"collection", "context", b"context", "diversity", b"diversity", "excerpt_offsets", b"excerpt_offsets", "explain", b"explain", "explain_ids", b"explain_ids", "filter", b"filter", "fusion", b"fusion", "instruction", b"instruction", "max_hits_per_source", b"max_hits_per_source", "min_rerank_score", b"min_rerank_score", "principals", b"principals", "prior", b"prior", "query", b"query", "query_variants", b"query_variants", "query_vector", b"query_vector", "reading", b"reading", "reranker", b"reranker", "tenant", b"tenant", "top_k", b"top_k"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_rerank_score: _TypeAlias = _typing.Literal["min_rerank_score"]  # noqa: Y015
     _WhichOneofArgType__min_rerank_score: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score"]  # noqa: Y015
@@ -336,6 +346,7 @@ class Hit(_message.Message):
     FUSION_SCORE_FIELD_NUMBER: _builtins.int
     RERANK_SCORE_FIELD_NUMBER: _builtins.int
     SECTION_FIELD_NUMBER: _builtins.int
+    EXCERPT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The document's id."""
     text: _builtins.str
@@ -360,6 +371,10 @@ class Hit(_message.Message):
     def recall(self) -> _containers.RepeatedCompositeFieldContainer[Global___Recall]:
         """One entry for each channel (and query variant) that recalled it: keyword first."""
 
+    @_builtins.property
+    def excerpt(self) -> _containers.RepeatedCompositeFieldContainer[Global___Span]:
+        """With excerpt_offsets: the sentences of text that bear on the query, in order. Empty where words give no guidance."""
+
     def __init__(
         self,
         *,
@@ -372,16 +387,43 @@ class Hit(_message.Message):
         fusion_score: _builtins.float = ...,
         rerank_score: _builtins.float | None = ...,
         section: _builtins.str = ...,
+        excerpt: _abc.Iterable[Global___Span] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rerank_score", b"_rerank_score", "rerank_score", b"rerank_score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rerank_score", b"_rerank_score", "fusion_score", b"fusion_score", "id", b"id", "metadata", b"metadata", "recall", b"recall", "rerank_score", b"rerank_score", "section", b"section", "source", b"source", "text", b"text", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rerank_score", b"_rerank_score", "excerpt", b"excerpt", "fusion_score", b"fusion_score", "id", b"id", "metadata", b"metadata", "recall", b"recall", "rerank_score", b"rerank_score", "section", b"section", "source", b"source", "text", b"text", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rerank_score: _TypeAlias = _typing.Literal["rerank_score"]  # noqa: Y015
     _WhichOneofArgType__rerank_score: _TypeAlias = _typing.Literal["_rerank_score", b"_rerank_score"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rerank_score) -> _WhichOneofReturnType__rerank_score | None: ...
 
 Global___Hit: _TypeAlias = Hit  # noqa: Y015
+
+@_typing.final
+class Span(_message.Message):
+    """A part of a text. Offsets count Unicode code points, as Python's strings and Go's runes do, not bytes or UTF-16 units."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    start: _builtins.int
+    """Its first character, from 0."""
+    end: _builtins.int
+    """The character after its last."""
+    def __init__(
+        self,
+        *,
+        start: _builtins.int = ...,
+        end: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Span: _TypeAlias = Span  # noqa: Y015
 
 @_typing.final
 class Recall(_message.Message):
@@ -595,6 +637,7 @@ class RerankRequest(_message.Message):
     TENANT_FIELD_NUMBER: _builtins.int
     BYPASS_CACHE_FIELD_NUMBER: _builtins.int
     CHECKED_ONLY_FIELD_NUMBER: _builtins.int
+    READING_FIELD_NUMBER: _builtins.int
     query: _builtins.str
     """Required and not blank; at most 8,192 characters."""
     top_n: _builtins.int
@@ -613,6 +656,10 @@ class RerankRequest(_message.Message):
     """As in RetrieveRequest."""
     checked_only: _builtins.bool
     """As in RetrieveRequest."""
+    reading: _ranking_pb2.Reading.ValueType
+    """Default: WHOLE, but when a local reranker could not score every document in time that way, EXCERPT, with a
+    degradation. A document's first line, if short, is taken for its title.
+    """
     @_builtins.property
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___RerankDocument]:
         """At most 10,000. Of those that share an id, the first counts. Blank ones come last, unscored. Without rankings,
@@ -643,10 +690,11 @@ class RerankRequest(_message.Message):
         tenant: _builtins.str = ...,
         bypass_cache: _builtins.bool = ...,
         checked_only: _builtins.bool = ...,
+        reading: _ranking_pb2.Reading.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "bypass_cache", b"bypass_cache", "checked_only", b"checked_only", "documents", b"documents", "fusion", b"fusion", "instruction", b"instruction", "min_rerank_score", b"min_rerank_score", "query", b"query", "rankings", b"rankings", "reranker", b"reranker", "tenant", b"tenant", "top_n", b"top_n"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "bypass_cache", b"bypass_cache", "checked_only", b"checked_only", "documents", b"documents", "fusion", b"fusion", "instruction", b"instruction", "min_rerank_score", b"min_rerank_score", "query", b"query", "rankings", b"rankings", "reading", b"reading", "reranker", b"reranker", "tenant", b"tenant", "top_n", b"top_n"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_rerank_score: _TypeAlias = _typing.Literal["min_rerank_score"]  # noqa: Y015
     _WhichOneofArgType__min_rerank_score: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score"]  # noqa: Y015

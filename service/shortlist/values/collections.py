@@ -13,7 +13,13 @@ NO_EMBEDDER = "none"
 EMBEDDED_STORE = "embedded"
 ENGLISH_MODELS = "english"
 MULTILINGUAL_MODELS = "multilingual"
+GRANITE_ENGLISH = "granite-english"
+GRANITE_MULTILINGUAL = "granite-multilingual"
 
+# The version of `text/terms.py`.
+ANALYSIS = 2
+
+Reading = Literal["whole", "excerpt"]
 FusionMethod = Literal["rrf", "min_max", "distribution", "margin"]
 
 
@@ -60,6 +66,7 @@ class RankingSettings:
     skip_rerank_when_few: bool | None = None
     skip_rerank_when_agreed: int | None = None
     rerankers: Mapping[str, Calibration] = field(default_factory=dict)
+    reading: Reading | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +86,7 @@ class Collection:
 
     `uid` is random: it names files and indexes, and tells a collection from an earlier one of the same name.
     `access_history` is None in one saved by format 1, until it has been worked out from the documents.
+    `analysis` is how an engine's terms were made. The embedded store always has the latest, as it can rebuild them.
     """
 
     name: str
@@ -91,8 +99,16 @@ class Collection:
     ranking: RankingSettings = RankingSettings()
     access_history: AccessHistory | None = None
     channels: tuple[str, ...] = CHANNELS
+    analysis: int = ANALYSIS
 
 
-def built_in_models(language: str) -> str:
-    is_english = language.lower().replace("_", "-").partition("-")[0] == "en"
-    return ENGLISH_MODELS if is_english else MULTILINGUAL_MODELS
+def primary_language(tag: str) -> str:
+    return tag.lower().replace("_", "-").partition("-")[0]
+
+
+def default_reranker(language: str) -> str:
+    return ENGLISH_MODELS if primary_language(language) == "en" else MULTILINGUAL_MODELS
+
+
+def default_embedder(language: str) -> str:
+    return GRANITE_ENGLISH if primary_language(language) == "en" else GRANITE_MULTILINGUAL

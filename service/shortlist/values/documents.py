@@ -1,12 +1,33 @@
 """Documents, and who may see them."""
 
 from dataclasses import dataclass, field, fields
+from typing import NamedTuple
 
 from shortlist.values.filters import Filter, Metadata, check
 from shortlist.values.steps import Steps
 from shortlist.values.vectors import Vector
 
 HEADING_SEPARATOR = " > "
+
+
+class Span(NamedTuple):
+    """A part of a text, by code points and without its end."""
+
+    start: int
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """What a reranker is asked about."""
+
+    id: str
+    text: str
+    heading: str = ""
+
+    @property
+    def whole(self) -> str:
+        return "\n".join(filter(None, (self.heading, self.text)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,11 +43,17 @@ class Document:
     vector: Vector | None = field(default=None, compare=False)
 
     @property
+    def heading(self) -> str:
+        is_first_heading = f"{self.section}{HEADING_SEPARATOR}".startswith(self.title + HEADING_SEPARATOR)
+        return "\n".join(filter(None, ("" if is_first_heading else self.title, self.section)))
+
+    @property
     def passage(self) -> str:
         """What is searched, embedded and reranked."""
-        is_first_heading = f"{self.section}{HEADING_SEPARATOR}".startswith(self.title + HEADING_SEPARATOR)
-        title = "" if is_first_heading else self.title
-        return "\n".join(filter(None, (title, self.section, self.text)))
+        return self.as_passage().whole
+
+    def as_passage(self) -> Passage:
+        return Passage(self.id, self.text, self.heading)
 
     @property
     def approximate_bytes(self) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shortlist.values.collections import UNSET_FUSION, Fusion
+from shortlist.values.collections import UNSET_FUSION, Fusion, Reading
 from shortlist.values.documents import Scope
 from shortlist.values.vectors import Vector
 
@@ -19,6 +19,7 @@ class RerankOptions:
     instruction: str = ""
     prior: float | None = None
     checked_only: bool = False
+    reading: Reading | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,7 @@ class RetrieveRequest:
     explain: bool = False
     explain_ids: Sequence[str] = ()
     context_tokens: int | None = None
+    excerpt_offsets: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from shortlist.values.collections import NOOP
-from shortlist.values.documents import Document
+from shortlist.values.collections import NOOP, Reading
+from shortlist.values.documents import Document, Span
 from shortlist.values.errors import Reason
 
 
@@ -55,6 +55,7 @@ class Report:
     candidates: int = 0
     scored: int = 0
     clipped_ids: Sequence[str] = ()
+    reading: Reading | None = None
     skip_reason: SkipReason | None = None
     prior: float = 0
     embed_tokens: int = 0
@@ -85,6 +86,7 @@ class Hit:
     recall: Sequence[Recall]
     fusion_score: float
     rerank_score: float | None
+    excerpt: Sequence[Span] = ()
 
 
 @dataclass(frozen=True, slots=True)

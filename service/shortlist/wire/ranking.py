@@ -6,11 +6,26 @@ from typing import Any
 
 from shortlist.v1 import ranking_pb2
 from shortlist.values import limits
-from shortlist.values.collections import CHANNELS, Calibration, Fusion, RankingSettings
+from shortlist.values.collections import CHANNELS, Calibration, Fusion, RankingSettings, Reading
 from shortlist.values.errors import InvalidArgumentError, quoted, unknown_name
 from shortlist.wire import checks
 
 _PLAIN_SETTINGS = ("candidates", "prior", "min_rerank_score", "skip_rerank_when_few", "skip_rerank_when_agreed")
+_READINGS: dict[int, Reading | None] = {
+    ranking_pb2.READING_UNSPECIFIED: None,
+    ranking_pb2.READING_WHOLE: "whole",
+    ranking_pb2.READING_EXCERPT: "excerpt",
+}
+
+
+def read_reading(number: int, field: str = "reading") -> Reading | None:
+    if number not in _READINGS:
+        raise InvalidArgumentError("must be READING_WHOLE or READING_EXCERPT", field=field)
+    return _READINGS[number]
+
+
+def reading_message(reading: Reading | None) -> ranking_pb2.Reading.ValueType:
+    return ranking_pb2.Reading.Value(f"READING_{(reading or 'unspecified').upper()}")
 
 
 def read_fusion(message: ranking_pb2.Fusion, known_names: Collection[str], field: str = "fusion") -> Fusion:
@@ -42,7 +57,10 @@ def read_settings(message: ranking_pb2.RankingSettings) -> RankingSettings:
         name: _read_calibration(entry, f"ranking.rerankers[{quoted(name)}]")
         for name, entry in message.rerankers.items()
     }
-    return RankingSettings(read_fusion(message.fusion, CHANNELS, "ranking.fusion"), rerankers=rerankers, **given)
+    fusion = read_fusion(message.fusion, CHANNELS, "ranking.fusion")
+    return RankingSettings(
+        fusion, rerankers=rerankers, reading=read_reading(message.reading, "ranking.reading"), **given
+    )
 
 
 def _read_calibration(message: ranking_pb2.Calibration | ranking_pb2.RankingSettings, field: str) -> Calibration:
@@ -56,5 +74,6 @@ def _read_calibration(message: ranking_pb2.Calibration | ranking_pb2.RankingSett
 def settings_message(settings: RankingSettings) -> ranking_pb2.RankingSettings:
     plain: dict[str, Any] = {name: getattr(settings, name) for name in _PLAIN_SETTINGS}
     plain["rerankers"] = {name: dataclasses.asdict(entry) for name, entry in settings.rerankers.items()}
+    plain["reading"] = reading_message(settings.reading)
     has_fusion = settings.fusion.method or settings.fusion.weights
     return ranking_pb2.RankingSettings(fusion=fusion_message(settings.fusion) if has_fusion else None, **plain)

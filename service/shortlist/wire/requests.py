@@ -11,7 +11,7 @@ from shortlist.values.requests import DEFAULT_TOP_K, Ranking, RerankOptions, Rer
 from shortlist.values.steps import Steps
 from shortlist.wire import checks
 from shortlist.wire.filters import read_filter
-from shortlist.wire.ranking import read_fusion
+from shortlist.wire.ranking import read_fusion, read_reading
 
 
 def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[str]) -> Steps[RetrieveRequest]:
@@ -45,6 +45,7 @@ def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[
         explain=message.explain or bool(message.explain_ids),
         explain_ids=checks.names(message.explain_ids, limits.EXPLAIN_IDS, "explain_ids"),
         context_tokens=context_tokens,
+        excerpt_offsets=message.excerpt_offsets,
     )
 
 
@@ -86,6 +87,7 @@ def _read_options(
         instruction=checks.max_length(message.instruction, limits.LABEL, "instruction"),
         prior=prior,
         checked_only=message.checked_only,
+        reading=read_reading(message.reading),
     )
 
 

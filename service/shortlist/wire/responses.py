@@ -10,6 +10,7 @@ from shortlist.values.errors import ReplyTooLargeError
 from shortlist.values.results import Context, Explanation, Recall, Report, Reranked, Retrieved
 from shortlist.values.steps import Steps
 from shortlist.wire.documents import write_metadata_in_steps
+from shortlist.wire.ranking import reading_message
 
 # Room in a reply for all that is not a hit, an explanation or the context.
 _REPORT_BYTES = 64 * 1024
@@ -35,6 +36,7 @@ def retrieve_response(retrieved: Retrieved) -> Steps[retrieval_pb2.RetrieveRespo
             recall=_recall(hit.recall),
             fusion_score=hit.fusion_score,
             rerank_score=hit.rerank_score,
+            excerpt=[span._asdict() for span in hit.excerpt],
         )
         yield from write_metadata_in_steps(document.metadata, message.metadata)
         size += message.ByteSize()
@@ -77,6 +79,7 @@ def _report_fields(report: Report) -> dict[str, Any]:
             "scored": report.scored,
             "prior": report.prior,
             "clipped_ids": report.clipped_ids,
+            "reading": reading_message(report.reading),
             "skip_reason": f"SKIP_REASON_{report.skip_reason.name}" if report.skip_reason else None,
         },
         "timings": {

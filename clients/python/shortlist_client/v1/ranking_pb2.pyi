@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -17,6 +18,34 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Reading:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ReadingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reading.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    READING_UNSPECIFIED: _Reading.ValueType  # 0
+    """In a request or a setting, the default. In a reply, no model scored anything."""
+    READING_WHOLE: _Reading.ValueType  # 1
+    """All of it, as far as the model's windows reach."""
+    READING_EXCERPT: _Reading.ValueType  # 2
+    """Its title and section, and the sentences that bear on the query: about 96 tokens in all. A passage is still read
+    whole when it is short, shares no telling word with the query, or is in another script.
+    """
+
+class Reading(_Reading, metaclass=_ReadingEnumTypeWrapper):
+    """How much of each passage a reranker reads."""
+
+READING_UNSPECIFIED: Reading.ValueType  # 0
+"""In a request or a setting, the default. In a reply, no model scored anything."""
+READING_WHOLE: Reading.ValueType  # 1
+"""All of it, as far as the model's windows reach."""
+READING_EXCERPT: Reading.ValueType  # 2
+"""Its title and section, and the sentences that bear on the query: about 96 tokens in all. A passage is still read
+whole when it is short, shares no telling word with the query, or is in another script.
+"""
+Global___Reading: _TypeAlias = Reading  # noqa: Y015
 
 @_typing.final
 class Fusion(_message.Message):
@@ -208,6 +237,7 @@ class RankingSettings(_message.Message):
     SKIP_RERANK_WHEN_FEW_FIELD_NUMBER: _builtins.int
     SKIP_RERANK_WHEN_AGREED_FIELD_NUMBER: _builtins.int
     RERANKERS_FIELD_NUMBER: _builtins.int
+    READING_FIELD_NUMBER: _builtins.int
     candidates: _builtins.int
     """As in RetrieveRequest. Default 20."""
     prior: _builtins.float
@@ -222,6 +252,8 @@ class RankingSettings(_message.Message):
     """Do not rerank when both channels put the same documents in this many first places and no threshold applies.
     Default 0, which is off. At most 50.
     """
+    reading: Global___Reading.ValueType
+    """As in RetrieveRequest."""
     @_builtins.property
     def fusion(self) -> Global___Fusion:
         """Default: chosen for the collection's embedder; GetCollection shows it."""
@@ -242,10 +274,11 @@ class RankingSettings(_message.Message):
         skip_rerank_when_few: _builtins.bool | None = ...,
         skip_rerank_when_agreed: _builtins.int | None = ...,
         rerankers: _abc.Mapping[_builtins.str, Global___Calibration] | None = ...,
+        reading: Global___Reading.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_candidates", b"_candidates", "_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "_skip_rerank_when_agreed", b"_skip_rerank_when_agreed", "_skip_rerank_when_few", b"_skip_rerank_when_few", "candidates", b"candidates", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "prior", b"prior", "skip_rerank_when_agreed", b"skip_rerank_when_agreed", "skip_rerank_when_few", b"skip_rerank_when_few"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_candidates", b"_candidates", "_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "_skip_rerank_when_agreed", b"_skip_rerank_when_agreed", "_skip_rerank_when_few", b"_skip_rerank_when_few", "candidates", b"candidates", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "prior", b"prior", "rerankers", b"rerankers", "skip_rerank_when_agreed", b"skip_rerank_when_agreed", "skip_rerank_when_few", b"skip_rerank_when_few"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_candidates", b"_candidates", "_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "_skip_rerank_when_agreed", b"_skip_rerank_when_agreed", "_skip_rerank_when_few", b"_skip_rerank_when_few", "candidates", b"candidates", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "prior", b"prior", "reading", b"reading", "rerankers", b"rerankers", "skip_rerank_when_agreed", b"skip_rerank_when_agreed", "skip_rerank_when_few", b"skip_rerank_when_few"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__candidates: _TypeAlias = _typing.Literal["candidates"]  # noqa: Y015
     _WhichOneofArgType__candidates: _TypeAlias = _typing.Literal["_candidates", b"_candidates"]  # noqa: Y015

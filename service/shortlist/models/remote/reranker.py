@@ -66,6 +66,10 @@ class RemoteReranker:
         ]
         return self._timeouts.fair_time(min(sum(sizes), self._dialect.max_request_tokens))
 
+    async def has_time_for(self, query: str, texts: Sequence[str], caller: Caller) -> bool:
+        """Much of a call's time is fixed, so shorter texts are no sure way to save any."""
+        return True
+
     async def score(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> Scores:
         call = Call(self._settings.model, query, texts, instruction or self._settings.instruction)
         fitted = await in_turns(_fit(call, self._dialect.max_tokens, caller.deadline), caller.tenant)

@@ -15,6 +15,7 @@ from shortlist.stores.embedded.keyword_folder import KeywordFolder
 from shortlist.stores.embedded.keyword_index import KeywordIndex
 from shortlist.stores.embedded.keyword_search import KeywordSearcher, PartitionStatistics
 from shortlist.stores.embedded.vector_segments import Segment, Segments
+from shortlist.text.terms import Analyzer
 from shortlist.values.documents import Document
 from shortlist.values.steps import SLOW, Steps
 
@@ -40,11 +41,13 @@ class TenantPartition:
 class Indexes:
     """One thread writes, one folds graphs, and any may call `view`. `on_open` is told when its files are opened."""
 
-    def __init__(self, folder: Path, database: Database, uid: str, on_open: Callable[["Indexes"], None]) -> None:
+    def __init__(
+        self, folder: Path, database: Database, uid: str, analyzer: Analyzer, on_open: Callable[["Indexes"], None]
+    ) -> None:
         self._database = database
         self._uid = uid
         self._on_open = on_open
-        self._keyword_folder = KeywordFolder(folder, database, uid)
+        self._keyword_folder = KeywordFolder(folder, database, uid, analyzer)
         self._graphs = vector_graphs.GraphFiles(folder / "graphs")
         # Guards what searches see. The other is held throughout opening, closing or writing the keyword index.
         self._lock = threading.Lock()

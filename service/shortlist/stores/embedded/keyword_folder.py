@@ -11,6 +11,7 @@ from tantivy import Query
 from shortlist.stores.embedded.database import Database, Numbers
 from shortlist.stores.embedded.keyword_index import Entry, KeywordIndex, discard_if_damaged
 from shortlist.stores.embedded.keyword_layout import KEYWORD_LAYOUT, words_of
+from shortlist.text.terms import Analyzer
 from shortlist.values.steps import finish
 
 log = logging.getLogger(__name__)
@@ -19,10 +20,11 @@ log = logging.getLogger(__name__)
 class KeywordFolder:
     """The index's files, each checked before it is first used. One thread at a time may use it."""
 
-    def __init__(self, collection_folder: Path, database: Database, uid: str) -> None:
+    def __init__(self, collection_folder: Path, database: Database, uid: str, analyzer: Analyzer) -> None:
         self._folder = collection_folder / f"keywords-{KEYWORD_LAYOUT}"
         self._database = database
         self._uid = uid
+        self._analyzer = analyzer
         self._is_checked = False
         self._checked_files: set[tuple[str, int, int]] = set()
 
@@ -78,4 +80,4 @@ class KeywordFolder:
     def _entries(self, versions: dict[int, Numbers]) -> Iterator[Entry]:
         for partition, wanted in versions.items():
             for row in self._database.rows(partition, wanted.tolist()):
-                yield partition, row, finish(words_of(row.document))
+                yield partition, row, finish(words_of(row.document, self._analyzer))

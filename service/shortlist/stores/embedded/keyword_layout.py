@@ -11,12 +11,12 @@ from tantivy import Occur, Query
 
 from shortlist.stores.embedded.database import StoredDocument
 from shortlist.stores.facets import FIELD_TERM_LENGTH, facet_terms, is_ordered
-from shortlist.text.terms import analyse_document
+from shortlist.text.terms import Analyzer
 from shortlist.values.documents import Document
 from shortlist.values.steps import Steps
 
 # Part of the folder's name: raise it when terms, facets or the schema change, and the index is rebuilt.
-KEYWORD_LAYOUT = 2
+KEYWORD_LAYOUT = 3
 
 EVERY_DOCUMENT = "all"
 # One document in this many has the facet SAMPLED, from which the size of a wide scope is estimated.
@@ -40,8 +40,8 @@ SCHEMA = _schema()
 _PARSER = tantivy.Index(SCHEMA)
 
 
-def words_of(document: Document) -> Steps[str]:
-    return " ".join((yield from analyse_document(document.passage)))
+def words_of(document: Document, analyzer: Analyzer) -> Steps[str]:
+    return " ".join((yield from analyzer.document_terms(document.passage)))
 
 
 def indexed(partition: int, row: StoredDocument, words: str) -> tuple[tantivy.Document, int]:

@@ -26,6 +26,7 @@ _VERSIONS_AT_ONCE = 4_096
 _QUICK_POSTINGS = 100_000
 _QUICK_HITS = 200
 _QUICK_S = 0.0005
+_VARIANT_WEIGHT = 0.7
 
 Hits = list[tuple[float, tantivy.DocAddress]]
 
@@ -56,6 +57,14 @@ class Restriction:
         return self.seconds < _QUICK_S
 
 
+@dataclass(frozen=True, slots=True)
+class Variant:
+    """Terms that may be another spelling of some of a query. They count for no document that has all of `unless`."""
+
+    terms: Sequence[str]
+    unless: Sequence[str] = ()
+
+
 class KeywordSearcher:
     """Searches a keyword index as it was at one moment."""
 
@@ -70,6 +79,9 @@ class KeywordSearcher:
 
     def facet_frequency(self, term: str) -> int:
         return self._searcher.doc_freq("facets", term)
+
+    def word_frequency(self, partition: int, word: str) -> int:
+        return self._searcher.doc_freq("words", layout.on_partition(partition, word))
 
     def newest_version(self) -> int:
         hits = self._searcher.search(Query.all_query(), 1, count=False, order_by_field="version").hits
@@ -104,18 +116,35 @@ class KeywordSearcher:
             keys = sorted(keys + self._lowest(layout.all_of([part, later]), "key", most))[:most]
         return keys
 
+    def has_word(self, statistics: PartitionStatistics, word: str, restriction: Restriction | None) -> Steps[bool]:
+        if not restriction:
+            return bool((yield from self._live_frequency(statistics, word)))
+        query = layout.word_query(layout.on_partition(statistics.partition, word))
+        if restriction.versions is not None:
+            return bool((yield from self._best_among(query, restriction.versions, statistics.documents, 1)))
+        is_quick = self.word_frequency(statistics.partition, word) < _QUICK_POSTINGS and restriction.is_quick
+        yield None if is_quick else SLOW
+        # The sample is a small part of the work, and nearly always has a word that is at all common.
+        sampled = layout.all_of([layout.facet_query([layout.SAMPLED]), query])
+        return any(self.count(_within(among, restriction.query)) for among in (sampled, query))
+
     def search(
-        self, statistics: PartitionStatistics, terms: Mapping[str, int], restriction: Restriction | None, limit: int
+        self,
+        statistics: PartitionStatistics,
+        terms: Mapping[str, int],
+        variants: Sequence[Variant],
+        restriction: Restriction | None,
+        limit: int,
     ) -> Steps[list[tuple[int, float]]]:
         """Keys and BM25 scores of the best `limit`, and of all that tie with the last of them."""
-        boosts, postings = yield from self._boosts(statistics, terms)
-        if not boosts:
+        weighted = yield from self._weighted(statistics, terms, variants)
+        if not weighted:
             return []
-        clauses = [(Occur.Should, Query.boost_query(layout.word_query(term), boost)) for term, boost in boosts]
-        query = Query.boolean_query(clauses)
+        query = Query.boolean_query([(Occur.Should, self._clause(statistics.partition, *entry)) for entry in weighted])
         if restriction and restriction.versions is not None:
             hits = yield from self._best_among(query, restriction.versions, statistics.documents, limit)
         else:
+            postings = sum(self.word_frequency(statistics.partition, word) for _, word, _ in weighted)
             is_quick = postings < _QUICK_POSTINGS and limit < _QUICK_HITS and (not restriction or restriction.is_quick)
             yield None if is_quick else SLOW
             hits = yield from self._best(_within(query, restriction.query) if restriction else query, limit)
@@ -157,34 +186,46 @@ class KeywordSearcher:
     def _values(self, name: str, hits: Hits) -> list[int]:
         return cast(list[int], self._searcher.fast_field_values(name, [address for _, address in hits]))
 
-    def _boosts(
-        self, statistics: PartitionStatistics, terms: Mapping[str, int]
-    ) -> Steps[tuple[list[tuple[str, float]], int]]:
-        """Swaps the weight that tantivy gives each term for one from the partition's live documents alone.
-
-        Also returns how many postings the terms have.
-        """
-        has_deletions = self.facet_frequency(layout.on_partition(statistics.partition, "")) > statistics.documents
-        weighted, postings = [], 0
+    def _weighted(
+        self, statistics: PartitionStatistics, terms: Mapping[str, int], variants: Sequence[Variant]
+    ) -> Steps[list[tuple[float, str, Sequence[str]]]]:
+        """The words that the partition has, each with its weight and the `unless` of its variant."""
+        weighted: list[tuple[float, str, Sequence[str]]] = []
         for word, repeats in terms.items():
-            term = layout.on_partition(statistics.partition, word)
-            live = indexed = self._searcher.doc_freq("words", term)
-            if indexed and has_deletions:
-                yield None if term in statistics.frequencies or indexed < _QUICK_POSTINGS else SLOW
-                live = self._live_frequency(statistics, term)
-            if live:
-                weight = repeats * _idf(live, statistics.documents)
-                weighted.append((weight, term, weight / _single_precision_idf(indexed, self.indexed_documents)))
-                postings += indexed
-            yield None
-        return [(term, boost) for _, term, boost in sorted(weighted, reverse=True)[:MAX_QUERY_TERMS]], postings
+            if live := (yield from self._live_frequency(statistics, word)):
+                weighted.append((repeats * _idf(live, statistics.documents), word, ()))
+        for variant in variants:
+            frequencies = {}
+            for word in variant.terms:
+                if word not in terms and (live := (yield from self._live_frequency(statistics, word))):
+                    frequencies[word] = live
+            if frequencies:
+                # A rare spelling is no better a guess than a common one, and no better than the words as typed.
+                weight = _idf(max(frequencies.values()), statistics.documents)
+                typed = sum(own for own, word, _ in weighted if word in variant.unless)
+                weight = _VARIANT_WEIGHT * min(weight, typed or weight)
+                weighted += [(weight, word, variant.unless) for word in frequencies]
+        return sorted(weighted, key=lambda entry: entry[:2], reverse=True)[:MAX_QUERY_TERMS]
 
-    def _live_frequency(self, statistics: PartitionStatistics, term: str) -> int:
-        frequency = statistics.frequencies.get(term)
+    def _clause(self, partition: int, weight: float, word: str, unless: Sequence[str]) -> Query:
+        """Swaps the weight that tantivy would give the word for one from the partition's live documents alone."""
+        boost = weight / _single_precision_idf(self.word_frequency(partition, word), self.indexed_documents)
+        query = Query.boost_query(layout.word_query(layout.on_partition(partition, word)), boost)
+        if not unless:
+            return query
+        excluded = layout.all_of([layout.word_query(layout.on_partition(partition, other)) for other in unless])
+        return Query.boolean_query([(Occur.Must, query), (Occur.MustNot, excluded)])
+
+    def _live_frequency(self, statistics: PartitionStatistics, word: str) -> Steps[int]:
+        frequency = statistics.frequencies.get(word)
         if frequency is None:
+            frequency = self.word_frequency(statistics.partition, word)
+            yield None if frequency < _QUICK_POSTINGS else SLOW
+            if frequency and self.facet_frequency(layout.on_partition(statistics.partition, "")) > statistics.documents:
+                frequency = self.count(layout.word_query(layout.on_partition(statistics.partition, word)))
             if len(statistics.frequencies) >= _REMEMBERED_FREQUENCIES:
                 statistics.frequencies.clear()
-            frequency = statistics.frequencies[term] = self.count(layout.word_query(term))
+            statistics.frequencies[word] = frequency
         return frequency
 
 

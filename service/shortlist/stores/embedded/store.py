@@ -26,10 +26,11 @@ from shortlist.stores.embedded.keyword_layout import partition_query, words_of
 from shortlist.stores.embedded.keyword_search import KeywordSearcher, Restriction
 from shortlist.stores.embedded.open_indexes import OpenIndexes
 from shortlist.stores.embedded.restrictions import restrict
+from shortlist.stores.embedded.speller import Speller
 from shortlist.stores.embedded.writer import Writer
 from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches
 from shortlist.stores.records import still_current
-from shortlist.text.terms import query_terms
+from shortlist.text.terms import Analyzer
 from shortlist.values import limits
 from shortlist.values.batches import batches
 from shortlist.values.collections import Collection
@@ -86,9 +87,7 @@ class EmbeddedStore:
         self._graph_builder = ThreadPoolExecutor(1, "store-graphs")
         self._next_check_at: dict[str, float] = {}
         self._collections = {collection.name: collection for collection in self._database.collections()}
-        self._indexes = {
-            collection.uid: self._load_indexes(collection.uid) for collection in self._collections.values()
-        }
+        self._indexes = {collection.uid: self._load_indexes(collection) for collection in self._collections.values()}
         # Only what could be a collection of ours: the folder may hold other things.
         for leftover in folder.glob("indexes/" + "[0-9a-f]" * 32):
             if leftover.name not in self._indexes:
@@ -110,7 +109,7 @@ class EmbeddedStore:
         def create() -> None:
             if collection.name in self._collections:
                 raise AlreadyExistsError(f"{quoted(collection.name)} already exists", field="name")
-            self._indexes[collection.uid] = self._load_indexes(collection.uid)
+            self._indexes[collection.uid] = self._load_indexes(collection)
             self._save(collection)
 
         await self._writer.run(create)
@@ -146,7 +145,11 @@ class EmbeddedStore:
 
         def words_for(document: Document) -> str:
             self._writer.stop_if_abandoned()
-            return words.pop(document.id) if document.id in words else finish(words_of(document))
+            return (
+                words.pop(document.id)
+                if document.id in words
+                else finish(words_of(document, Analyzer(collection.language)))
+            )
 
         def upsert() -> None:
             saved = self._current(collection)
@@ -237,8 +240,15 @@ class EmbeddedStore:
     async def search_keyword(self, search: Search, query: str) -> Matches:
         def find(selection: _Selection) -> Steps[Sequence[tuple[int, float]]]:
             yield SLOW if len(query) > _QUICK_QUERY else None
-            terms, statistics = query_terms(query), selection.partition.statistics
-            return (yield from selection.searcher.search(statistics, terms, selection.restriction, search.limit))
+            searcher, statistics, restriction = (
+                selection.searcher,
+                selection.partition.statistics,
+                selection.restriction,
+            )
+            analyzer = Analyzer(search.collection.language)
+            variants = yield from Speller(analyzer, searcher, statistics, restriction).variants(query)
+            terms = analyzer.query_terms(query)
+            return (yield from searcher.search(statistics, terms, variants, restriction, search.limit))
 
         return await self._search(search, find)
 
@@ -311,6 +321,7 @@ class EmbeddedStore:
     ) -> Steps[dict[str, str]]:
         """Ahead of the write, which has the one writing thread to itself for as long as it takes."""
         partition, words = self._indexes_of(collection).partition(tenant), {}
+        analyzer = Analyzer(collection.language)
         for batch in batches(documents, lambda document: len(document.text), limits.MIB, _IDS_AT_ONCE):
             yield SLOW
             stored = (
@@ -321,11 +332,12 @@ class EmbeddedStore:
             unchanged = {document.id: document for document in stored.documents} if stored else {}
             for document in batch:
                 if document != unchanged.get(document.id):
-                    words[document.id] = yield from words_of(document)
+                    words[document.id] = yield from words_of(document, analyzer)
         return words
 
-    def _load_indexes(self, uid: str) -> Indexes:
-        return Indexes(self._folder / "indexes" / uid, self._database, uid, self._open.opened)
+    def _load_indexes(self, collection: Collection) -> Indexes:
+        uid, analyzer = collection.uid, Analyzer(collection.language)
+        return Indexes(self._folder / "indexes" / uid, self._database, uid, analyzer, self._open.opened)
 
     def _current(self, collection: Collection) -> Collection:
         return still_current(self._collections.get(collection.name), collection)

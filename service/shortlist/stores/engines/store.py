@@ -18,7 +18,8 @@ from shortlist.stores.engines.registry import CollectionRegistry
 from shortlist.stores.facets import digest, facet_terms, scope_conditions
 from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches
 from shortlist.stores.records import document_from_json, document_to_json
-from shortlist.text.terms import MAX_QUERY_TERMS, analyse_document, query_terms
+from shortlist.text.first_analyzer import FirstAnalyzer
+from shortlist.text.terms import MAX_QUERY_TERMS, Analyzer
 from shortlist.values import limits
 from shortlist.values.batches import batches
 from shortlist.values.collections import Collection
@@ -76,7 +77,7 @@ class EngineStore:
     async def upsert(self, collection: Collection, tenant: str, documents: Sequence[Document]) -> None:
         await self._claim_dimensions(collection)
         written = 0
-        async for records in self._requests(tenant, documents):
+        async for records in self._requests(_analyzer(collection), tenant, documents):
             try:
                 await self._connection.write(partial(self._indexes.write, self._index(collection), records), tenant)
             except DependencyError as error:
@@ -133,7 +134,7 @@ class EngineStore:
                     yield orjson.loads(row[TENANT]), _document(row)
 
     async def search_keyword(self, search: Search, query: str) -> Matches:
-        if not (terms := dict(query_terms(query).most_common(MAX_QUERY_TERMS))):
+        if not (terms := dict(_analyzer(search.collection).query_terms(query).most_common(MAX_QUERY_TERMS))):
             return []
         index, where = self._index(search.collection), await _where(search)
         find = partial(self._indexes.search_terms, index, where, terms, search.limit)
@@ -167,20 +168,22 @@ class EngineStore:
                 await self._registry.change(collection, lambda saved: replace(saved, dimensions=0))
             raise
 
-    async def _requests(self, tenant: str, documents: Sequence[Document]) -> AsyncIterator[list[EncodedRecord]]:
+    async def _requests(
+        self, analyzer: Analyzer, tenant: str, documents: Sequence[Document]
+    ) -> AsyncIterator[list[EncodedRecord]]:
         """The records for each write. A record may be many times the size of its document."""
         if self._indexes.writes_atomically:
-            yield await in_turns(self._encode(tenant, documents), tenant)
+            yield await in_turns(self._encode(analyzer, tenant, documents), tenant)
             return
         for part in batches(documents, lambda document: document.approximate_bytes, _ENCODED_AT_ONCE_BYTES):
-            records = await in_turns(self._encode(tenant, part), tenant)
+            records = await in_turns(self._encode(analyzer, tenant, part), tenant)
             for request in batches(records, lambda record: record.size, _REQUEST_BYTES):
                 yield request
 
-    def _encode(self, tenant: str, documents: Sequence[Document]) -> Steps[list[EncodedRecord]]:
+    def _encode(self, analyzer: Analyzer, tenant: str, documents: Sequence[Document]) -> Steps[list[EncodedRecord]]:
         records = []
         for document in documents:
-            words = yield from analyse_document(document.passage)
+            words = yield from analyzer.document_terms(document.passage)
             names = (_key(tenant, document.id), _encoded(document.id), _encoded(tenant))
             record = Record(*names, document_to_json(document), words, facet_terms(document), document.vector)
             records.append(self._indexes.encode(record))
@@ -193,6 +196,10 @@ class EngineStore:
                 partial(self._indexes.add_vectors, self._index(collection), collection.dimensions)
             )
             self._with_vectors.add(collection.uid)
+
+
+def _analyzer(collection: Collection) -> Analyzer:
+    return FirstAnalyzer() if collection.analysis == 1 else Analyzer(collection.language)
 
 
 def _encoded(text: str) -> str:

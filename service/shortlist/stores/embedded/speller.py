@@ -1,0 +1,65 @@
+"""Finds the other spellings of a query's words that the caller's own documents have."""
+
+from collections.abc import Iterable, Sequence
+
+from shortlist.stores.embedded.keyword_search import KeywordSearcher, PartitionStatistics, Restriction, Variant
+from shortlist.text import spelling
+from shortlist.text.terms import Analyzer
+from shortlist.values.steps import SLOW, Steps
+
+# Each costs a few hundred lookups.
+_MAX_CORRECTED_WORDS = 4
+_MAX_CORRECTIONS = 3
+_MAX_WORDS = 32
+
+
+class Speller:
+    """Whether a word is known is judged within the scope, so no result depends on what forbidden documents say."""
+
+    def __init__(
+        self,
+        analyzer: Analyzer,
+        searcher: KeywordSearcher,
+        statistics: PartitionStatistics,
+        restriction: Restriction | None,
+    ) -> None:
+        self._analyzer = analyzer
+        self._searcher = searcher
+        self._statistics = statistics
+        self._restriction = restriction
+
+    def variants(self, query: str) -> Steps[list[Variant]]:
+        words = spelling.plain_words(query, self._analyzer)[:_MAX_WORDS]
+        variants = []
+        for joined, apart in spelling.joinings(words, self._analyzer).items():
+            if self._frequency(joined):
+                variants.append(Variant([joined], unless=apart if (yield from self._has_all(apart)) else ()))
+        corrected = 0
+        for word in dict.fromkeys(word for word in words if word.may_be_misspelt):
+            if corrected < _MAX_CORRECTED_WORDS and not (yield from self._known(word.terms, 1)):
+                corrected += 1
+                variants += yield from self._correct(word)
+        return variants
+
+    def _correct(self, word: spelling.Word) -> Steps[list[Variant]]:
+        yield SLOW
+        near = sorted(spelling.corrections(word, self._analyzer), key=self._frequency, reverse=True)
+        if corrections := (yield from self._known(near, _MAX_CORRECTIONS)):
+            return [Variant(corrections)]
+        for halves in spelling.halves(word, self._analyzer):
+            if (yield from self._has_all(halves)):
+                return [Variant([half]) for half in halves]
+        return []
+
+    def _has_all(self, terms: Sequence[str]) -> Steps[bool]:
+        return all(map(self._frequency, terms)) and len((yield from self._known(terms, len(terms)))) == len(terms)
+
+    def _known(self, terms: Iterable[str], most: int) -> Steps[Sequence[str]]:
+        known: list[str] = []
+        for term in filter(self._frequency, terms):
+            if len(known) < most and (yield from self._searcher.has_word(self._statistics, term, self._restriction)):
+                known.append(term)
+        return known
+
+    def _frequency(self, term: str) -> int:
+        return self._searcher.word_frequency(self._statistics.partition, term)
