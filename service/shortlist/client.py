@@ -1,5 +1,6 @@
 """The one way in which the commands, `ingest` and `eval` call a server."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import grpc
@@ -7,8 +8,11 @@ from google.rpc import error_details_pb2
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_status import rpc_status
 
+from shortlist.v1.document_pb2 import Document
+from shortlist.v1.index_pb2 import ListDocumentsRequest
 from shortlist.v1.index_pb2_grpc import IndexServiceStub
 from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
+from shortlist.values import limits
 
 
 class Client:
@@ -19,6 +23,15 @@ class Client:
         self.retrieval = RetrievalServiceStub(keyed)
         self.index = IndexServiceStub(keyed)
         self.health = HealthStub(channel)
+
+    def all_documents(self, request: ListDocumentsRequest) -> Iterator[Document]:
+        request.page_size = limits.PAGE
+        while True:
+            page = self.index.ListDocuments(request)
+            yield from page.documents
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
 
 
 class FieldViolation(NamedTuple):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from shortlist.evaluation.labels import SourceLabel
 from tests.benchmarks import manuals
 from tests.benchmarks.harness import questions
 from tests.support.server import Server
@@ -80,16 +81,8 @@ def serving(data, names, checkout=None, language="", config=None):
             yield server
 
 
-def letters(text):
-    return "".join(filter(str.isalnum, text.casefold()))
-
-
 def _holds(expected, hit):
-    return int(
-        any(
-            hit.source.endswith(place["source"]) and letters(place["phrase"]) in letters(hit.text) for place in expected
-        )
-    )
+    return int(any(SourceLabel(**place).is_met_by(hit) for place in expected))
 
 
 def _grade(relevant, hit):

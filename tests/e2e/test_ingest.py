@@ -53,7 +53,7 @@ def test_the_passages_of_a_deleted_file_go_with_prune(ingest, server, tmp_path):
 
 def test_files_of_one_name_never_overwrite_each_other(ingest):
     ingest({"a/notes.txt": "same", "a/rows.csv": "id,text\n1,first\n"}, "a")
-    output = ingest({"b/notes.txt": "same", "b/rows.csv": "id,text\n1,second\n"}, "b", check=False)
+    output = ingest({"b/notes.txt": "same", "b/rows.csv": "id,text\n1,second\n"}, "b", "--keep-both", check=False)
     assert "b/rows.csv:2: the id '1' belongs to" in output
     assert ingest.stored() == ["first", "same", "same"]
     ingest({}, "b", "--id-prefix", "b-")
@@ -76,9 +76,9 @@ def test_bad_rows_are_named_the_rest_ingested_and_nothing_removed(ingest):
         "[1]",
         '{"id": "g", "text": "also good"}',
     ]
-    output = ingest({"rows.jsonl": "\n".join(lines), "scan.pdf": "x"}, ".", check=False)
+    output = ingest({"rows.jsonl": "\n".join(lines), "photo.png": "x"}, ".", check=False)
     assert [n for n in range(1, 11) if f"rows.jsonl:{n}: " in output] == [2, 3, 5, 6, 7, 8, 9]
-    assert "scan.pdf: skipped" in output
+    assert "skipped: 1 .png" in output
     assert ingest.stored() == ["also good", "good", "old"]
 
 
@@ -88,6 +88,7 @@ def test_columns_tenants_and_principals_can_be_named(ingest, server):
     ingest({"faq.csv": table}, "faq.csv", *flags, "--principals-column", "readers", "--number-column", "year")
     [stored] = server.documents(ingest.name, tenant="acme", principals=["legal"])
     fields = {"title": "Why?", "source": "faq.csv", "allowed_principals": ["hr", "legal"], "origin": stored.origin}
+    fields["location"] = {"line": 2}
     assert stored == document("1", "Because", {"Year": 2024}, **fields)
     assert ingest.stored(tenant="acme") == []
     assert ingest.stored(tenant="beta") == ["So"]
@@ -129,7 +130,9 @@ def test_an_export_restores_whole_and_a_cut_one_is_caught(server, tmp_path):
         "a", "秘密\u2028x", {"n": 2**63 - 1, "x": 1.0, "l": [True], "text": "t"}, allowed_principals=["a, b"]
     )
     name = server.collection([secret, document("blank")], language="zh", ranking={"candidates": 9})
-    server.upsert(name, [document("a", "other", title="T", section="S", source="s", origin="/o")], tenant="t")
+    place = {"position": 0, "location": {"page": 2, "anchor": "x"}, "aliases": ["also"]}
+    server.upsert(name, [document("a", "other", title="T", section="S", source="s", origin="/o", **place)], tenant="t")
+    assert '"position":0' in server.cli("export", name).stdout
     backup = tmp_path / "backup.jsonl"
     server.cli("export", name, backup)
     assert "(0 embedded" in server.cli("ingest", f"{name}2", backup).stdout

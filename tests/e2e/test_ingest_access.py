@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from shortlist.ingest.files import find_files
 from shortlist.ingest.options import IngestOptions
-from shortlist.ingest.run import ingest_files
+from shortlist.ingest.run import ingest_trees
 from shortlist.ingest.stats import IngestStats
+from shortlist.ingest.walk import find_trees
 from tests.support.server import document
 
 POLICY = "# Policy\n\n## Travel\n\nBook through the desk.\n\n## Leave\n\nStaff have 25 days.\n"
@@ -31,7 +31,8 @@ class Folder:
             (self.path / name).write_text("".join(json.dumps(row) + "\n" for row in content) if is_rows else content)
         said, paths = [], [self.path / only]
         stats = IngestStats(say=said.append)
-        ingest_files(self.server, paths, find_files(paths, stats), IngestOptions(self.name, **options), stats)
+        asked = IngestOptions(self.name, **options)
+        ingest_trees(self.server, find_trees(paths, asked, stats), asked, stats)
         return "\n".join(said) if stats.problems else ""
 
     def seen_by(self, *principals, tenant=""):

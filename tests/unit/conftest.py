@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.reading import reading
+
 
 class Clock:
     """Stands still until a test moves `now`."""
@@ -13,3 +15,9 @@ class Clock:
 @pytest.fixture
 def clock():
     return Clock()
+
+
+@pytest.fixture(scope="session")
+def read(tmp_path_factory):
+    with reading(tmp_path_factory.mktemp("files")) as function:
+        yield function

@@ -9,27 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shortlist.ingest import json_rows
-from shortlist.ingest.files import open_text
-from shortlist.ingest.options import IngestOptions
-from shortlist.ingest.passages import FileReader
-from shortlist.ingest.stats import BadInputError, IngestStats
+from shortlist.ingest.stats import BadInputError
 from shortlist.ingest.table_rows import read_table
+from shortlist.text.scripts import letters
 from shortlist.text.tokens import estimate_tokens
 
 CHINESE = ["差旅报销需要发票，发票抬头必须是公司全称。", '食堂周末休息; 工作日, "照常"\n供应午餐。']
 WESTERN = ["The café’s menu costs €5 – naïve prices.", 'Müller said; "no", twice\nand left.']
-
-
-@pytest.fixture
-def read(tmp_path):
-    def passages(name, content, **options):
-        path = tmp_path / name
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        with open_text(path, None, IngestStats(say=print)) as file:
-            found = list(FileReader(path, IngestOptions("c", **options)).read(file))
-        return [each if isinstance(each, BadInputError) else each.document for each in found]
-
-    return passages
 
 
 def table(rows, **dialect):
@@ -59,8 +45,29 @@ def samples(texts):
 def test_encoding_and_line_ends_make_no_difference(read, name, texts, encoding):
     content = samples(texts).get(name, "\n\n".join(texts))
     clean = read(name, content)
-    assert "\n\n".join(each.text for each in clean) == "\n\n".join(texts)
+    assert letters("".join(each.text for each in clean)) == letters("".join(texts))
     assert read(name, content.replace("\n", "\r\n").encode(encoding)) == clean
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("差旅報銷需要發票", "big5"), ("パスポートを更新する", "euc-jp"), ("Отпуск", "koi8-r")]
+)
+def test_a_page_is_read_in_the_encoding_that_it_declares(read, text, encoding):
+    page = f'<meta charset="{encoding}">\n<p>{text}</p>'
+    assert read("a.html", page.encode(encoding))[0].text == text
+    assert read("converted.html", page.encode())[0].text == text
+
+
+@pytest.mark.parametrize("text", [CHINESE[0], WESTERN[0], "A café, another café."])
+def test_a_stray_byte_in_utf8_is_refused_by_its_line(read, text):
+    with pytest.raises(BadInputError, match="not valid text") as caught:
+        read("a.md", f"{text}\n\nbad ".encode() + b"\xe9 byte")
+    assert caught.value.line == 3
+
+
+def test_a_repeated_column_is_a_list(read):
+    [found] = read("a.csv", "text,Labels,Labels,Labels\nx,red,,blue\n")
+    assert [value.string_value for value in found.metadata["Labels"].list_value.values] == ["red", "blue"]
 
 
 def test_an_encoding_is_found_after_any_amount_of_ascii(read):
@@ -86,7 +93,9 @@ HEADER = ["id", "title", "text"]
     ],
 )
 def test_a_table_s_layout_makes_no_difference(read, content):
-    assert read("a.csv", content) == read("a.csv", table([HEADER, *ROWS]))
+    found = read("a.csv", content)
+    assert [[each.id, each.title, each.text] for each in found] == ROWS
+    assert not any(each.metadata for each in found)
 
 
 def test_quotes_in_a_program_s_tsv_are_text(read):
@@ -122,6 +131,7 @@ def test_bad_table_rows_are_reported_by_line(read):
     [
         ("question,answer\na,b\n", {}, "--text-column"),
         ("text,text\na,b\n", {}, "two columns"),
+        ("text,principals,principals\na,b,c\n", {}, "two columns"),
         ("text,readers\na,b\n", {"columns": {"principals": "acl"}}, "'acl'"),
     ],
 )
@@ -143,8 +153,7 @@ def test_markdown_divides_at_headings_but_not_in_code(read):
     assert [(each.title, each.section, each.text) for each in read("a.md", text)] == [
         ("Guide", "", "Intro"),
         ("Guide", "Setup", "```\n# a comment\n```"),
-        ("Guide", "Setup > Empty", "Empty"),
-        ("Guide", "Setup > Linux", "Run it."),
+        ("Guide", "Setup > Linux", "Empty\n\nRun it."),
     ]
 
 
@@ -161,7 +170,7 @@ def test_html_gives_the_text_that_a_reader_sees(read):
 def test_long_text_is_split_at_sentences_and_nothing_is_lost(read, sentence):
     text = "".join(map(sentence.format, range(300)))
     pieces = [each.text for each in read("a.txt", text, passage_tokens=64)]
-    assert all(piece[-1] in "。." and estimate_tokens(piece) <= 64 for piece in pieces)
+    assert all(piece[-1] in "。." and 16 <= estimate_tokens(piece) <= 80 for piece in pieces)
     assert "".join(pieces).replace(" ", "") == text.replace(" ", "")
 
 

@@ -62,9 +62,26 @@ def test_the_best_window_has_the_answer_wherever_it_is(position):
     assert estimate_tokens(window) <= 64
 
 
+@given(st.lists(st.tuples(texts, texts), min_size=1, max_size=9), st.randoms(), st.integers(16, 400))
+def test_neighbors_never_cost_a_hit_its_place_or_break_the_budget(rows, chance, budget):
+    page = [Document(str(n), text, "Title", section=section, position=n) for n, (section, text) in enumerate(rows)]
+    hits = chance.sample(page, chance.randint(1, len(page)))
+    alone, context = (finish(build_context(hits, {it.place: it for it in near}, budget)) for near in ([], page))
+    shown = [id_ for citation in context.citations for id_ in citation.passage_ids]
+    assert context.tokens <= budget
+    assert len(shown) == len(set(shown))
+    assert {id_ for citation in alone.citations for id_ in citation.passage_ids} <= set(shown)
+
+
+def test_a_table_s_header_is_not_repeated_where_its_pieces_join():
+    page = [Document(str(n), f"City | Limit\nRow {n} | 9", position=n) for n in range(2)]
+    context = finish(build_context(page[:1], {piece.place: piece for piece in page}, 99))
+    assert context.text == "[1]\n> City | Limit\n> Row 0 | 9\n> Row 1 | 9"
+
+
 @given(st.lists(st.tuples(texts, texts), max_size=6), st.integers(16, 200))
 def test_a_context_is_within_its_budget_and_numbered_like_its_citations(rows, budget):
-    context = finish(build_context([Document(str(n), text, title) for n, (title, text) in enumerate(rows)], budget))
+    context = finish(build_context([Document(str(n), text, title) for n, (title, text) in enumerate(rows)], {}, budget))
     assert context.tokens == estimate_tokens(context.text) <= budget
     headings = [line.split("]")[0] for line in context.text.splitlines() if line.startswith("[")]
     assert headings == [f"[{citation.number}" for citation in context.citations]

@@ -1,8 +1,18 @@
 """A typed client for the Shortlist retrieval service."""
 
 from shortlist_client.client import AsyncClient, Client, ShortlistError
-from shortlist_client.filters import all_of, any_of, equals, exists, in_range, none_of, one_of
-from shortlist_client.values import Degradation, Document, Hit, Reranked, RerankResult, Retrieved
+from shortlist_client.filters import (
+    all_of,
+    any_of,
+    equals,
+    exists,
+    from_source,
+    from_sources_under,
+    in_range,
+    none_of,
+    one_of,
+)
+from shortlist_client.values import Degradation, Document, Hit, Location, Neighbor, Reranked, RerankResult, Retrieved
 
 __all__ = [
     "AsyncClient",
@@ -10,6 +20,8 @@ __all__ = [
     "Degradation",
     "Document",
     "Hit",
+    "Location",
+    "Neighbor",
     "RerankResult",
     "Reranked",
     "Retrieved",
@@ -18,6 +30,8 @@ __all__ = [
     "any_of",
     "equals",
     "exists",
+    "from_source",
+    "from_sources_under",
     "in_range",
     "none_of",
     "one_of",

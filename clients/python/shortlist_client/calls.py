@@ -1,7 +1,7 @@
 """Each call's request, and how to read its reply. The sync and the async client both send these."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
@@ -12,6 +12,8 @@ from shortlist_client.values import (
     Degradation,
     Document,
     Hit,
+    Location,
+    Neighbor,
     Reading,
     Reranked,
     RerankResult,
@@ -54,6 +56,7 @@ def retrieve(
     diversity: float = 0,
     context_tokens: int | None = None,
     excerpt_offsets: bool = False,
+    neighbors: int | None = None,
     explain: bool = False,
     explain_ids: Sequence[str] = (),
     timeout: float | None = None,
@@ -82,6 +85,7 @@ def retrieve(
         diversity=diversity,
         context=retrieval_pb2.ContextOptions(max_tokens=context_tokens) if context_tokens else None,
         excerpt_offsets=excerpt_offsets,
+        neighbors=neighbors,
         explain=explain,
         explain_ids=_several(explain_ids),
     )
@@ -151,6 +155,9 @@ def upsert(
             metadata={key: to_value(value) for key, value in document.metadata.items()},
             allowed_principals=_several(document.allowed_principals),
             vector=document.vector,
+            aliases=_several(document.aliases),
+            location=document_pb2.Location(**asdict(document.location)),
+            position=document.position,
         )
         for document in documents
     )
@@ -197,7 +204,7 @@ def _reading(reading: Reading | None) -> ranking_pb2.Reading.ValueType:
     return ranking_pb2.Reading.Value(f"READING_{(reading or 'unspecified').upper()}")
 
 
-def _optional(message: Message, field: str) -> float | None:
+def _optional(message: Message, field: str) -> Any:
     return getattr(message, field) if message.HasField(field) else None
 
 
@@ -237,6 +244,12 @@ def _retrieved(reply: retrieval_pb2.RetrieveResponse) -> Retrieved:
             hit.fusion_score,
             _optional(hit, "rerank_score"),
             [(span.start, span.end) for span in hit.excerpt],
+            _location(hit.location),
+            _optional(hit, "position"),
+            [
+                Neighbor(near.id, near.text, near.section, _location(near.location), near.position)
+                for near in hit.neighbors
+            ],
         )
         for hit in reply.hits
     ]
@@ -251,6 +264,20 @@ def _reranked(reply: retrieval_pb2.RerankResponse) -> Reranked:
     return Reranked(results=results, **_account(reply))
 
 
-def _document(each: document_pb2.Document) -> Document:
-    metadata, principals = from_values(each.metadata), tuple(each.allowed_principals)
-    return Document(each.id, each.text, each.title, each.source, each.section, metadata, principals)
+def _location(message: document_pb2.Location) -> Location:
+    return Location(message.page, message.line, message.anchor)
+
+
+def _document(message: document_pb2.Document) -> Document:
+    return Document(
+        message.id,
+        message.text,
+        message.title,
+        message.source,
+        message.section,
+        from_values(message.metadata),
+        tuple(message.allowed_principals),
+        aliases=tuple(message.aliases),
+        location=_location(message.location),
+        position=_optional(message, "position"),
+    )

@@ -39,6 +39,14 @@ def exists(field: str) -> pb.Filter:
     return pb.Filter(exists=pb.Exists(field=field))
 
 
+def from_source(source: str) -> pb.Filter:
+    return pb.Filter(source=source)
+
+
+def from_sources_under(prefix: str) -> pb.Filter:
+    return pb.Filter(source_prefix=prefix)
+
+
 def all_of(*filters: Filter) -> pb.Filter:
     return pb.Filter(all_of=pb.FilterList(filters=map(to_filter, filters)))
 

@@ -13,6 +13,15 @@ Evidence = Literal["sufficient", "insufficient", "unchecked", "inconclusive"]
 
 
 @dataclass(frozen=True, slots=True)
+class Location:
+    """`page` and `line` are from 1, and 0 where the source has none."""
+
+    page: int = 0
+    line: int = 0
+    anchor: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Document:
     id: str
     text: str
@@ -22,6 +31,18 @@ class Document:
     metadata: Mapping[str, MetadataValue] = field(default_factory=dict)
     allowed_principals: Sequence[str] = ()
     vector: Sequence[float] | None = None
+    aliases: Sequence[str] = ()
+    location: Location = Location()
+    position: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Neighbor:
+    id: str
+    text: str
+    section: str
+    location: Location
+    position: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +56,9 @@ class Hit:
     fusion_score: float
     rerank_score: float | None
     excerpt: Sequence[tuple[int, int]] = ()
+    location: Location = Location()
+    position: int | None = None
+    neighbors: Sequence[Neighbor] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from shortlist.cli.huge_pages import restart_with_huge_pages
+from shortlist.cli.ingest_command import ingest
 from shortlist.cli.manage_commands import collections, documents
 from shortlist.cli.options import (
     AsJson,
@@ -18,6 +19,7 @@ from shortlist.cli.options import (
     Language,
     Principals,
     Server,
+    SourceFilter,
     StoreName,
     Target,
     Tenant,
@@ -29,8 +31,6 @@ from shortlist.values.collections import Reading, default_reranker
 app = command_group("Shortlist turns a question into the few passages an LLM should read.")
 app.add_typer(collections, name="collections")
 app.add_typer(documents, name="documents")
-
-Column = Annotated[str | None, Option(metavar="NAME", help="The column or JSON field that holds this.")]
 
 
 @app.command()
@@ -55,74 +55,7 @@ def serve(
     run_server(load_config(config, data_dir, listen))
 
 
-@app.command()
-def ingest(
-    collection: CollectionName,
-    paths: Annotated[list[Path], Argument(metavar="PATH...", show_default=False)],
-    language: Language = "",
-    embedder: EmbedderName = "",
-    store: StoreName = "",
-    tenant: Annotated[
-        str | None, Option(metavar="NAME", help="Default: what the file names or had. '' is the default tenant.")
-    ] = None,
-    principal: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Restrict to this user or group. Repeatable.")
-    ] = None,
-    public: Annotated[
-        bool, Option("--public", help="Open to everyone in the tenant what states no principals, even if it had some.")
-    ] = False,
-    id_column: Column = None,
-    text_column: Column = None,
-    title_column: Column = None,
-    tenant_column: Column = None,
-    principals_column: Column = None,
-    plain_column: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Not about access, whatever its name suggests. Repeatable.")
-    ] = None,
-    number_column: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Store as a number, not text. Repeatable.")
-    ] = None,
-    id_prefix: Annotated[str, Option(metavar="TEXT", help="Put before each row's id.", show_default=False)] = "",
-    passage_tokens: Annotated[int, Option(min=32, max=100_000, help="The size to split long texts to.")] = 256,
-    split_rows: Annotated[
-        bool, Option("--split-rows", help="Split long rows that have ids too, as ID#1, ID#2…")
-    ] = False,
-    replace: Annotated[bool, Option("--replace", help="Overwrite documents that another file wrote.")] = False,
-    prune: Annotated[bool, Option("--prune", help="Remove the passages of files gone from these folders.")] = False,
-    encoding: Annotated[str | None, Option(metavar="NAME", help="Default: detected.")] = None,
-    server: Server = None,
-    data_dir: DataDir = None,
-    config: ConfigFile = None,
-    tls: Tls = False,
-) -> None:
-    """Index files and folders: JSON Lines, JSON, CSV, TSV, Markdown, text, HTML, or an export.
-
-    The collection is created if need be. Run it again to apply only what has changed.
-    """
-    from shortlist.cli.connection import connect
-    from shortlist.cli.ingest import run_ingest
-    from shortlist.ingest.options import IngestOptions
-
-    named = {"id": id_column, "text": text_column, "title": title_column, "tenant": tenant_column}
-    options = IngestOptions(
-        collection=collection,
-        language=language,
-        embedder=embedder,
-        store=store,
-        tenant=tenant,
-        principals=tuple(principal or ()),
-        public=public,
-        columns={role: name for role, name in (named | {"principals": principals_column}).items() if name},
-        plain_columns=tuple(plain_column or ()),
-        number_columns=tuple(number_column or ()),
-        id_prefix=id_prefix,
-        passage_tokens=passage_tokens,
-        split_rows=split_rows,
-        replace=replace,
-        prune=prune,
-        encoding=encoding,
-    )
-    raise typer.Exit(run_ingest(connect(Target(server, data_dir, config, tls), may_create=True), paths, options))
+app.command()(ingest)
 
 
 @app.command()
@@ -145,9 +78,13 @@ def search(
     tenant: Tenant = "",
     principal: Principals = None,
     where: Filters = None,
+    source: SourceFilter = None,
     deadline_ms: Annotated[int | None, Option(min=1, help="Answer within this time, degrading if need be.")] = None,
     explain: Annotated[bool, Option("--explain", help="Show every candidate and what dropped it.")] = False,
     why_not: Annotated[list[str] | None, Option(metavar="ID", help="Explain this document too. Repeatable.")] = None,
+    neighbors: Annotated[
+        int | None, Option(min=0, max=10, help="Passages on each side of a hit, for --context and --json.")
+    ] = None,
     context: Annotated[
         int | None, Option(metavar="TOKENS", min=16, max=1_000_000, help="Print passages for a prompt.")
     ] = None,
@@ -176,7 +113,8 @@ def search(
         channels=channel,
         tenant=tenant,
         principals=principal,
-        filter=parse_filter(where),
+        filter=parse_filter(where, source),
+        neighbors=neighbors,
         explain=explain,
         explain_ids=why_not,
         context=ContextOptions(max_tokens=context) if context else None,

@@ -13,8 +13,9 @@ from shortlist.cli.search import show_hits
 from shortlist.client import Client
 from shortlist.config import Config, DefaultsSettings, RerankSettings, load_config
 from shortlist.ingest.options import IngestOptions
-from shortlist.ingest.run import ingest_files
+from shortlist.ingest.run import ingest_trees
 from shortlist.ingest.stats import IngestStats
+from shortlist.ingest.trees import Tree
 from shortlist.models.settings import RemoteRerankerSettings
 from shortlist.telemetry.logs import configure_logging
 from shortlist.v1.retrieval_pb2 import RetrieveRequest
@@ -36,7 +37,7 @@ def run_demo() -> None:
         with private_server(config) as notice, open_client(notice) as client:
             stats = IngestStats(say=console.print)
             with as_file(files("shortlist.cli") / "sample.jsonl") as sample:
-                ingest_files(client, [sample], [sample], IngestOptions(_COLLECTION), stats)
+                ingest_trees(client, [Tree(sample, files=[sample])], IngestOptions(_COLLECTION), stats)
             # Loads the reranker, so that the times below are those of a running server.
             client.retrieval.Retrieve(RetrieveRequest(collection=_COLLECTION, query="warm up"))
             configure_logging("error", "text")

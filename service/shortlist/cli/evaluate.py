@@ -6,7 +6,7 @@ import shlex
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -19,21 +19,24 @@ from rich.text import Text
 
 from shortlist.cli.connection import connect
 from shortlist.cli.ingest import run_ingest
+from shortlist.cli.messages import one_line
 from shortlist.cli.options import Target
 from shortlist.client import Client
 from shortlist.config import load_config
 from shortlist.evaluation import report, wording
 from shortlist.evaluation.advice import Advice
 from shortlist.evaluation.evaluate import Evaluation, Evaluator
+from shortlist.evaluation.expected import resolve_expected
 from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.probing import Prober
-from shortlist.evaluation.questions import Question, load_questions, read_lists, read_passages
+from shortlist.evaluation.questions import load_questions, read_lists, read_passages
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.stats import IngestStats
 from shortlist.v1 import index_pb2
-from shortlist.values.errors import InvalidArgumentError, quoted
+from shortlist.values.errors import InvalidArgumentError
 
 _TABLE_WIDTH = 130
+_MISSES_SHOWN = 5
 
 
 def run_eval(target: Target, plan: Plan, min_ndcg: float | None, report_file: Path | None, as_json: bool) -> int:
@@ -75,6 +78,8 @@ def _evaluate(target: Target, plan: Plan) -> Evaluation:
         if plan.path.is_dir() and not plan.lists:
             plan = _ingest_corpus(client, plan, stack)
         prober = Prober(client, plan)
+        if not plan.lists:
+            questions = resolve_expected(prober, questions, stats.say)
         evaluator = Evaluator(
             prober,
             plan,
@@ -91,7 +96,6 @@ def _evaluate(target: Target, plan: Plan) -> Evaluation:
                 raise InvalidArgumentError("its ids are not those of the folder's queries and corpus", field="--lists")
             return evaluator.of_lists(lists, passages)
         collection = client.index.GetCollection(index_pb2.GetCollectionRequest(name=plan.collection)).collection
-        _check_expected(prober, questions, stats)
         return evaluator.of_collection(collection)
 
 
@@ -108,15 +112,6 @@ def _ingest_corpus(client: Client, plan: Plan, stack: ExitStack) -> Plan:
         if run_ingest(nullcontext(client), [plan.path / "corpus.jsonl"], options):
             raise InvalidArgumentError("the corpus was not ingested whole")
     return plan
-
-
-def _check_expected(prober: Prober, questions: Sequence[Question], stats: IngestStats) -> None:
-    expected = sorted({id_ for question in questions for id_ in question.relevant})
-    if missing := sorted(set(expected) - prober.passages(expected).keys()):
-        message = f"{len(missing)} of {len(expected)} expected ids, such as {quoted(missing[0])}, are not found"
-        if len(missing) == len(expected):
-            raise InvalidArgumentError(f"{message}; `shortlist documents list` shows its ids")
-        stats.say(f"warning: {message}, and count as misses")
 
 
 def _update_command(target: Target, collection: str, advice: Advice) -> str:
@@ -136,6 +131,9 @@ def _show(evaluation: Evaluation, command: Callable[[Advice], str]) -> None:
     for row in evaluation.rows:
         table.add_row(*map(Text, wording.cells(row)))
     console.print(table)
+    if evaluation.missed:
+        print(f"{len(evaluation.missed)} questions had no expected answer in the first ten of the last row, such as:")
+        print(*(f"  {one_line(miss.question, _TABLE_WIDTH)}" for miss in evaluation.missed[:_MISSES_SHOWN]), sep="\n")
     for advice in evaluation.advice:
         print(f"Settings for {advice.reranker}", *wording.sentences(advice), "To apply them:", sep="\n  ")
         print("   ", command(advice))

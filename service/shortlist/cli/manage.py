@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from shortlist.ingest.backup import is_export, write_export
 from shortlist.ingest.files import origin_of
 from shortlist.ingest.remote import RemoteCollection
 from shortlist.v1 import index_pb2 as pb
+from shortlist.v1.filter_pb2 import Filter
 from shortlist.v1.ranking_pb2 import RankingSettings
 from shortlist.values import limits
 from shortlist.values.errors import InvalidArgumentError, NotFoundError, UnavailableError, quoted
@@ -81,30 +83,36 @@ def delete_collection(target: Target, name: str) -> None:
     print(f"Deleted {name}.")
 
 
-def list_documents(
-    target: Target, name: str, tenant: str, principals: Sequence[str], where: Sequence[str] | None, as_json: bool
-) -> None:
-    request = pb.ListDocumentsRequest(
-        collection=name, tenant=tenant, principals=principals, filter=parse_filter(where), page_size=limits.PAGE
+def listing(
+    name: str, tenant: str, principals: Sequence[str] | None, where: Sequence[str] | None, source: str | None
+) -> pb.ListDocumentsRequest:
+    return pb.ListDocumentsRequest(
+        collection=name, tenant=tenant, principals=principals, filter=parse_filter(where, source)
     )
+
+
+def list_documents(target: Target, request: pb.ListDocumentsRequest, as_json: bool) -> None:
     with connect(target) as client:
-        while True:
-            page = client.index.ListDocuments(request)
-            for document in page.documents:
-                summary = one_line(f"{document.title} {document.text}", 100)
-                print(to_json(document) if as_json else f"{one_line(document.id, limits.ID)}\t{summary}")
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
+        for document in client.all_documents(request):
+            summary = one_line(f"{document.title} {document.text}", 100)
+            print(to_json(document) if as_json else f"{one_line(document.id, limits.ID)}\t{summary}")
+
+
+def list_sources(target: Target, request: pb.ListDocumentsRequest, as_json: bool) -> None:
+    with connect(target) as client:
+        counts = Counter(document.source for document in client.all_documents(request))
+    for source, count in sorted(counts.items()):
+        as_record = json.dumps({"source": source, "passages": count}, ensure_ascii=False)
+        print(as_record if as_json else f"{count}\t{one_line(source, limits.LABEL)}")
 
 
 def delete_documents(
-    target: Target, name: str, tenant: str, ids: Sequence[str], where: Sequence[str] | None, file: Path | None
+    target: Target, name: str, tenant: str, ids: Sequence[str], where: Filter | None, file: Path | None
 ) -> None:
     with connect(target) as client:
         remote = RemoteCollection(client, name)
         if where:
-            request = pb.DeleteDocumentsRequest(collection=name, tenant=tenant, filter=parse_filter(where))
+            request = pb.DeleteDocumentsRequest(collection=name, tenant=tenant, filter=where)
             deleted = client.index.DeleteDocuments(request).deleted
         else:
             deleted = remote.delete(
@@ -118,7 +126,13 @@ def delete_documents(
 
 def _why_nothing_matched(remote: RemoteCollection, tenant: str, ids: Sequence[str], file: Path | None) -> str:
     whose = f"the tenant {quoted(tenant)}" if tenant else "the default tenant"
-    what = "any of these ids" if ids else f"the file {origin_of(file)} as its origin" if file else "matching metadata"
+    what = (
+        "any of these ids"
+        if ids
+        else f"the file {origin_of(file)} as its origin"
+        if file
+        else "a matching source or metadata"
+    )
     others = [other for other in remote.tenants(origin_of(file) if file else "").tenants if other != tenant]
     hint = f"; to reach another tenant's, such as {quoted(others[0])}, pass --tenant" if others else ""
     return f"no document of {whose} has {what}{hint}"

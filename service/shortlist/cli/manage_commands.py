@@ -16,6 +16,7 @@ from shortlist.cli.options import (
     Language,
     Principals,
     Server,
+    SourceFilter,
     StoreName,
     Target,
     Tenant,
@@ -24,7 +25,7 @@ from shortlist.cli.options import (
 )
 
 collections = command_group("List, create, tune and delete collections.")
-documents = command_group("List and delete documents.")
+documents = command_group("List and delete documents, and list their sources.")
 
 
 @collections.command("list")
@@ -103,6 +104,7 @@ def list_documents(
     tenant: Tenant = "",
     principal: Principals = None,
     where: Filters = None,
+    source: SourceFilter = None,
     as_json: AsJson = False,
     server: Server = None,
     data_dir: DataDir = None,
@@ -112,7 +114,28 @@ def list_documents(
     """List the documents that a tenant and principals may read, one a line."""
     from shortlist.cli import manage
 
-    manage.list_documents(Target(server, data_dir, config, tls), collection, tenant, principal or [], where, as_json)
+    request = manage.listing(collection, tenant, principal, where, source)
+    manage.list_documents(Target(server, data_dir, config, tls), request, as_json)
+
+
+@documents.command("sources")
+def list_sources(
+    collection: CollectionName,
+    tenant: Tenant = "",
+    principal: Principals = None,
+    where: Filters = None,
+    source: SourceFilter = None,
+    as_json: AsJson = False,
+    server: Server = None,
+    data_dir: DataDir = None,
+    config: ConfigFile = None,
+    tls: Tls = False,
+) -> None:
+    """List each source, and how many of its passages a tenant and principals may read."""
+    from shortlist.cli import manage
+
+    request = manage.listing(collection, tenant, principal, where, source)
+    manage.list_sources(Target(server, data_dir, config, tls), request, as_json)
 
 
 @documents.command("delete")
@@ -120,6 +143,7 @@ def delete_documents(
     collection: CollectionName,
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...", show_default=False)] = None,
     where: Filters = None,
+    source: SourceFilter = None,
     file: Annotated[Path | None, Option(metavar="PATH", help="Everything that was ingested from this file.")] = None,
     tenant: Tenant = "",
     server: Server = None,
@@ -127,9 +151,11 @@ def delete_documents(
     config: ConfigFile = None,
     tls: Tls = False,
 ) -> None:
-    """Delete documents by id, by filter, or by the file they came from."""
+    """Delete documents by id, by filter or source, or by the file they came from."""
     from shortlist.cli import manage
+    from shortlist.cli.messages import parse_filter
 
-    if sum(map(bool, (ids, where, file))) != 1:
-        raise typer.BadParameter("give ids, --filter or --file, and only one of them")
-    manage.delete_documents(Target(server, data_dir, config, tls), collection, tenant, ids or [], where, file)
+    if sum(map(bool, (ids, where or source, file))) != 1:
+        raise typer.BadParameter("give ids, or --filter and --source, or --file, and only one of them")
+    target = Target(server, data_dir, config, tls)
+    manage.delete_documents(target, collection, tenant, ids or [], parse_filter(where, source), file)

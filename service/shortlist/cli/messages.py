@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from shortlist.v1.document_pb2 import Value
+from shortlist.v1.document_pb2 import Location, Value
 from shortlist.v1.filter_pb2 import Filter, FilterList, OneOf, Range
 from shortlist.values.errors import InvalidArgumentError, quoted
 from shortlist.wire.documents import write_value
@@ -18,7 +18,7 @@ M = TypeVar("M", bound=Message)
 
 _COMPARISON = re.compile(r"\s*([^<>!=]+?)\s*(<=|>=|!=|<|>|=)\s*(.*)", re.DOTALL)
 _BOUNDS = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte"}
-_CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 
 
 def parse_json(text: str, message: M, option: str, example: str, *, nulls: bool = False) -> M:
@@ -69,9 +69,12 @@ def _patch_map(patch: Mapping[str, Any], entries: MutableMapping[str, Any]) -> N
             entries[key] = float(value)
 
 
-def parse_filter(texts: Sequence[str] | None) -> Filter | None:
-    """All of them must hold."""
-    return Filter(all_of=FilterList(filters=map(_condition, texts))) if texts else None
+def parse_filter(texts: Sequence[str] | None, source: str | None = None) -> Filter | None:
+    """All of them must hold. A `source` that ends in * is a prefix."""
+    conditions = list(map(_condition, texts or ()))
+    if source is not None:
+        conditions.append(Filter(source_prefix=source[:-1]) if source.endswith("*") else Filter(source=source))
+    return Filter(all_of=FilterList(filters=conditions)) if conditions else None
 
 
 def _condition(text: str) -> Filter:
@@ -103,9 +106,14 @@ def to_json(message: Message, indent: int | None = None) -> str:
 
 def one_line(text: str, limit: int) -> str:
     """Safe for a terminal: a document's escape sequences are not passed on."""
-    line = _CONTROL.sub(" ", text[: limit * 4]).strip()
+    line = " ".join(_UNSAFE.sub(" ", text[: limit * 4]).split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
 def plain_lines(text: str) -> str:
-    return "\n".join(_CONTROL.sub(" ", line) for line in text.splitlines())
+    return "\n".join(_UNSAFE.sub(" ", line.expandtabs(4)) for line in text.splitlines())
+
+
+def where_it_is(source: str, location: Location) -> str:
+    link = f"{source}#{location.anchor}" if location.anchor else source
+    return ", ".join([link, *(f"{name} {number}" for name in ("page", "line") if (number := getattr(location, name)))])

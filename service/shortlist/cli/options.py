@@ -30,6 +30,9 @@ Filters = Annotated[
         "--filter", metavar="FILTER", help="Such as team=hr, team!=hr or 'year>=2020', or a Filter as JSON. Repeatable."
     ),
 ]
+SourceFilter = Annotated[
+    str | None, Option("--source", metavar="SOURCE", help="Only this source, or with a * at its end, these.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Language = Annotated[
     str, Option(metavar="TAG", help="For a new collection: 'en' picks the faster English models.", show_default=False)

@@ -1,5 +1,6 @@
 """`shortlist search`."""
 
+import sys
 from collections.abc import Sequence
 
 from rich import box
@@ -8,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from shortlist.cli.connection import connect
-from shortlist.cli.messages import one_line, plain_lines, to_json
+from shortlist.cli.messages import one_line, plain_lines, to_json, where_it_is
 from shortlist.cli.options import Target
 from shortlist.v1 import ranking_pb2, report_pb2
 from shortlist.v1 import retrieval_pb2 as pb
@@ -39,6 +40,9 @@ def run_search(target: Target, request: pb.RetrieveRequest, deadline_ms: int | N
         print(to_json(response, indent=2))
     elif response.HasField("context"):
         print(plain_lines(response.context.text))
+        for citation in response.context.citations:
+            place = where_it_is(citation.source or citation.id, citation.location)
+            print(f"[{citation.number}] {one_line(place, _SNIPPET)}", file=sys.stderr)
         _show_report(Console(stderr=True), response)
     else:
         show_hits(Console(), response)
@@ -61,7 +65,7 @@ def show_hits(console: Console, response: pb.RetrieveResponse) -> None:
         heading = one_line(hit.section or hit.title, _SNIPPET // 3)
         passage = Text.assemble(
             (f"{heading} " if heading else "", "bold"),
-            (one_line(hit.id, 80), "dim"),
+            (one_line(where_it_is(hit.source, hit.location) if hit.position else hit.id, _SNIPPET), "dim"),
             "\n",
             one_line(" … ".join(hit.text[span.start : span.end] for span in hit.excerpt) or hit.text, _SNIPPET),
         )

@@ -122,11 +122,11 @@ class Advisor:
         if not is_changed:
             depth = self._collection.ranking.candidates or DEFAULT_CANDIDATES
             setting = sweep.Setting(depth, self._fusion, trial.prior)
-        relevant = {question.id: question.relevant for question in self._questions}
+        is_relevant = {question.id: question.is_answered_by for question in self._questions}
 
         def judged(id_: str) -> list[tuple[float, bool]]:
             ranking = next(sweep.replay(scored[id_], setting.fusion, [setting.depth], [setting.prior]))
-            return [(scored[id_].judgements[document].score, document in relevant[id_]) for document in ranking]
+            return [(scored[id_].judgements[document].score, is_relevant[id_](document)) for document in ranking]
 
         calibration = calibrate(list(map(judged, tuning)), list(map(judged, held_out)), self._plan.precision)
         own: dict[str, float | None] = {"prior": setting.prior}

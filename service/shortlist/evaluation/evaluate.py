@@ -19,6 +19,7 @@ from shortlist.values.collections import KEYWORD, NO_EMBEDDER, NOOP
 Track = Callable[[Sequence[Question]], Iterable[Question]]
 
 _MOVED_SHOWN = 8
+_SHOWN_CHARACTERS = 240
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,15 @@ class Moved:
 
 
 @dataclass(frozen=True, slots=True)
+class Missed:
+    """A question with no expected answer in the first ten, and what came first instead."""
+
+    question: str
+    expected: Sequence[str]
+    first: str
+
+
+@dataclass(frozen=True, slots=True)
 class Evaluation:
     dataset: str
     questions: int
@@ -58,6 +68,7 @@ class Evaluation:
     advice: Sequence[Advice]
     helped: Sequence[Moved]
     hurt: Sequence[Moved]
+    missed: Sequence[Missed]
 
 
 class Evaluator:
@@ -128,9 +139,21 @@ class Evaluator:
             for trial in reranked
         ]
         helped, hurt = self._most_moved(baseline, reranked[0], passages) if reranked else ([], [])
-        return Evaluation(
-            self._plan.path.resolve().name, len(self._questions), baseline.name, rows, advice, helped, hurt
-        )
+        missed = self._missed([baseline, *reranked][-1], passages)
+        dataset = self._plan.path.resolve().name
+        return Evaluation(dataset, len(self._questions), baseline.name, rows, advice, helped, hurt, missed)
+
+    def _missed(self, trial: Trial, passages: Callable[[Sequence[str]], Mapping[str, str]]) -> list[Missed]:
+        ndcg = self._grader.grade(trial.rankings)
+        missed = [question for question in self._questions if ndcg.get(question.id) == 0]
+        firsts = {question.id: first for question in missed for first in trial.rankings[question.id][:1]}
+        shown = passages(list(firsts.values()))
+        return [
+            Missed(
+                question.text, list(question.relevant), shown.get(firsts.get(question.id, ""), "")[:_SHOWN_CHARACTERS]
+            )
+            for question in missed
+        ]
 
     def _row(self, trial: Trial, system: str, baseline: Trial) -> SystemResult:
         ndcg = self._grader.grade(trial.rankings)
@@ -167,7 +190,7 @@ class Evaluator:
             firsts = {id_: [trial.rankings[id_][0] for trial in (baseline, reranked)] for id_ in ids[:_MOVED_SHOWN]}
             shown = passages([doc for pair in firsts.values() for doc in pair])
             return [
-                Moved(texts[id_], before[id_], after[id_], *(shown.get(doc, doc)[:240] for doc in pair))
+                Moved(texts[id_], before[id_], after[id_], *(shown.get(doc, doc)[:_SHOWN_CHARACTERS] for doc in pair))
                 for id_, pair in firsts.items()
             ]
 

@@ -34,11 +34,13 @@ class Gain:
 class Grader:
     def __init__(self, questions: Sequence[Question]) -> None:
         self._judged = {question.id: dict(question.relevant) for question in questions if question.relevant}
+        self._questions = {question.id: question for question in questions}
         self._evaluators = {measure: ir_measures.evaluator([measure], self._judged) for measure in (NDCG, MRR, RECALL)}
 
     def grade(self, rankings: Rankings, measure: object = NDCG) -> dict[str, float]:
         """A value for each ranked question that has relevant documents."""
-        run = {id_: {doc: -float(rank) for rank, doc in enumerate(docs[:CUTOFF])} for id_, docs in rankings.items()}
+        answers = {id_: self._questions[id_].as_answers(docs[:CUTOFF]) for id_, docs in rankings.items()}
+        run = {id_: {doc: -float(rank) for rank, doc in enumerate(docs)} for id_, docs in answers.items()}
         found = {metric.query_id: metric.value for metric in self._evaluators[measure].iter_calc(run)}
         return {id_: found.get(id_, 0.0) for id_ in rankings if id_ in self._judged}
 

@@ -1,6 +1,6 @@
 """Asks the service each question in each way, and keeps what it answered."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
@@ -11,7 +11,7 @@ from shortlist.client import Client
 from shortlist.evaluation.metrics import CUTOFF
 from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.questions import Question
-from shortlist.v1 import index_pb2, ranking_pb2
+from shortlist.v1 import document_pb2, index_pb2, ranking_pb2
 from shortlist.v1 import retrieval_pb2 as pb
 from shortlist.values import limits
 from shortlist.values.collections import NOOP
@@ -62,6 +62,7 @@ class Prober:
     def __init__(self, client: Client, plan: Plan) -> None:
         self._retrieval = client.retrieval
         self._index = client.index
+        self._client = client
         self._scope: dict[str, Any] = {
             "collection": plan.collection,
             "tenant": plan.tenant,
@@ -103,6 +104,9 @@ class Prober:
         lists = {channel: [(id_, score) for _, name, id_, score in places if name == channel] for channel in channels}
         return None if response.degradations else [Recalled(channel, 0, found) for channel, found in lists.items()]
 
+    def documents(self) -> Iterator[document_pb2.Document]:
+        return self._client.all_documents(index_pb2.ListDocumentsRequest(**self._scope))
+
     def passages(self, ids: Sequence[str]) -> dict[str, Passage]:
         """Of each document that exists and may be read."""
         passages = {}
@@ -110,6 +114,10 @@ class Prober:
             request = index_pb2.GetDocumentsRequest(ids=ids[start : start + limits.PAGE], **self._scope)
             for document in self._index.GetDocuments(request).documents:
                 passages[document.id] = Document(
-                    document.id, document.text, document.title, section=document.section
+                    document.id,
+                    document.text,
+                    document.title,
+                    section=document.section,
+                    aliases=tuple(document.aliases),
                 ).as_passage()
         return passages

@@ -5,15 +5,17 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, TextIO
 
+from shortlist.evaluation.labels import SourceLabel
 from shortlist.ingest.columns import plain_name
-from shortlist.ingest.files import format_of, open_text
+from shortlist.ingest.files import open_text
 from shortlist.ingest.json_rows import read_json, read_json_lines
-from shortlist.ingest.statements import name_list
+from shortlist.ingest.readers.formats import format_of
+from shortlist.ingest.statements import as_text, name_list
 from shortlist.ingest.stats import BadInputError, IngestStats
 from shortlist.ingest.table_rows import read_table
 from shortlist.values.errors import InvalidArgumentError
@@ -25,11 +27,27 @@ _EXPECTED_NAMES = ("expected", "expected_ids", "relevant", "relevant_ids", "ids"
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """`relevant` grades each relevant document, and is empty for a question that should be declined."""
+    """`relevant` grades each expected answer, and is empty for a question that should be declined.
+
+    An answer is a document's id or one of the `labels`. `meeting` has the label that each document meets, once known.
+    """
 
     id: str
     text: str
     relevant: Mapping[str, int]
+    labels: Sequence[SourceLabel] = ()
+    meeting: Mapping[str, str] = field(default_factory=dict)
+
+    def is_answered_by(self, document: str) -> bool:
+        return document in self.relevant or document in self.meeting
+
+    def as_answers(self, ranking: Sequence[str]) -> list[str]:
+        """The first document to meet a label stands for it, and any later one earns nothing more."""
+        answers: list[str] = []
+        for document in ranking:
+            label = self.meeting.get(document, document)
+            answers.append(document if label in answers else label)
+        return answers
 
 
 def load_questions(path: Path, most: int, seed: int, stats: IngestStats) -> list[Question]:
@@ -101,9 +119,29 @@ def _from_file(path: Path, stats: IngestStats) -> list[Question]:
     questions = []
     for number, (line, record) in enumerate(_records(path, stats), 1):
         with _reporting(path, line):
-            expected = name_list(_field(record, _EXPECTED_NAMES), "expected ids")
-        questions.append(Question(str(number), _question(path, line, record), dict.fromkeys(expected, 1)))
+            ids, labels = _expected(record)
+        relevant = dict.fromkeys([*ids, *map(str, labels)], 1)
+        questions.append(Question(str(number), _question(path, line, record), relevant, labels))
     return questions
+
+
+def _expected(record: Mapping[str, Any]) -> tuple[list[str], list[SourceLabel]]:
+    names = set(map(plain_name, record))
+    if "source" in names and names.isdisjoint(map(plain_name, _EXPECTED_NAMES)):
+        return [], [label for label in [_label(record)] if label.source]
+    expected = _field(record, _EXPECTED_NAMES)
+    listed = [expected] if isinstance(expected, dict) else expected
+    if isinstance(listed, list) and any(isinstance(item, dict) for item in listed):
+        labels = [_label(item) for item in listed if isinstance(item, dict)]
+        if not all(label.source for label in labels):
+            raise BadInputError("an expected answer has an empty source")
+        return name_list([item for item in listed if not isinstance(item, dict)], "expected ids"), labels
+    return name_list(expected, "expected ids"), []
+
+
+def _label(fields: Mapping[str, Any]) -> SourceLabel:
+    source, phrase = (as_text(name, _field({"phrase": "", **fields}, (name,))).strip() for name in ("source", "phrase"))
+    return SourceLabel(source, phrase)
 
 
 def _question(path: Path, line: int, record: Mapping[str, Any]) -> str:
@@ -128,10 +166,11 @@ def _beir_id(record: Mapping[str, Any]) -> str:
 
 def _records(path: Path, stats: IngestStats) -> Iterator[tuple[int, Mapping[str, Any]]]:
     with _reporting(path), open_text(path, None, stats) as file:
-        if format_of(path) == "table":
+        kind = format_.name if (format_ := format_of(path)) else ""
+        if kind == "table":
             rows = read_table(file, {"text": _question_column(file)})
         else:
-            rows = read_json(file, {}) if format_of(path) == "json" else read_json_lines(file)
+            rows = read_json(file, {}) if kind == "json" else read_json_lines(file)
         for row in rows:
             if isinstance(row, BadInputError):
                 raise row

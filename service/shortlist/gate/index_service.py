@@ -189,4 +189,6 @@ def _with_documents(response: R, documents: Sequence[Document]) -> Steps[R]:
 
 
 def _manifest_entry(document: Document) -> pb.ManifestEntry:
-    return pb.ManifestEntry(id=document.id, origin=document.origin, allowed_principals=document.allowed_principals)
+    return pb.ManifestEntry(
+        id=document.id, origin=document.origin, source=document.source, allowed_principals=document.allowed_principals
+    )

@@ -18,7 +18,7 @@ from shortlist.v1 import index_pb2 as pb
 from shortlist.v1.document_pb2 import Document
 from shortlist.v1.ranking_pb2 import RankingSettings
 from shortlist.values.collections import NO_EMBEDDER
-from shortlist.values.documents import CONTENT_FIELDS
+from shortlist.values.documents import saved_content
 from shortlist.values.steps import finish
 from shortlist.wire.documents import read_document, write_metadata
 
@@ -26,7 +26,6 @@ EXPORT_VERSION = 2
 
 _START = "shortlist_export"
 _END = "shortlist_export_end"
-_PLAIN_FIELDS = ("id", *CONTENT_FIELDS)
 _HISTORY_FIELDS = ("has_held_restricted", "has_held_other_tenants")
 _LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 
@@ -40,7 +39,7 @@ def write_export(stream: Iterable[pb.ExportCollectionResponse], held: pb.ListTen
             output.write(orjson.dumps({_START: EXPORT_VERSION, "collection": settings, **history}, option=_LINE))
         for message in part.documents:
             document = finish(read_document(message, "document"))
-            record = {name: value for name in _PLAIN_FIELDS if (value := getattr(document, name)) or name == "text"}
+            record = {"id": document.id, "text": ""} | saved_content(document)
             record["metadata"] = dict(sorted(document.metadata.items()))
             if part.tenant:
                 record["tenant"] = part.tenant

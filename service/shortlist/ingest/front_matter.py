@@ -8,14 +8,16 @@ from itertools import groupby
 from typing import Any
 
 import yaml
+from frontmatter.default_handlers import BaseHandler
 
+from shortlist.ingest.records import as_written
 from shortlist.ingest.statements import AccessFields, keeping_repeats, unclear
 from shortlist.ingest.stats import BadInputError
 
-_FRONT_MATTER = re.compile(
-    r"\A[\s\ufeff]*+(?:---[ \t]*\n(?P<yaml>.*?)\n(?:---|\.\.\.)|\+\+\+[ \t]*\n(?P<toml>.*?)\n\+\+\+)[ \t]*(?:\n|\Z)",
-    re.DOTALL,
-)
+# These only divide the text. The package's own loaders would hide a repeated key, and read `no` as false.
+_YAML = BaseHandler(re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE))
+_TOML = BaseHandler(re.compile(r"^\+\+\+[ \t]*$", re.MULTILINE))
+_BEFORE_THE_TEXT = re.compile(r"[\s\ufeff]*")
 _FENCE = re.compile(r"\s*[-+—–;=.]{2,}\w{0,4}\s*|\s*[—{}]\s*")
 _CODE_FENCE = re.compile(r"\s*(```|~~~)")
 _FIRST_WORD = re.compile(r"^[^\w\n]*+([\w-]+)", re.MULTILINE)
@@ -31,24 +33,31 @@ _TOP_LINES = 200
 
 
 class _Loader(yaml.BaseLoader):
-    """Leaves every value as text, so `no` and `3.10` stay as written. A null is empty."""
+    """Leaves all but plain numbers as text, so `no` and `3.10` stay as written. A null is empty."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         return keeping_repeats([(str(key), value) for key, value in self.construct_pairs(node, deep=True)])
 
-    def construct_scalar(self, node: yaml.ScalarNode) -> str:
-        is_null = not node.style and node.value in _YAML_NULLS
-        return "" if is_null else super().construct_scalar(node)
+    def construct_scalar(self, node: yaml.ScalarNode) -> Any:
+        text = super().construct_scalar(node)
+        if node.style:
+            return text
+        return "" if text in _YAML_NULLS else as_written(text)
 
 
 def split_front_matter(text: str, access: AccessFields) -> tuple[dict[str, Any], str]:
     """The fields, and the text with empty lines in their place. What does not parse is text between two rules."""
-    front = _FRONT_MATTER.match(text)
-    if not front:
+    opened = _BEFORE_THE_TEXT.sub("", text, count=1)
+    handler = next((handler for handler in (_YAML, _TOML) if handler.detect(opened)), None)
+    try:
+        block, body = handler.split(opened) if handler else ("", text)
+    except ValueError:  # It is never closed.
+        block, body = "", text
+    if not block.strip():
         return {}, text
-    block, fields = front["yaml"] or front["toml"] or "", None
+    fields = None
     with suppress(yaml.YAMLError, tomllib.TOMLDecodeError, RecursionError):
-        fields = tomllib.loads(block) if front["toml"] else yaml.load(block, _Loader)
+        fields = tomllib.loads(block) if handler is _TOML else yaml.load(block, _Loader)
     if not isinstance(fields, dict):
         _refuse_any([*access.mentions(block), *filter(access.is_access, _FIRST_WORD.findall(block))], text)
         if access.has_named_columns:
@@ -60,7 +69,7 @@ def split_front_matter(text: str, access: AccessFields) -> tuple[dict[str, Any],
         _refuse_any(written, text)
     empty = {key for key, value in stated if not value}
     _refuse_any(filter(empty.__contains__, _KEY_BEFORE_A_SIGN.findall(block)), text)
-    return fields, "\n" * front[0].count("\n") + text[front.end() :]
+    return fields, "\n" * (text.count("\n") - body.count("\n")) + body
 
 
 def refuse_stray_access(text: str, access: AccessFields) -> None:

@@ -1,13 +1,11 @@
 """What earlier runs stored from these files."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import cached_property
 
 from shortlist.ingest.access import Audience, audience_of
-from shortlist.ingest.files import origin_of
 from shortlist.ingest.remote import RemoteCollection
 from shortlist.v1.document_pb2 import Document
 from shortlist.values import limits
@@ -20,10 +18,11 @@ _MARK = "shortlist-ingest-marker:"
 
 @dataclass(slots=True)
 class FileHistory:
-    """The audience of each passage and of each marker, by tenant and id."""
+    """The audience of each passage and of each marker, by tenant and id, and the sources that the passages have."""
 
     passages: dict[tuple[str, str], Audience] = field(default_factory=dict)
     markers: dict[tuple[str, str], Audience] = field(default_factory=dict)
+    sources: set[str] = field(default_factory=set)
 
     @property
     def audiences(self) -> set[Audience]:
@@ -33,7 +32,7 @@ class FileHistory:
 class History:
     """Read before anything is written, or this run's own writes would be in it. With a `tenant`, only that one's."""
 
-    def __init__(self, remote: RemoteCollection, tenant: str | None, files: Sequence[Path]) -> None:
+    def __init__(self, remote: RemoteCollection, tenant: str | None) -> None:
         self._remote = remote
         self._tenant = tenant
         self._is_new = remote.find() is None
@@ -41,22 +40,31 @@ class History:
         if not self._is_new:
             held = remote.tenants()
             self.of_collection = AccessHistory(held.has_held_restricted, held.has_held_other_tenants)
-        self.of_file = {origin: self._read(origin, self._tenants(origin)) for origin in map(origin_of, files)}
+        self._by_origin: dict[str, FileHistory] = {}
+
+    def of_file(self, origins: Sequence[str]) -> FileHistory:
+        """Under all the origins that a file has had."""
+        whole = FileHistory()
+        for origin in origins:
+            if origin not in self._by_origin:
+                self._by_origin[origin] = self._read(origin, self._tenants(origin))
+            whole.passages |= self._by_origin[origin].passages
+            whole.markers |= self._by_origin[origin].markers
+            whole.sources |= self._by_origin[origin].sources
+        return whole
 
     def in_other_tenants(self, origin: str) -> dict[tuple[str, str], Audience]:
         """The file's passages outside the one tenant whose history was read."""
         tenants = [tenant for tenant in self._remote.tenants(origin).tenants if tenant != self._tenant]
         return self._read(origin, tenants).passages
 
-    def of_files_now_gone(self, paths: Sequence[Path]) -> dict[str, list[str]]:
-        """The ids, by tenant, that came from files which are no longer in the folders among `paths`."""
-        folders = tuple(origin_of(path).rstrip(os.sep) + os.sep for path in paths if path.is_dir())
-        found = {}
+    @cached_property
+    def origins(self) -> dict[str, set[str]]:
+        """Every origin, with the tenants that have it. This reads the whole manifest."""
+        found: dict[str, set[str]] = {}
         for tenant in self._tenants():
-            entries = [entry for entry in self._remote.manifest(tenant) if entry.origin.startswith(folders)]
-            origins = {entry.origin for entry in entries} - self.of_file.keys()
-            gone = {origin for origin in origins if not Path(origin).exists()}
-            found[tenant] = [entry.id for entry in entries if entry.origin in gone]
+            for entry in self._remote.manifest(tenant):
+                found.setdefault(entry.origin, set()).add(tenant)
         return found
 
     def _tenants(self, origin: str = "") -> Sequence[str]:
@@ -73,6 +81,7 @@ class History:
                     history.markers[tenant, entry.id] = audience_of(tenant, principals)
                 else:
                     history.passages[tenant, entry.id] = audience_of(tenant, entry.allowed_principals)
+                    history.sources.add(entry.source)
         return history
 
 

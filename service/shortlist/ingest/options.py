@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+PASSAGE_TOKENS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,8 +22,15 @@ class IngestOptions:
     plain_columns: tuple[str, ...] = ()
     number_columns: tuple[str, ...] = ()
     id_prefix: str = ""
-    passage_tokens: int = 256
+    passage_tokens: int = PASSAGE_TOKENS
     split_rows: bool = False
     replace: bool = False
     prune: bool = False
+    force: bool = False
     encoding: str | None = None
+    tree_name: str | None = None
+    keep_both: bool = False
+    base_url: str = ""
+    excluded: tuple[str, ...] = ()
+    uses_ignore_files: bool = True
+    metadata: Mapping[str, Any] = field(default_factory=dict)

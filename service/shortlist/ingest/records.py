@@ -19,6 +19,7 @@ from shortlist.values.filters import Scalar
 from shortlist.wire.documents import write_metadata
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_LONGEST_NUMBER = 19
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,12 +56,24 @@ def read_record(record: Mapping[str, Any], options: IngestOptions, *, is_table: 
     if "id" in roles and not document.id:
         raise BadInputError(f"its {roles['id']!r} is empty")
     others = {name: value for name, value in record.items() if name not in roles.values() and (value or not is_table)}
+    read_metadata(others, options, document)
+    return document
+
+
+def read_metadata(fields: Mapping[str, Any], options: IngestOptions, document: Document) -> None:
     numbers = set(map(plain_name, options.number_columns))
     metadata = {
-        key: _number(key, value) if plain_name(key) in numbers else value for key, value in _flatten("", others)
+        key: _number(key, value) if plain_name(key) in numbers else value for key, value in _flatten("", fields)
     }
     write_metadata(metadata, document.metadata)
-    return document
+
+
+def as_written(text: str) -> Scalar:
+    """A number, if that loses nothing: `2023` and `1.5` are numbers, and `007` and `3.10` are text."""
+    if len(text) < _LONGEST_NUMBER and _NUMBER.fullmatch(text):
+        number = int(text) if text.lstrip("-").isdigit() else float(text)
+        return number if str(number) == text else text
+    return text
 
 
 @lru_cache(maxsize=256)

@@ -1,8 +1,13 @@
 """What an ingest has done so far, and everything that it could not do."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+
+NEEDS_PASSWORD = "it needs a password; save a copy without one"
+NOT_TEXT = "it holds bytes that are not valid text; if the file's encoding was misjudged, name it with --encoding"
 
 
 class BadInputError(Exception):
@@ -25,10 +30,22 @@ class IngestStats:
     problems: int = 0
     bytes_done: int = 0
     bytes_total: int = 0
+    # By kind, the files that are too many and too dull to name.
+    skipped: Counter[str] = field(default_factory=Counter)
 
     def problem(self, path: Path, error: BadInputError) -> None:
         self.problems += 1
         self.say(f"{path}:{error.line}: {error}" if error.line else f"{path}: {error}")
+
+    @contextmanager
+    def reporting(self, path: Path) -> Iterator[None]:
+        """A file that cannot be read is a problem, and the run goes on."""
+        try:
+            yield
+        except BadInputError as error:
+            self.problem(path, error)
+        except OSError as error:
+            self.problem(path, BadInputError(str(error.strerror)))
 
     def skip(self, path: Path, why: str) -> None:
         self.say(f"{path}: skipped, {why}")

@@ -8,12 +8,12 @@ from itertools import groupby, islice
 from pathlib import Path
 
 from shortlist.ingest.access import AccessRules, Audience, audience_of, worth_remembering
-from shortlist.ingest.files import origin_of
 from shortlist.ingest.history import History, marker
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.records import Passage
 from shortlist.ingest.remote import RemoteCollection
 from shortlist.ingest.stats import BadInputError, IngestStats
+from shortlist.ingest.trees import SourceFile, Tree, is_gone
 from shortlist.ingest.uploader import Upload, Uploader
 from shortlist.v1.index_pb2 import ManifestEntry
 from shortlist.values.errors import quoted
@@ -28,6 +28,7 @@ class Run:
     remote: RemoteCollection
     uploader: Uploader
     history: History
+    trees: Sequence[Tree]
     options: IngestOptions
     stats: IngestStats
     # The file and line of each (tenant, id) so far.
@@ -37,14 +38,14 @@ class Run:
 class FileSync:
     """One file's part in a run."""
 
-    def __init__(self, path: Path, run: Run) -> None:
-        self.path = path
-        self.origin = origin_of(path)
+    def __init__(self, file: SourceFile, run: Run) -> None:
+        self.path = file.path
+        self.origins = file.origins
         self.passages = 0
         self.had_problems = False
         self._run = run
         self._options = run.options
-        self._before = run.history.of_file[self.origin]
+        self._before = run.history.of_file(file.origins)
         self._rules = AccessRules(run.options, self._before.audiences, run.history.of_collection)
         self._audiences: set[Audience] = set()
         self._contested: list[tuple[str, Passage, ManifestEntry]] = []
@@ -80,7 +81,8 @@ class FileSync:
     def remove_stale(self) -> None:
         """Removes what the file had before and no file of this run has now, once the rest is stored."""
         if self._states_tenants and self._options.tenant:
-            self._before.passages |= self._run.history.in_other_tenants(self.origin)
+            for origin in self.origins:
+                self._before.passages |= self._run.history.in_other_tenants(origin)
         stale = [key for key in self._before.passages if self._speaks_for(key[0]) and key not in self._run.seen]
         if self.had_problems or self.path in self._run.uploader.refused_paths:
             if stale:
@@ -103,7 +105,7 @@ class FileSync:
         is_restated = self.passages and (self._options.public or self._options.principals)
         lost = {self._before.passages[key] for key in stale} | (set() if is_restated else set(old.values()))
         for audience in worth_remembering(lost, self._audiences):
-            document = marker(self.origin, audience)
+            document = marker(self.origins[0], audience)
             if old.pop((audience.tenant, document.id), None) is None:
                 self._run.remote.upsert(audience.tenant, document)
         return list(old)
@@ -137,7 +139,7 @@ class FileSync:
 
     def _may_displace(self, other: ManifestEntry) -> bool:
         # A file that is no longer there was moved or renamed.
-        return other.origin in ("", self.origin) or self._options.replace or not Path(other.origin).exists()
+        return other.origin in ("", *self.origins) or self._options.replace or is_gone(other.origin, self._run.trees)
 
     def _send_one(self, tenant: str, passage: Passage, other: ManifestEntry | None) -> None:
         """`other` has the passage's id now, and came from elsewhere."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import TextIO
+from typing import Any, TextIO
 
 from shortlist.ingest.columns import assign_roles
 from shortlist.ingest.json_rows import NumberedRecord
@@ -14,7 +14,7 @@ from shortlist.ingest.stats import BadInputError
 from shortlist.values import limits
 
 _SEPARATORS = ",\t;|"
-_HEADER_WITHIN_LINES = 50
+HEADER_WITHIN_LINES = 50
 _LONGEST_NAME = 40
 
 
@@ -25,10 +25,12 @@ class _Header:
     names: list[str]
 
 
-def read_table(file: TextIO, named: Mapping[str, str], access: AccessFields = NO_ACCESS) -> Iterator[NumberedRecord]:
+def read_table(
+    file: TextIO, named: Mapping[str, str], access: AccessFields = NO_ACCESS, separators: str = _SEPARATORS
+) -> Iterator[NumberedRecord]:
     csv.field_size_limit(limits.MESSAGE_BYTES)
-    opening = list(islice(file, _HEADER_WITHIN_LINES))
-    header = _find_header(opening, named)
+    opening = list(islice(file, HEADER_WITHIN_LINES))
+    header = _find_header(opening, named, separators)
     for number, title in enumerate(opening[: header.line - 1], 1):
         if mentioned := [*access.mentions(title), *filter(access.is_access, _names(title, header.separator))]:
             raise unclear(mentioned[0], number)
@@ -36,6 +38,10 @@ def read_table(file: TextIO, named: Mapping[str, str], access: AccessFields = NO
     is_quoted = header.separator != "\t" or not any(
         isinstance(row, BadInputError) for row in _cells(file, header, True)
     )
+    repeated = {name for name, count in Counter(header.names).items() if name and count > 1}
+    for name in repeated:
+        if name in assign_roles(header.names, named).values() or access.is_access(name):
+            raise BadInputError(f"two columns are named {name!r}", header.line)
     essential = {assign_roles(header.names, named)["text"], *filter(access.is_access, header.names)}
     for row in _cells(file, header, is_quoted):
         if isinstance(row, BadInputError):
@@ -54,8 +60,18 @@ def read_table(file: TextIO, named: Mapping[str, str], access: AccessFields = NO
             yield BadInputError(f"it has {len(cells)} cells, but the header has {len(header.names)}", line)
             continue
         cells += [""] * (len(header.names) - len(cells))
-        named_cells = enumerate(zip(header.names, cells, strict=False), 1)
-        yield line, {name or f"column {at}": cell for at, (name, cell) in named_cells if name or cell}
+        yield line, _record(header.names, cells, repeated)
+
+
+def _record(names: list[str], cells: list[str], repeated: set[str]) -> dict[str, Any]:
+    """Columns that share a name, as a Jira export's labels do, make a list."""
+    record: dict[str, Any] = {name: [] for name in repeated}
+    for at, (name, cell) in enumerate(zip(names, cells, strict=False), 1):
+        if name in repeated:
+            record[name] += [cell] if cell else []
+        elif name or cell:
+            record[name or f"column {at}"] = cell
+    return record
 
 
 def _is_another_header(cells: list[str], named: Mapping[str, str], access: AccessFields) -> bool:
@@ -63,12 +79,12 @@ def _is_another_header(cells: list[str], named: Mapping[str, str], access: Acces
     return any(map(access.is_access, short)) and "text" in assign_roles(short, named)
 
 
-def _find_header(lines: list[str], named: Mapping[str, str]) -> _Header:
+def _find_header(lines: list[str], named: Mapping[str, str], separators: str) -> _Header:
     """The first line that names the text column, preferring one with other columns: a title may be a single word."""
     found = [
         _Header(number, separator, names)
         for number, line in enumerate(lines, 1)
-        for separator in _SEPARATORS
+        for separator in separators
         if "text" in assign_roles(names := _names(line, separator), named)
     ]
     if not found:
@@ -81,9 +97,6 @@ def _find_header(lines: list[str], named: Mapping[str, str]) -> _Header:
         return sum(map(bool, header.names)) > 1 and (is_followed or header.line == found[0].line)
 
     header = min(found, key=lambda option: (not heads_several_columns(option), option.line, -len(option.names)))
-    for name, count in Counter(header.names).items():
-        if name and count > 1:
-            raise BadInputError(f"two columns are named {name!r}", header.line)
     found_roles = assign_roles(header.names, named)
     # A name with a dot may be a path into a cell that holds JSON.
     if missing := [name for role, name in named.items() if role not in found_roles and "." not in name]:

@@ -67,7 +67,7 @@ class Reranker(Model, Protocol):
         """Seconds after which silence means a fault; None when that is not known yet."""
 
     async def has_time_for(self, query: str, texts: Sequence[str], caller: Caller) -> bool:
-        """False when it knows that it would score only some of the texts by the deadline, and would rather read less."""
+        """False when it would score only some of the texts by the deadline, and should be given shorter ones."""
 
     async def score(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> Scores:
         """Scores as many texts as time allows, starting with the first. No text is blank."""

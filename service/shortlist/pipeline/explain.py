@@ -48,7 +48,7 @@ def explain_absent(ids: Sequence[str], readable: Mapping[str, Document], scope: 
     for id_ in ids:
         if id_ not in readable:
             outcome = Outcome.NOT_FOUND
-        elif scope.filter and not (yield from check(scope.filter, readable[id_].metadata)):
+        elif scope.filter and not (yield from check(scope.filter, readable[id_].filterable)):
             outcome = Outcome.FILTERED_OUT
         else:
             outcome = Outcome.NOT_RECALLED

@@ -104,7 +104,11 @@ class Indexer:
         def sized(document: Document) -> tuple[Document, int]:
             if not text:
                 document = Document(
-                    document.id, "", origin=document.origin, allowed_principals=document.allowed_principals
+                    document.id,
+                    "",
+                    source=document.source,
+                    origin=document.origin,
+                    allowed_principals=document.allowed_principals,
                 )
             return document, document.approximate_bytes
 

@@ -8,6 +8,7 @@ from itertools import compress, islice
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.context import build_context
 from shortlist.pipeline.explain import Outcomes, explain_absent, recall_places
+from shortlist.pipeline.neighbors import neighbors_of, read_surroundings
 from shortlist.pipeline.ranking import FusedRecall, Ordering, Verdict, rank
 from shortlist.pipeline.reading import excerpt_spans
 from shortlist.pipeline.recall import Recaller
@@ -56,21 +57,39 @@ class Retriever:
             report.skip_reason, report.candidates, verdict = skip_reason, len(candidates), Verdict({})
         else:
             passages = [document.as_passage() for document in candidates]
-            verdict = await rerank(choices, request.query, passages, request.rerank, caller, report)
+            turn = caller
+            if request.reach and any(document.place for document in candidates):
+                turn = caller.within(budgets.budget_before_neighbors(caller.deadline.remaining, report.seconds["fuse"]))
+            verdict = await rerank(choices, request.query, passages, request.rerank, turn, report)
 
-        def conclude() -> Steps[Retrieved]:
+        def choose() -> Steps[list[Document]]:
             yield SLOW if is_large else None
             ordering = rank([document.id for document in candidates], verdict, request.top_k, fused)
             report.evidence, report.prior = ordering.evidence, verdict.prior
             outcomes.reranked = {candidates[at].id: verdict.judgements[at].score for at in ordering.strengths}
-            chosen = yield from _choose(request, candidates, ordering, outcomes, caller.deadline, report)
+            return (yield from _choose(request, candidates, ordering, outcomes, caller.deadline, report))
+
+        chosen = await in_turns(choose(), caller.tenant)
+        store = self._catalog.store_of(collection)
+        surroundings = await read_surroundings(store, search, chosen, request.reach, report) if request.reach else {}
+
+        def conclude() -> Steps[Retrieved]:
+            yield SLOW if is_large else None
             places = recall_places(recalled, {document.id for document in chosen})
             excerpts = yield from _excerpts(request, chosen, caller.deadline, report)
             hits = [
-                Hit(document, places[document.id], fused.scores[document.id], outcomes.reranked.get(document.id), spans)
+                Hit(
+                    document,
+                    places[document.id],
+                    fused.scores[document.id],
+                    outcomes.reranked.get(document.id),
+                    spans,
+                    neighbors_of(document, surroundings, request.neighbors) if request.neighbors else (),
+                )
                 for document, spans in zip(chosen, excerpts, strict=True)
             ]
-            context = (yield from build_context(chosen, request.context_tokens)) if request.context_tokens else None
+            budget = request.context_tokens
+            context = (yield from build_context(chosen, surroundings, budget)) if budget else None
             return Retrieved(hits, report, context, outcomes.explain(recalled, fused.scores) if request.explain else [])
 
         retrieved = await in_turns(conclude(), caller.tenant)

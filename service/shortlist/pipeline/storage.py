@@ -82,6 +82,12 @@ class GuardedStore:
             yield [admitted[id_] for id_ in ids[: fetched.count] if id_ in admitted], fetched.characters
             ids = ids[fetched.count :]
 
+    async def documents_within(self, search: Search) -> list[Document]:
+        """Those in scope, up to the limit."""
+        with self._attempt(self._reads, "find", search.collection, search.deadline):
+            ids = await self._store.find_ids(search)
+        return list((await self.documents(search, ids)).values())
+
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
         with self._attempt(self._reads, "list", search.collection):
             return await self._owned(search.collection).list_ids(search, after)

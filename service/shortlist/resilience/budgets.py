@@ -18,6 +18,7 @@ _MIN_RESERVE_S = 0.01
 _MAX_RESERVE_S = 0.1
 _MAX_LISTING_WAIT_S = 1.0
 _SHORTENED_CALL_SHARE = 0.75
+_NEIGHBOR_READS = 4
 _EXCERPTING_SHARE = 0.2
 _MORE_PATIENT_MULTIPLE = 1.5
 
@@ -56,6 +57,12 @@ def budget_before_spare(remaining: float, fair: float | None) -> float:
     # Cutting short one that usually needs most of the time would help nobody.
     needs_most = fair / 2 > remaining * _MAX_STAGE_SHARE
     return remaining if needs_most else stage_budget(remaining, fair)
+
+
+def budget_before_neighbors(remaining: float, read_seconds: float) -> float:
+    """For reranking, when the hits' neighbours are still to be read. `read_seconds` is what the candidates took."""
+    reserve = max(_NEIGHBOR_READS * read_seconds, _MIN_RESERVE_S)
+    return max(remaining - reserve, remaining * _MAX_STAGE_SHARE)
 
 
 def excerpting_budget(remaining: float) -> float:

@@ -1,4 +1,4 @@
-"""Metadata, permissions and origins as plain terms, so that any inverted index can filter exactly.
+"""Metadata, permissions, origins and places as plain terms, so that any inverted index can filter exactly.
 
 A term is ASCII letters and digits. Within a field and a kind, terms sort as their values do; int64 and doubles mix.
 A date or time has two terms, one that sorts as its text and one as its instant.
@@ -24,6 +24,7 @@ from shortlist.values.filters import (
     values_of,
 )
 from shortlist.values.instants import instant_of
+from shortlist.values.locations import Place
 from shortlist.values.steps import Steps, map_steps
 
 FACETS = "facets"
@@ -39,8 +40,9 @@ _EARLIEST_INSTANT = -(2**67)
 def facet_terms(document: Document) -> list[str]:
     terms = [_principal(principal) for principal in document.allowed_principals] or [PUBLIC]
     terms.append(_origin(document.origin))
-    for field in document.metadata:
-        if values := values_of(document.metadata, field):
+    terms += [_place(place)] if (place := document.place) else []
+    for field in (fields := document.filterable):
+        if values := values_of(fields, field):
             prefix = _field(field)
             terms += [prefix, *(prefix + key for value in values for key in _keys(value))]
     return terms
@@ -61,6 +63,8 @@ def scope_conditions(scope: Scope) -> Steps[list[Filter]]:
         conditions.append(NoneOf((OneOf(FACETS, (PUBLIC,)),)))
     if scope.origin is not None:
         conditions.append(OneOf(FACETS, (_origin(scope.origin),)))
+    if scope.places is not None:
+        conditions.append(OneOf(FACETS, tuple(sorted((yield from map_steps(_place, scope.places))))))
     if scope.filter is not None:
         conditions.append((yield from _condition(scope.filter)))
     return conditions
@@ -111,6 +115,10 @@ def _principal(principal: str) -> str:
 
 def _origin(origin: str) -> str:
     return "o" + digest(origin)
+
+
+def _place(place: Place) -> str:
+    return "a" + digest(f"{place.position} {len(place.origin)} {place.origin}{place.source}")
 
 
 @lru_cache(maxsize=4096)

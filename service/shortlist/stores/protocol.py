@@ -92,6 +92,9 @@ class Searchable(Protocol):
     async def search_dense(self, search: Search, vector: Vector) -> Matches:
         """Scores are cosines."""
 
+    async def find_ids(self, search: Search) -> list[str]:
+        """Of documents within the scope, up to the limit and in any order."""
+
     async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> Fetched:
         """As many as make a short read, and at least one.
 

@@ -1,27 +1,36 @@
 """How collections and documents are saved, the same in every store. Part of the stored format."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import orjson
 
 from shortlist.values.collections import AccessHistory, Calibration, Collection, Fusion, RankingSettings
-from shortlist.values.documents import CONTENT_FIELDS, Document
+from shortlist.values.documents import Document, saved_content
 from shortlist.values.errors import InvalidArgumentError, NotFoundError, quoted
+from shortlist.values.locations import Location
 from shortlist.values.vectors import Vector
 
 _STORED_FLOAT = "<f4"
+_NOT_AS_JSON_HAS_THEM: dict[str, Callable[[Any], object]] = {
+    "allowed_principals": tuple,
+    "aliases": tuple,
+    "location": lambda fields: Location(**fields),
+}
 
 
 def document_to_json(document: Document) -> str:
     """All but its id and vector."""
-    fields = {name: value for name in CONTENT_FIELDS if (value := getattr(document, name))}
-    return orjson.dumps(fields, option=orjson.OPT_SORT_KEYS).decode()
+    return orjson.dumps(saved_content(document), option=orjson.OPT_SORT_KEYS).decode()
 
 
 def document_from_json(id_: str, saved: str, vector: Vector | None) -> Document:
     fields = {"text": ""} | orjson.loads(saved)
-    fields["allowed_principals"] = tuple(fields.get("allowed_principals", ()))
+    for name, make in _NOT_AS_JSON_HAS_THEM.items():
+        if name in fields:
+            fields[name] = make(fields[name])
     return Document(id_, **fields, vector=vector)
 
 

@@ -1,12 +1,12 @@
 """Chooses the sentences of a passage that bear on a query. The choice depends on those two texts alone."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import fsum, sqrt
 
 from shortlist.text.scripts import CJK_RUN, is_mostly_cjk
+from shortlist.text.sentences import sentence_spans
 from shortlist.text.terms import ANY_LANGUAGE
 from shortlist.text.tokens import clip_to_tokens, estimate_tokens
 from shortlist.text.windows import promising_stretches
@@ -23,8 +23,6 @@ _MAX_SEARCHED_CHARACTERS = 8_192
 # How much a term counts once the excerpt has it, and how much a lone CJK character does.
 _COVERED = 0.3
 _CHARACTER = 0.25
-_SENTENCE = re.compile(r"\S.*?(?:[.!?]+[\"'”’)]*(?=\s)|[。！？；]+[”’」』）]*|$)", re.MULTILINE)
-_UP_TO_A_PAUSE = (re.compile(r".{16,}(?:[，、：]|[,;:](?=\s))"), re.compile(r".{16,}\S(?=\s)"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,8 +92,7 @@ class Excerpter:
 
     def _sentence_spans(self, text: str) -> Iterator[Span]:
         for stretch in promising_stretches(self._query, text, _MAX_SEARCHED_CHARACTERS):
-            for sentence in _SENTENCE.finditer(text, *stretch):
-                yield from _short_pieces(text, sentence.start(), sentence.start() + len(sentence[0].rstrip()))
+            yield from sentence_spans(text, _MAX_SENTENCE_TOKENS, stretch)
 
     def _sentence(self, text: str, span: Span) -> _Sentence:
         sentence = text[span.start : span.end]
@@ -112,13 +109,3 @@ def _is_character(term: str) -> bool:
 def _is_title(text: str, first: _Sentence) -> bool:
     """In a text that comes without a heading, a short first line stands for one."""
     return first.tokens <= _MAX_HEADING_TOKENS and text.startswith(("\n", "\r"), first.span.end)
-
-
-def _short_pieces(text: str, start: int, end: int) -> Iterator[Span]:
-    """A long sentence is cut at a comma if it has one, or else between words."""
-    while start < end:
-        piece = clip_to_tokens(text[start:end], _MAX_SENTENCE_TOKENS)
-        if start + len(piece) < end:
-            piece = next((found[0] for pause in _UP_TO_A_PAUSE if (found := pause.match(piece))), piece)
-        yield Span(start, start + len(piece))
-        start = end - len(text[start + len(piece) : end].lstrip())

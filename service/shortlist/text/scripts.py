@@ -41,6 +41,11 @@ def unaccented(word: str) -> str:
     return _SPECIAL_LATIN.sub(lambda letter: anyascii(letter[0]).lower(), bare)
 
 
+def letters(text: str) -> str:
+    """For comparing texts whatever their case, spacing, punctuation and markup."""
+    return "".join(filter(str.isalnum, text.casefold()))
+
+
 def is_mostly_cjk(text: str) -> bool:
     """Lightly weighted towards it, since Chinese technical prose is full of English names and code."""
     if text.isascii():

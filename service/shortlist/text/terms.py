@@ -1,7 +1,7 @@
 """Turns text into BM25 terms, the same way for every store.
 
-A change to a document's terms needs a new `KEYWORD_LAYOUT` in the embedded store, which then rebuilds its index. Engines
-cannot, so it also needs a new `ANALYSIS`, with the old analyzer kept for the collections that it made.
+A change to a document's terms needs a new `KEYWORD_LAYOUT` in the embedded store, which then rebuilds its index.
+Engines cannot, so it also needs a new `ANALYSIS`, with the old analyzer kept for the collections that it made.
 """
 
 import re

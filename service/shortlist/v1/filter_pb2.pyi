@@ -21,8 +21,8 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Filter(_message.Message):
-    """A condition on a document's metadata. At most 16 levels deep, with 1,000 conditions and 10,000 values in all;
-    beyond that, INVALID_ARGUMENT.
+    """A condition on a document's metadata or source. At most 16 levels deep, with 1,000 conditions and 10,000 values in
+    all; beyond that, INVALID_ARGUMENT.
 
     A test on a missing field is false, and so is a test between different types (text, number, bool). A test on a
     list is true when it is true of any element. A field's name is taken literally: a dot is not a path.
@@ -37,6 +37,14 @@ class Filter(_message.Message):
     ONE_OF_FIELD_NUMBER: _builtins.int
     RANGE_FIELD_NUMBER: _builtins.int
     EXISTS_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    SOURCE_PREFIX_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    """True when the document's source is exactly this. Not empty; at most 4,096 characters. FAILED_PRECONDITION in an
+    engine's collection that was made before sources were indexed.
+    """
+    source_prefix: _builtins.str
+    """True when the document's source starts with this. Not empty; at most 250 bytes. Otherwise as source."""
     @_builtins.property
     def all_of(self) -> Global___FilterList:
         """True when every one is true, or there are none."""
@@ -75,12 +83,14 @@ class Filter(_message.Message):
         one_of: Global___OneOf | None = ...,
         range: Global___Range | None = ...,
         exists: Global___Exists | None = ...,
+        source: _builtins.str = ...,
+        source_prefix: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["all_of", b"all_of", "any_of", b"any_of", "condition", b"condition", "equals", b"equals", "exists", b"exists", "none_of", b"none_of", "one_of", b"one_of", "range", b"range"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["all_of", b"all_of", "any_of", b"any_of", "condition", b"condition", "equals", b"equals", "exists", b"exists", "none_of", b"none_of", "one_of", b"one_of", "range", b"range", "source", b"source", "source_prefix", b"source_prefix"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_of", b"all_of", "any_of", b"any_of", "condition", b"condition", "equals", b"equals", "exists", b"exists", "none_of", b"none_of", "one_of", b"one_of", "range", b"range"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_of", b"all_of", "any_of", b"any_of", "condition", b"condition", "equals", b"equals", "exists", b"exists", "none_of", b"none_of", "one_of", b"one_of", "range", b"range", "source", b"source", "source_prefix", b"source_prefix"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_condition: _TypeAlias = _typing.Literal["all_of", "any_of", "none_of", "equals", "one_of", "range", "exists"]  # noqa: Y015
+    _WhichOneofReturnType_condition: _TypeAlias = _typing.Literal["all_of", "any_of", "none_of", "equals", "one_of", "range", "exists", "source", "source_prefix"]  # noqa: Y015
     _WhichOneofArgType_condition: _TypeAlias = _typing.Literal["condition", b"condition"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_condition) -> _WhichOneofReturnType_condition | None: ...
 

@@ -166,8 +166,8 @@ class IndexServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListManifest(self, request, context):
-        """Pages through ids, origins and permissions, restricted documents included but never their text, so that a writer
-        can keep a collection in step with its files. Needs write access.
+        """Pages through ids, origins, sources and permissions, restricted documents included but never their text, so that a
+        writer can keep a collection in step with its files. Needs write access.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

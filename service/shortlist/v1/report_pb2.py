@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from shortlist.v1 import ranking_pb2 as shortlist_dot_v1_dot_ranking__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19shortlist/v1/report.proto\x12\x0cshortlist.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1ashortlist/v1/ranking.proto\"q\n\x0b\x44\x65gradation\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x12\n\ndependency\x18\x02 \x01(\t\x12/\n\x06reason\x18\x03 \x01(\x0e\x32\x1f.shortlist.v1.DegradationReason\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"\xad\x01\n\x0cRerankReport\x12\x12\n\ncandidates\x18\x01 \x01(\x05\x12\x0e\n\x06scored\x18\x02 \x01(\x05\x12\x13\n\x0b\x63lipped_ids\x18\x03 \x03(\t\x12-\n\x0bskip_reason\x18\x04 \x01(\x0e\x32\x18.shortlist.v1.SkipReason\x12\r\n\x05prior\x18\x05 \x01(\x01\x12&\n\x07reading\x18\x06 \x01(\x0e\x32\x15.shortlist.v1.Reading\"\x87\x02\n\x07Timings\x12(\n\x05\x65mbed\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x07keyword\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\x05\x64\x65nse\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\'\n\x04\x66use\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12)\n\x06rerank\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\x05total\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"K\n\x05Usage\x12\x14\n\x0c\x65mbed_tokens\x18\x01 \x01(\x03\x12\x15\n\rrerank_tokens\x18\x02 \x01(\x03\x12\x15\n\rcached_scores\x18\x03 \x01(\x05*\xb4\x03\n\x11\x44\x65gradationReason\x12\"\n\x1e\x44\x45GRADATION_REASON_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x44\x45GRADATION_REASON_TIMEOUT\x10\x01\x12#\n\x1f\x44\x45GRADATION_REASON_CIRCUIT_OPEN\x10\x02\x12#\n\x1f\x44\x45GRADATION_REASON_RATE_LIMITED\x10\x03\x12#\n\x1f\x44\x45GRADATION_REASON_UNAUTHORIZED\x10\x04\x12 \n\x1c\x44\x45GRADATION_REASON_BAD_REPLY\x10\x05\x12\"\n\x1e\x44\x45GRADATION_REASON_UNAVAILABLE\x10\x06\x12\x1e\n\x1a\x44\x45GRADATION_REASON_LOADING\x10\x07\x12!\n\x1d\x44\x45GRADATION_REASON_OVERLOADED\x10\x08\x12\x1f\n\x1b\x44\x45GRADATION_REASON_DEADLINE\x10\t\x12\x1f\n\x1b\x44\x45GRADATION_REASON_REJECTED\x10\n\x12!\n\x1d\x44\x45GRADATION_REASON_INCOMPLETE\x10\x0b*\x8b\x01\n\x08\x45vidence\x12\x18\n\x14\x45VIDENCE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45VIDENCE_SUFFICIENT\x10\x01\x12\x19\n\x15\x45VIDENCE_INSUFFICIENT\x10\x02\x12\x16\n\x12\x45VIDENCE_UNCHECKED\x10\x03\x12\x19\n\x15\x45VIDENCE_INCONCLUSIVE\x10\x04*\xc6\x01\n\nSkipReason\x12\x1b\n\x17SKIP_REASON_UNSPECIFIED\x10\x00\x12\x1e\n\x1aSKIP_REASON_NOOP_REQUESTED\x10\x01\x12!\n\x1dSKIP_REASON_NOTHING_TO_RERANK\x10\x02\x12\x18\n\x14SKIP_REASON_DEGRADED\x10\x03\x12\x1e\n\x1aSKIP_REASON_FEW_CANDIDATES\x10\x04\x12\x1e\n\x1aSKIP_REASON_CHANNELS_AGREE\x10\x05\x42G\n\x0cshortlist.v1B\x0bReportProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19shortlist/v1/report.proto\x12\x0cshortlist.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1ashortlist/v1/ranking.proto\"q\n\x0b\x44\x65gradation\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x12\n\ndependency\x18\x02 \x01(\t\x12/\n\x06reason\x18\x03 \x01(\x0e\x32\x1f.shortlist.v1.DegradationReason\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"\xad\x01\n\x0cRerankReport\x12\x12\n\ncandidates\x18\x01 \x01(\x05\x12\x0e\n\x06scored\x18\x02 \x01(\x05\x12\x13\n\x0b\x63lipped_ids\x18\x03 \x03(\t\x12-\n\x0bskip_reason\x18\x04 \x01(\x0e\x32\x18.shortlist.v1.SkipReason\x12\r\n\x05prior\x18\x05 \x01(\x01\x12&\n\x07reading\x18\x06 \x01(\x0e\x32\x15.shortlist.v1.Reading\"\xb5\x02\n\x07Timings\x12(\n\x05\x65mbed\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x07keyword\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\x05\x64\x65nse\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\'\n\x04\x66use\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12)\n\x06rerank\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\x05total\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12,\n\tneighbors\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\"K\n\x05Usage\x12\x14\n\x0c\x65mbed_tokens\x18\x01 \x01(\x03\x12\x15\n\rrerank_tokens\x18\x02 \x01(\x03\x12\x15\n\rcached_scores\x18\x03 \x01(\x05*\xb4\x03\n\x11\x44\x65gradationReason\x12\"\n\x1e\x44\x45GRADATION_REASON_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x44\x45GRADATION_REASON_TIMEOUT\x10\x01\x12#\n\x1f\x44\x45GRADATION_REASON_CIRCUIT_OPEN\x10\x02\x12#\n\x1f\x44\x45GRADATION_REASON_RATE_LIMITED\x10\x03\x12#\n\x1f\x44\x45GRADATION_REASON_UNAUTHORIZED\x10\x04\x12 \n\x1c\x44\x45GRADATION_REASON_BAD_REPLY\x10\x05\x12\"\n\x1e\x44\x45GRADATION_REASON_UNAVAILABLE\x10\x06\x12\x1e\n\x1a\x44\x45GRADATION_REASON_LOADING\x10\x07\x12!\n\x1d\x44\x45GRADATION_REASON_OVERLOADED\x10\x08\x12\x1f\n\x1b\x44\x45GRADATION_REASON_DEADLINE\x10\t\x12\x1f\n\x1b\x44\x45GRADATION_REASON_REJECTED\x10\n\x12!\n\x1d\x44\x45GRADATION_REASON_INCOMPLETE\x10\x0b*\x8b\x01\n\x08\x45vidence\x12\x18\n\x14\x45VIDENCE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45VIDENCE_SUFFICIENT\x10\x01\x12\x19\n\x15\x45VIDENCE_INSUFFICIENT\x10\x02\x12\x16\n\x12\x45VIDENCE_UNCHECKED\x10\x03\x12\x19\n\x15\x45VIDENCE_INCONCLUSIVE\x10\x04*\xc6\x01\n\nSkipReason\x12\x1b\n\x17SKIP_REASON_UNSPECIFIED\x10\x00\x12\x1e\n\x1aSKIP_REASON_NOOP_REQUESTED\x10\x01\x12!\n\x1dSKIP_REASON_NOTHING_TO_RERANK\x10\x02\x12\x18\n\x14SKIP_REASON_DEGRADED\x10\x03\x12\x1e\n\x1aSKIP_REASON_FEW_CANDIDATES\x10\x04\x12\x1e\n\x1aSKIP_REASON_CHANNELS_AGREE\x10\x05\x42G\n\x0cshortlist.v1B\x0bReportProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,18 +34,18 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shortlist.v1.report_pb2', _
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\014shortlist.v1B\013ReportProtoP\001Z(shortlist/client/shortlistv1;shortlistv1'
-  _globals['_DEGRADATIONREASON']._serialized_start=738
-  _globals['_DEGRADATIONREASON']._serialized_end=1174
-  _globals['_EVIDENCE']._serialized_start=1177
-  _globals['_EVIDENCE']._serialized_end=1316
-  _globals['_SKIPREASON']._serialized_start=1319
-  _globals['_SKIPREASON']._serialized_end=1517
+  _globals['_DEGRADATIONREASON']._serialized_start=784
+  _globals['_DEGRADATIONREASON']._serialized_end=1220
+  _globals['_EVIDENCE']._serialized_start=1223
+  _globals['_EVIDENCE']._serialized_end=1362
+  _globals['_SKIPREASON']._serialized_start=1365
+  _globals['_SKIPREASON']._serialized_end=1563
   _globals['_DEGRADATION']._serialized_start=103
   _globals['_DEGRADATION']._serialized_end=216
   _globals['_RERANKREPORT']._serialized_start=219
   _globals['_RERANKREPORT']._serialized_end=392
   _globals['_TIMINGS']._serialized_start=395
-  _globals['_TIMINGS']._serialized_end=658
-  _globals['_USAGE']._serialized_start=660
-  _globals['_USAGE']._serialized_end=735
+  _globals['_TIMINGS']._serialized_end=704
+  _globals['_USAGE']._serialized_start=706
+  _globals['_USAGE']._serialized_end=781
 # @@protoc_insertion_point(module_scope)

@@ -105,6 +105,7 @@ class RetrieveRequest(_message.Message):
     CHECKED_ONLY_FIELD_NUMBER: _builtins.int
     READING_FIELD_NUMBER: _builtins.int
     EXCERPT_OFFSETS_FIELD_NUMBER: _builtins.int
+    NEIGHBORS_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
     """Required. NOT_FOUND when there is no such collection."""
     query: _builtins.str
@@ -155,6 +156,11 @@ class RetrieveRequest(_message.Message):
     """
     excerpt_offsets: _builtins.bool
     """Also return where each hit's excerpt is, for highlighting, however it was read. Default false."""
+    neighbors: _builtins.int
+    """Also return up to this many passages before each hit and as many after it, by their positions. Each is held against
+    the principals and the filter, as a hit is. At most 10. It is also how far a context reaches around each hit.
+    Default: none are returned, and a context reaches 3 each way.
+    """
     @_builtins.property
     def principals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The user and groups asking. Default none, which sees only unrestricted documents. At most 10,000."""
@@ -220,17 +226,22 @@ class RetrieveRequest(_message.Message):
         checked_only: _builtins.bool = ...,
         reading: _ranking_pb2.Reading.ValueType = ...,
         excerpt_offsets: _builtins.bool = ...,
+        neighbors: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "context", b"context", "filter", b"filter", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "prior", b"prior"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_neighbors", b"_neighbors", "_prior", b"_prior", "context", b"context", "filter", b"filter", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "neighbors", b"neighbors", "prior", b"prior"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "bypass_cache", b"bypass_cache", "candidates", b"candidates", "channels", b"channels", "checked_only", b"checked_only", "collection", b"collection", "context", b"context", "diversity", b"diversity", "excerpt_offsets", b"excerpt_offsets", "explain", b"explain", "explain_ids", b"explain_ids", "filter", b"filter", "fusion", b"fusion", "instruction", b"instruction", "max_hits_per_source", b"max_hits_per_source", "min_rerank_score", b"min_rerank_score", "principals", b"principals", "prior", b"prior", "query", b"query", "query_variants", b"query_variants", "query_vector", b"query_vector", "reading", b"reading", "reranker", b"reranker", "tenant", b"tenant", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_neighbors", b"_neighbors", "_prior", b"_prior", "bypass_cache", b"bypass_cache", "candidates", b"candidates", "channels", b"channels", "checked_only", b"checked_only", "collection", b"collection", "context", b"context", "diversity", b"diversity", "excerpt_offsets", b"excerpt_offsets", "explain", b"explain", "explain_ids", b"explain_ids", "filter", b"filter", "fusion", b"fusion", "instruction", b"instruction", "max_hits_per_source", b"max_hits_per_source", "min_rerank_score", b"min_rerank_score", "neighbors", b"neighbors", "principals", b"principals", "prior", b"prior", "query", b"query", "query_variants", b"query_variants", "query_vector", b"query_vector", "reading", b"reading", "reranker", b"reranker", "tenant", b"tenant", "top_k", b"top_k"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_rerank_score: _TypeAlias = _typing.Literal["min_rerank_score"]  # noqa: Y015
     _WhichOneofArgType__min_rerank_score: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score"]  # noqa: Y015
+    _WhichOneofReturnType__neighbors: _TypeAlias = _typing.Literal["neighbors"]  # noqa: Y015
+    _WhichOneofArgType__neighbors: _TypeAlias = _typing.Literal["_neighbors", b"_neighbors"]  # noqa: Y015
     _WhichOneofReturnType__prior: _TypeAlias = _typing.Literal["prior"]  # noqa: Y015
     _WhichOneofArgType__prior: _TypeAlias = _typing.Literal["_prior", b"_prior"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__min_rerank_score) -> _WhichOneofReturnType__min_rerank_score | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__neighbors) -> _WhichOneofReturnType__neighbors | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__prior) -> _WhichOneofReturnType__prior | None: ...
 
@@ -347,6 +358,9 @@ class Hit(_message.Message):
     RERANK_SCORE_FIELD_NUMBER: _builtins.int
     SECTION_FIELD_NUMBER: _builtins.int
     EXCERPT_FIELD_NUMBER: _builtins.int
+    LOCATION_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    NEIGHBORS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The document's id."""
     text: _builtins.str
@@ -363,6 +377,8 @@ class Hit(_message.Message):
     """
     section: _builtins.str
     """The document's section."""
+    position: _builtins.int
+    """The document's position."""
     @_builtins.property
     def metadata(self) -> _containers.MessageMap[_builtins.str, _document_pb2.Value]:
         """The document's metadata."""
@@ -374,6 +390,14 @@ class Hit(_message.Message):
     @_builtins.property
     def excerpt(self) -> _containers.RepeatedCompositeFieldContainer[Global___Span]:
         """With excerpt_offsets: the sentences of text that bear on the query, in order. Empty where words give no guidance."""
+
+    @_builtins.property
+    def location(self) -> _document_pb2.Location:
+        """The document's location."""
+
+    @_builtins.property
+    def neighbors(self) -> _containers.RepeatedCompositeFieldContainer[Global___Neighbor]:
+        """The passages around it that were asked for, in order of position. One may be another hit."""
 
     def __init__(
         self,
@@ -388,16 +412,64 @@ class Hit(_message.Message):
         rerank_score: _builtins.float | None = ...,
         section: _builtins.str = ...,
         excerpt: _abc.Iterable[Global___Span] | None = ...,
+        location: _document_pb2.Location | None = ...,
+        position: _builtins.int | None = ...,
+        neighbors: _abc.Iterable[Global___Neighbor] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_rerank_score", b"_rerank_score", "rerank_score", b"rerank_score"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "_rerank_score", b"_rerank_score", "location", b"location", "position", b"position", "rerank_score", b"rerank_score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rerank_score", b"_rerank_score", "excerpt", b"excerpt", "fusion_score", b"fusion_score", "id", b"id", "metadata", b"metadata", "recall", b"recall", "rerank_score", b"rerank_score", "section", b"section", "source", b"source", "text", b"text", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "_rerank_score", b"_rerank_score", "excerpt", b"excerpt", "fusion_score", b"fusion_score", "id", b"id", "location", b"location", "metadata", b"metadata", "neighbors", b"neighbors", "position", b"position", "recall", b"recall", "rerank_score", b"rerank_score", "section", b"section", "source", b"source", "text", b"text", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__position: _TypeAlias = _typing.Literal["position"]  # noqa: Y015
+    _WhichOneofArgType__position: _TypeAlias = _typing.Literal["_position", b"_position"]  # noqa: Y015
     _WhichOneofReturnType__rerank_score: _TypeAlias = _typing.Literal["rerank_score"]  # noqa: Y015
     _WhichOneofArgType__rerank_score: _TypeAlias = _typing.Literal["_rerank_score", b"_rerank_score"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__position) -> _WhichOneofReturnType__position | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rerank_score) -> _WhichOneofReturnType__rerank_score | None: ...
 
 Global___Hit: _TypeAlias = Hit  # noqa: Y015
+
+@_typing.final
+class Neighbor(_message.Message):
+    """A passage near a hit, in the same source."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    SECTION_FIELD_NUMBER: _builtins.int
+    LOCATION_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The document's id."""
+    text: _builtins.str
+    """The document's text."""
+    section: _builtins.str
+    """The document's section."""
+    position: _builtins.int
+    """The document's position: less than the hit's if it comes before it."""
+    @_builtins.property
+    def location(self) -> _document_pb2.Location:
+        """The document's location."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        text: _builtins.str = ...,
+        section: _builtins.str = ...,
+        location: _document_pb2.Location | None = ...,
+        position: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["location", b"location"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "location", b"location", "position", b"position", "section", b"section", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Neighbor: _TypeAlias = Neighbor  # noqa: Y015
 
 @_typing.final
 class Span(_message.Message):
@@ -555,13 +627,14 @@ class Context(_message.Message):
     TOKENS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """The hits in order, each as "[n] title", then its text with every line behind "> ". A hit that does not fit is
-    left out, except the first, which is cut.
+    left out, except the first, which is cut. What is left of the budget goes to the hits' neighbours, nearest first.
+    Passages that adjoin share one number and stand in their source's order, each section under a line "> # section".
     """
     tokens: _builtins.int
     """The estimated size of the text; never above the budget."""
     @_builtins.property
     def citations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Citation]:
-        """One for each passage in the text, in order."""
+        """One for each number in the text, in order."""
 
     def __init__(
         self,
@@ -590,10 +663,15 @@ class Citation(_message.Message):
     TITLE_FIELD_NUMBER: _builtins.int
     SECTION_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
+    LOCATION_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    PASSAGE_IDS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """The n of "[n]", from 1."""
     id: _builtins.str
-    """The document's id."""
+    """The id of the hit, or of the best of several that adjoin. Source, title, section, location and position are
+    that document's too.
+    """
     source: _builtins.str
     """The document's source."""
     title: _builtins.str
@@ -602,6 +680,16 @@ class Citation(_message.Message):
     """The document's section."""
     truncated: _builtins.bool
     """Whether the passage was cut to fit."""
+    position: _builtins.int
+    """The document's position."""
+    @_builtins.property
+    def location(self) -> _document_pb2.Location:
+        """The document's location."""
+
+    @_builtins.property
+    def passage_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Every passage under this number, hits and neighbours, as they stand in the text."""
+
     def __init__(
         self,
         *,
@@ -611,12 +699,17 @@ class Citation(_message.Message):
         title: _builtins.str = ...,
         section: _builtins.str = ...,
         truncated: _builtins.bool = ...,
+        location: _document_pb2.Location | None = ...,
+        position: _builtins.int | None = ...,
+        passage_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "location", b"location", "position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "number", b"number", "section", b"section", "source", b"source", "title", b"title", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "id", b"id", "location", b"location", "number", b"number", "passage_ids", b"passage_ids", "position", b"position", "section", b"section", "source", b"source", "title", b"title", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__position: _TypeAlias = _typing.Literal["position"]  # noqa: Y015
+    _WhichOneofArgType__position: _TypeAlias = _typing.Literal["_position", b"_position"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__position) -> _WhichOneofReturnType__position | None: ...
 
 Global___Citation: _TypeAlias = Citation  # noqa: Y015
 

@@ -1,13 +1,16 @@
 """Documents, and who may see them."""
 
 from dataclasses import dataclass, field, fields
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from shortlist.values.filters import Filter, Metadata, check
+from shortlist.values.filters import SOURCE_FIELD, Filter, Metadata, check
+from shortlist.values.locations import Location, Place
 from shortlist.values.steps import Steps
 from shortlist.values.vectors import Vector
 
 HEADING_SEPARATOR = " > "
+CELL_SEPARATOR = " | "
+_NOWHERE = Location()
 
 
 class Span(NamedTuple):
@@ -41,16 +44,28 @@ class Document:
     metadata: Metadata = field(default_factory=dict)
     allowed_principals: tuple[str, ...] = ()
     vector: Vector | None = field(default=None, compare=False)
+    aliases: tuple[str, ...] = ()
+    location: Location = _NOWHERE
+    position: int | None = None
 
     @property
     def heading(self) -> str:
         is_first_heading = f"{self.section}{HEADING_SEPARATOR}".startswith(self.title + HEADING_SEPARATOR)
-        return "\n".join(filter(None, ("" if is_first_heading else self.title, self.section)))
+        return "\n".join(filter(None, ("" if is_first_heading else self.title, self.section, ", ".join(self.aliases))))
 
     @property
     def passage(self) -> str:
         """What is searched, embedded and reranked."""
         return self.as_passage().whole
+
+    @property
+    def place(self) -> Place | None:
+        return None if self.position is None else Place(self.origin, self.source, self.position)
+
+    @property
+    def filterable(self) -> Metadata:
+        """The fields that a filter can test."""
+        return {**self.metadata, SOURCE_FIELD: self.source} if self.source else self.metadata
 
     def as_passage(self) -> Passage:
         return Passage(self.id, self.text, self.heading)
@@ -67,6 +82,11 @@ class Document:
 CONTENT_FIELDS = tuple(member.name for member in fields(Document) if member.name not in ("id", "vector"))
 
 
+def saved_content(document: Document) -> dict[str, Any]:
+    """Those of its content fields that are set."""
+    return {name: value for name in CONTENT_FIELDS if (value := getattr(document, name)) or value == 0}
+
+
 @dataclass(frozen=True, slots=True)
 class Scope:
     """The documents that a request may touch. `principals` is None for a writer, who sees restricted ones too."""
@@ -76,6 +96,7 @@ class Scope:
     filter: Filter | None = None
     origin: str | None = None
     restricted_only: bool = False
+    places: frozenset[Place] | None = None
 
     def admits(self, document: Document) -> Steps[bool]:
         allowed = document.allowed_principals
@@ -83,7 +104,9 @@ class Scope:
             return False
         if (self.restricted_only and not allowed) or self.origin not in (None, document.origin):
             return False
-        return self.filter is None or (yield from check(self.filter, document.metadata))
+        if self.places is not None and document.place not in self.places:
+            return False
+        return self.filter is None or (yield from check(self.filter, document.filterable))
 
 
 def is_blank(text: str) -> bool:

@@ -10,6 +10,9 @@ from shortlist.values.steps import Steps
 Scalar = str | int | float | bool
 Metadata = Mapping[str, Scalar | list[Scalar]]
 
+# Stands for a document's source among its metadata. No metadata key is empty.
+SOURCE_FIELD = ""
+
 
 @dataclass(frozen=True, slots=True)
 class AllOf:
@@ -121,6 +124,10 @@ def leaves_of(condition: Filter) -> Iterator[OneOf | Range | Exists]:
     else:
         for part in condition.filters:
             yield from leaves_of(part)
+
+
+def tests_source(condition: Filter | None) -> bool:
+    return condition is not None and any(leaf.field == SOURCE_FIELD for leaf in leaves_of(condition))
 
 
 def _passes(value: Scalar, test: OneOf | Range | Exists) -> bool:

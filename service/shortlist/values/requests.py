@@ -10,6 +10,7 @@ from shortlist.values.vectors import Vector
 DEFAULT_TOP_K = 5
 DEFAULT_CANDIDATES = 20
 MIN_RECALLED = 50
+_CONTEXT_REACH = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,12 @@ class RetrieveRequest:
     explain_ids: Sequence[str] = ()
     context_tokens: int | None = None
     excerpt_offsets: bool = False
+    neighbors: int | None = None
+
+    @property
+    def reach(self) -> int:
+        """How many passages are wanted on each side of a hit, for the reply or for its context."""
+        return (_CONTEXT_REACH if self.context_tokens else 0) if self.neighbors is None else self.neighbors
 
 
 @dataclass(frozen=True, slots=True)

@@ -87,6 +87,7 @@ class Hit:
     fusion_score: float
     rerank_score: float | None
     excerpt: Sequence[Span] = ()
+    neighbors: Sequence[Document] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +106,7 @@ class Citation:
     number: int
     document: Document
     truncated: bool
+    passage_ids: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from shortlist.values import limits
 from shortlist.values.documents import Document
 from shortlist.values.errors import InvalidArgumentError, quoted
 from shortlist.values.filters import Metadata, Scalar
+from shortlist.values.locations import Location
 from shortlist.values.steps import SLOW, Steps, finish, map_steps
 from shortlist.wire import checks
 
@@ -29,8 +30,15 @@ def read_document(message: document_pb2.Document, field: str) -> Steps[Document]
         metadata=metadata,
         allowed_principals=tuple(principals),
         vector=checks.vector(message.vector, f"{field}.vector"),
+        aliases=tuple(checks.names(message.aliases, limits.ALIASES, f"{field}.aliases")),
+        location=_read_location(message.location, f"{field}.location"),
+        position=_not_negative(message.position, f"{field}.position") if message.HasField("position") else None,
         **labels,
     )
+
+
+def location_message(location: Location) -> document_pb2.Location | None:
+    return document_pb2.Location(page=location.page, line=location.line, anchor=location.anchor) if location else None
 
 
 def read_scalar(message: document_pb2.Value, field: str) -> Scalar:
@@ -54,6 +62,9 @@ def document_message(document: Document) -> Steps[document_pb2.Document]:
         section=document.section,
         origin=document.origin,
         allowed_principals=document.allowed_principals,
+        aliases=document.aliases,
+        location=location_message(document.location),
+        position=document.position,
         vector=None if document.vector is None else document.vector.tolist(),
     )
     yield from write_metadata_in_steps(document.metadata, message.metadata)
@@ -84,6 +95,20 @@ def write_value(value: Scalar | list[Scalar], target: document_pb2.Value) -> Non
         target.double_value = value
     else:
         target.string_value = value
+
+
+def _read_location(message: document_pb2.Location, field: str) -> Location:
+    return Location(
+        _not_negative(message.page, f"{field}.page"),
+        _not_negative(message.line, f"{field}.line"),
+        checks.max_length(message.anchor, limits.ID, f"{field}.anchor"),
+    )
+
+
+def _not_negative(number: int, field: str) -> int:
+    if number < 0:
+        raise InvalidArgumentError("must not be negative", field=field)
+    return number
 
 
 def _read_metadata(messages: Mapping[str, document_pb2.Value], field: str) -> Steps[Metadata]:

@@ -1,9 +1,11 @@
 """Reads a filter from protobuf, within its limits."""
 
+import sys
+
 from shortlist.v1 import filter_pb2
 from shortlist.values import limits
 from shortlist.values.errors import InvalidArgumentError
-from shortlist.values.filters import AllOf, AnyOf, Bound, Exists, Filter, NoneOf, OneOf, Range, kind_of
+from shortlist.values.filters import SOURCE_FIELD, AllOf, AnyOf, Bound, Exists, Filter, NoneOf, OneOf, Range, kind_of
 from shortlist.values.steps import Steps
 from shortlist.wire import checks
 from shortlist.wire.documents import read_scalar, read_scalars
@@ -40,6 +42,10 @@ class _Reader:
             for at, part in enumerate(body.filters):
                 parts.append((yield from self.read(part, f"{field}.filters[{at}]", depth + 1)))
             return _COMBINATIONS[kind](tuple(parts))
+        if kind == "source":
+            return OneOf(SOURCE_FIELD, (checks.required(body, limits.LABEL, field),))
+        if kind == "source_prefix":
+            return _source_prefix(body, field)
         if not body.field:
             raise InvalidArgumentError("is required", field=f"{field}.field")
         name = checks.max_length(body.field, limits.FIELD_NAME, f"{field}.field")
@@ -48,6 +54,12 @@ class _Reader:
         if kind == "one_of":
             return OneOf(name, tuple((yield from read_scalars(body.values, f"{field}.values"))))
         return _read_range(body, field) if kind == "range" else Exists(name)
+
+
+def _source_prefix(prefix: str, field: str) -> Range:
+    if not 0 < len(prefix.encode()) <= limits.SOURCE_PREFIX_BYTES:
+        raise InvalidArgumentError(f"must have 1 to {limits.SOURCE_PREFIX_BYTES} bytes", field=field)
+    return Range(SOURCE_FIELD, Bound(prefix, inclusive=True), Bound(prefix + chr(sys.maxunicode), inclusive=True))
 
 
 def _read_range(message: filter_pb2.Range, field: str) -> Range:

@@ -20,6 +20,7 @@ def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[
         if channel not in CHANNELS:
             raise unknown_name("channels", channel, CHANNELS)
     prior = checks.between(message.prior, 0, limits.PRIOR, "prior") if message.HasField("prior") else None
+    neighbors = checks.int_between(message.neighbors, 0, limits.NEIGHBORS, "neighbors")
     context_tokens = None
     if message.HasField("context"):
         bounds = (limits.MIN_CONTEXT_TOKENS, limits.CONTEXT_TOKENS)
@@ -46,6 +47,7 @@ def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[
         explain_ids=checks.names(message.explain_ids, limits.EXPLAIN_IDS, "explain_ids"),
         context_tokens=context_tokens,
         excerpt_offsets=message.excerpt_offsets,
+        neighbors=neighbors if message.HasField("neighbors") else None,
     )
 
 

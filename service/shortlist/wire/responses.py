@@ -6,10 +6,11 @@ from typing import Any
 from shortlist.telemetry.signals import current_trace_id
 from shortlist.v1 import retrieval_pb2
 from shortlist.values import limits
+from shortlist.values.documents import Document
 from shortlist.values.errors import ReplyTooLargeError
 from shortlist.values.results import Context, Explanation, Recall, Report, Reranked, Retrieved
 from shortlist.values.steps import Steps
-from shortlist.wire.documents import write_metadata_in_steps
+from shortlist.wire.documents import location_message, write_metadata_in_steps
 from shortlist.wire.ranking import reading_message
 
 # Room in a reply for all that is not a hit, an explanation or the context.
@@ -37,6 +38,9 @@ def retrieve_response(retrieved: Retrieved) -> Steps[retrieval_pb2.RetrieveRespo
             fusion_score=hit.fusion_score,
             rerank_score=hit.rerank_score,
             excerpt=[span._asdict() for span in hit.excerpt],
+            location=location_message(document.location),
+            position=document.position,
+            neighbors=map(_neighbor, hit.neighbors),
         )
         yield from write_metadata_in_steps(document.metadata, message.metadata)
         size += message.ByteSize()
@@ -95,6 +99,16 @@ def _report_fields(report: Report) -> dict[str, Any]:
     }
 
 
+def _neighbor(document: Document) -> retrieval_pb2.Neighbor:
+    return retrieval_pb2.Neighbor(
+        id=document.id,
+        text=document.text,
+        section=document.section,
+        location=location_message(document.location),
+        position=document.position or 0,
+    )
+
+
 def _recall(places: Sequence[Recall]) -> list[retrieval_pb2.Recall]:
     return [retrieval_pb2.Recall(channel=at.channel, rank=at.rank, score=at.score, variant=at.variant) for at in places]
 
@@ -120,6 +134,9 @@ def _context(context: Context) -> retrieval_pb2.Context:
             title=citation.document.title,
             section=citation.document.section,
             truncated=citation.truncated,
+            location=location_message(citation.document.location),
+            position=citation.document.position,
+            passage_ids=citation.passage_ids,
         )
         for citation in context.citations
     )

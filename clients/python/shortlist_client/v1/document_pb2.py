@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bshortlist/v1/document.proto\x12\x0cshortlist.v1\"\x8e\x02\n\x08\x44ocument\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05title\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x36\n\x08metadata\x18\x05 \x03(\x0b\x32$.shortlist.v1.Document.MetadataEntry\x12\x1a\n\x12\x61llowed_principals\x18\x06 \x03(\t\x12\x0e\n\x06vector\x18\x07 \x03(\x02\x12\x0f\n\x07section\x18\x08 \x01(\t\x12\x0e\n\x06origin\x18\t \x01(\t\x1a\x44\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.shortlist.v1.Value:\x02\x38\x01\"\x99\x01\n\x05Value\x12\x16\n\x0cstring_value\x18\x01 \x01(\tH\x00\x12\x13\n\tint_value\x18\x02 \x01(\x03H\x00\x12\x16\n\x0c\x64ouble_value\x18\x03 \x01(\x01H\x00\x12\x14\n\nbool_value\x18\x04 \x01(\x08H\x00\x12-\n\nlist_value\x18\x05 \x01(\x0b\x32\x17.shortlist.v1.ListValueH\x00\x42\x06\n\x04kind\"0\n\tListValue\x12#\n\x06values\x18\x01 \x03(\x0b\x32\x13.shortlist.v1.ValueBI\n\x0cshortlist.v1B\rDocumentProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bshortlist/v1/document.proto\x12\x0cshortlist.v1\"\xed\x02\n\x08\x44ocument\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05title\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x36\n\x08metadata\x18\x05 \x03(\x0b\x32$.shortlist.v1.Document.MetadataEntry\x12\x1a\n\x12\x61llowed_principals\x18\x06 \x03(\t\x12\x0e\n\x06vector\x18\x07 \x03(\x02\x12\x0f\n\x07section\x18\x08 \x01(\t\x12\x0e\n\x06origin\x18\t \x01(\t\x12(\n\x08location\x18\n \x01(\x0b\x32\x16.shortlist.v1.Location\x12\x15\n\x08position\x18\x0b \x01(\x05H\x00\x88\x01\x01\x12\x0f\n\x07\x61liases\x18\x0c \x03(\t\x1a\x44\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.shortlist.v1.Value:\x02\x38\x01\x42\x0b\n\t_position\"6\n\x08Location\x12\x0c\n\x04page\x18\x01 \x01(\x05\x12\x0c\n\x04line\x18\x02 \x01(\x05\x12\x0e\n\x06\x61nchor\x18\x03 \x01(\t\"\x99\x01\n\x05Value\x12\x16\n\x0cstring_value\x18\x01 \x01(\tH\x00\x12\x13\n\tint_value\x18\x02 \x01(\x03H\x00\x12\x16\n\x0c\x64ouble_value\x18\x03 \x01(\x01H\x00\x12\x14\n\nbool_value\x18\x04 \x01(\x08H\x00\x12-\n\nlist_value\x18\x05 \x01(\x0b\x32\x17.shortlist.v1.ListValueH\x00\x42\x06\n\x04kind\"0\n\tListValue\x12#\n\x06values\x18\x01 \x03(\x0b\x32\x13.shortlist.v1.ValueBI\n\x0cshortlist.v1B\rDocumentProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,11 +35,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DOCUMENT_METADATAENTRY']._loaded_options = None
   _globals['_DOCUMENT_METADATAENTRY']._serialized_options = b'8\001'
   _globals['_DOCUMENT']._serialized_start=46
-  _globals['_DOCUMENT']._serialized_end=316
-  _globals['_DOCUMENT_METADATAENTRY']._serialized_start=248
-  _globals['_DOCUMENT_METADATAENTRY']._serialized_end=316
-  _globals['_VALUE']._serialized_start=319
-  _globals['_VALUE']._serialized_end=472
-  _globals['_LISTVALUE']._serialized_start=474
-  _globals['_LISTVALUE']._serialized_end=522
+  _globals['_DOCUMENT']._serialized_end=411
+  _globals['_DOCUMENT_METADATAENTRY']._serialized_start=330
+  _globals['_DOCUMENT_METADATAENTRY']._serialized_end=398
+  _globals['_LOCATION']._serialized_start=413
+  _globals['_LOCATION']._serialized_end=467
+  _globals['_VALUE']._serialized_start=470
+  _globals['_VALUE']._serialized_end=623
+  _globals['_LISTVALUE']._serialized_start=625
+  _globals['_LISTVALUE']._serialized_end=673
 # @@protoc_insertion_point(module_scope)

@@ -54,6 +54,9 @@ class Document(_message.Message):
     VECTOR_FIELD_NUMBER: _builtins.int
     SECTION_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    LOCATION_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    ALIASES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Identifies the document within its collection and tenant. Required; at most 512 characters."""
     text: _builtins.str
@@ -67,8 +70,12 @@ class Document(_message.Message):
     section: _builtins.str
     """The headings above the passage, outermost first; shown in citations. Default none. At most 4,096 characters."""
     origin: _builtins.str
-    """What wrote the document: `shortlist ingest` puts the file's full path here. ListManifest finds documents by it.
-    Never part of a hit. Default none. At most 4,096 characters.
+    """What wrote the document: `shortlist ingest` puts the file's full path here, or with --as its path in the named tree.
+    ListManifest finds documents by it. Never part of a hit. Default none. At most 4,096 characters.
+    """
+    position: _builtins.int
+    """Its place among the passages that have the same source and origin: neighbours have consecutive numbers, and
+    `shortlist ingest` counts from 1. Not negative. Default none: it then has no neighbours.
     """
     @_builtins.property
     def metadata(self) -> _containers.MessageMap[_builtins.str, Global___Value]:
@@ -86,6 +93,16 @@ class Document(_message.Message):
         (at most 8,192), be finite, and not be all zero. Stored at unit length, and returned only by ExportCollection.
         """
 
+    @_builtins.property
+    def location(self) -> Global___Location:
+        """Where in its source the passage starts. Default: not known."""
+
+    @_builtins.property
+    def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Other names for what it is about, such as a note's tags. Searched and reranked like the title, but never part of a
+        hit. Default none. At most 64, of 1 to 512 characters each.
+        """
+
     def __init__(
         self,
         *,
@@ -98,14 +115,49 @@ class Document(_message.Message):
         vector: _abc.Iterable[_builtins.float] | None = ...,
         section: _builtins.str = ...,
         origin: _builtins.str = ...,
+        location: Global___Location | None = ...,
+        position: _builtins.int | None = ...,
+        aliases: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "location", b"location", "position", b"position"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "aliases", b"aliases", "allowed_principals", b"allowed_principals", "id", b"id", "location", b"location", "metadata", b"metadata", "origin", b"origin", "position", b"position", "section", b"section", "source", b"source", "text", b"text", "title", b"title", "vector", b"vector"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__position: _TypeAlias = _typing.Literal["position"]  # noqa: Y015
+    _WhichOneofArgType__position: _TypeAlias = _typing.Literal["_position", b"_position"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__position) -> _WhichOneofReturnType__position | None: ...
+
+Global___Document: _TypeAlias = Document  # noqa: Y015
+
+@_typing.final
+class Location(_message.Message):
+    """A place in a source."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    ANCHOR_FIELD_NUMBER: _builtins.int
+    page: _builtins.int
+    """The page, slide or sheet, from 1. 0 when the source has none."""
+    line: _builtins.int
+    """The line, or a sheet's row, from 1. 0 when the source has none."""
+    anchor: _builtins.str
+    """The nearest heading's id: the source, "#" and this make a link. Default none. At most 512 characters."""
+    def __init__(
+        self,
+        *,
+        page: _builtins.int = ...,
+        line: _builtins.int = ...,
+        anchor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_principals", b"allowed_principals", "id", b"id", "metadata", b"metadata", "origin", b"origin", "section", b"section", "source", b"source", "text", b"text", "title", b"title", "vector", b"vector"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["anchor", b"anchor", "line", b"line", "page", b"page"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Document: _TypeAlias = Document  # noqa: Y015
+Global___Location: _TypeAlias = Location  # noqa: Y015
 
 @_typing.final
 class Value(_message.Message):

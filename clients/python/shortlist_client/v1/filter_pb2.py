@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from shortlist_client.v1 import document_pb2 as shortlist_dot_v1_dot_document__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19shortlist/v1/filter.proto\x12\x0cshortlist.v1\x1a\x1bshortlist/v1/document.proto\"\xb7\x02\n\x06\x46ilter\x12*\n\x06\x61ll_of\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.FilterListH\x00\x12*\n\x06\x61ny_of\x18\x02 \x01(\x0b\x32\x18.shortlist.v1.FilterListH\x00\x12+\n\x07none_of\x18\x03 \x01(\x0b\x32\x18.shortlist.v1.FilterListH\x00\x12&\n\x06\x65quals\x18\x04 \x01(\x0b\x32\x14.shortlist.v1.EqualsH\x00\x12%\n\x06one_of\x18\x05 \x01(\x0b\x32\x13.shortlist.v1.OneOfH\x00\x12$\n\x05range\x18\x06 \x01(\x0b\x32\x13.shortlist.v1.RangeH\x00\x12&\n\x06\x65xists\x18\x07 \x01(\x0b\x32\x14.shortlist.v1.ExistsH\x00\x42\x0b\n\tcondition\"3\n\nFilterList\x12%\n\x07\x66ilters\x18\x01 \x03(\x0b\x32\x14.shortlist.v1.Filter\";\n\x06\x45quals\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.shortlist.v1.Value\";\n\x05OneOf\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12#\n\x06values\x18\x02 \x03(\x0b\x32\x13.shortlist.v1.Value\"\x9c\x01\n\x05Range\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x1f\n\x02gt\x18\x02 \x01(\x0b\x32\x13.shortlist.v1.Value\x12 \n\x03gte\x18\x03 \x01(\x0b\x32\x13.shortlist.v1.Value\x12\x1f\n\x02lt\x18\x04 \x01(\x0b\x32\x13.shortlist.v1.Value\x12 \n\x03lte\x18\x05 \x01(\x0b\x32\x13.shortlist.v1.Value\"\x17\n\x06\x45xists\x12\r\n\x05\x66ield\x18\x01 \x01(\tBG\n\x0cshortlist.v1B\x0b\x46ilterProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19shortlist/v1/filter.proto\x12\x0cshortlist.v1\x1a\x1bshortlist/v1/document.proto\"\xe2\x02\n\x06\x46ilter\x12*\n\x06\x61ll_of\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.FilterListH\x00\x12*\n\x06\x61ny_of\x18\x02 \x01(\x0b\x32\x18.shortlist.v1.FilterListH\x00\x12+\n\x07none_of\x18\x03 \x01(\x0b\x32\x18.shortlist.v1.FilterListH\x00\x12&\n\x06\x65quals\x18\x04 \x01(\x0b\x32\x14.shortlist.v1.EqualsH\x00\x12%\n\x06one_of\x18\x05 \x01(\x0b\x32\x13.shortlist.v1.OneOfH\x00\x12$\n\x05range\x18\x06 \x01(\x0b\x32\x13.shortlist.v1.RangeH\x00\x12&\n\x06\x65xists\x18\x07 \x01(\x0b\x32\x14.shortlist.v1.ExistsH\x00\x12\x10\n\x06source\x18\x08 \x01(\tH\x00\x12\x17\n\rsource_prefix\x18\t \x01(\tH\x00\x42\x0b\n\tcondition\"3\n\nFilterList\x12%\n\x07\x66ilters\x18\x01 \x03(\x0b\x32\x14.shortlist.v1.Filter\";\n\x06\x45quals\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.shortlist.v1.Value\";\n\x05OneOf\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12#\n\x06values\x18\x02 \x03(\x0b\x32\x13.shortlist.v1.Value\"\x9c\x01\n\x05Range\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x1f\n\x02gt\x18\x02 \x01(\x0b\x32\x13.shortlist.v1.Value\x12 \n\x03gte\x18\x03 \x01(\x0b\x32\x13.shortlist.v1.Value\x12\x1f\n\x02lt\x18\x04 \x01(\x0b\x32\x13.shortlist.v1.Value\x12 \n\x03lte\x18\x05 \x01(\x0b\x32\x13.shortlist.v1.Value\"\x17\n\x06\x45xists\x12\r\n\x05\x66ield\x18\x01 \x01(\tBG\n\x0cshortlist.v1B\x0b\x46ilterProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,15 +34,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\014shortlist.v1B\013FilterProtoP\001Z(shortlist/client/shortlistv1;shortlistv1'
   _globals['_FILTER']._serialized_start=73
-  _globals['_FILTER']._serialized_end=384
-  _globals['_FILTERLIST']._serialized_start=386
-  _globals['_FILTERLIST']._serialized_end=437
-  _globals['_EQUALS']._serialized_start=439
-  _globals['_EQUALS']._serialized_end=498
-  _globals['_ONEOF']._serialized_start=500
-  _globals['_ONEOF']._serialized_end=559
-  _globals['_RANGE']._serialized_start=562
-  _globals['_RANGE']._serialized_end=718
-  _globals['_EXISTS']._serialized_start=720
-  _globals['_EXISTS']._serialized_end=743
+  _globals['_FILTER']._serialized_end=427
+  _globals['_FILTERLIST']._serialized_start=429
+  _globals['_FILTERLIST']._serialized_end=480
+  _globals['_EQUALS']._serialized_start=482
+  _globals['_EQUALS']._serialized_end=541
+  _globals['_ONEOF']._serialized_start=543
+  _globals['_ONEOF']._serialized_end=602
+  _globals['_RANGE']._serialized_start=605
+  _globals['_RANGE']._serialized_end=761
+  _globals['_EXISTS']._serialized_start=763
+  _globals['_EXISTS']._serialized_end=786
 # @@protoc_insertion_point(module_scope)

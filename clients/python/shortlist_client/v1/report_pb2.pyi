@@ -164,7 +164,7 @@ class Degradation(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     stage: _builtins.str
-    """"embed", "recall", "read", "rerank", "diversity" or "excerpt"."""
+    """"embed", "recall", "read", "rerank", "diversity", "excerpt" or "neighbors"."""
     dependency: _builtins.str
     """The embedder's or reranker's configured name, or the channel."""
     reason: Global___DegradationReason.ValueType
@@ -243,6 +243,7 @@ class Timings(_message.Message):
     FUSE_FIELD_NUMBER: _builtins.int
     RERANK_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
+    NEIGHBORS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def embed(self) -> _duration_pb2.Duration:
         """Embedding the query."""
@@ -267,6 +268,10 @@ class Timings(_message.Message):
     def total(self) -> _duration_pb2.Duration:
         """The whole request in the server."""
 
+    @_builtins.property
+    def neighbors(self) -> _duration_pb2.Duration:
+        """Reading the passages around the hits."""
+
     def __init__(
         self,
         *,
@@ -276,10 +281,11 @@ class Timings(_message.Message):
         fuse: _duration_pb2.Duration | None = ...,
         rerank: _duration_pb2.Duration | None = ...,
         total: _duration_pb2.Duration | None = ...,
+        neighbors: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["dense", b"dense", "embed", b"embed", "fuse", b"fuse", "keyword", b"keyword", "rerank", b"rerank", "total", b"total"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dense", b"dense", "embed", b"embed", "fuse", b"fuse", "keyword", b"keyword", "neighbors", b"neighbors", "rerank", b"rerank", "total", b"total"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dense", b"dense", "embed", b"embed", "fuse", b"fuse", "keyword", b"keyword", "rerank", b"rerank", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dense", b"dense", "embed", b"embed", "fuse", b"fuse", "keyword", b"keyword", "neighbors", b"neighbors", "rerank", b"rerank", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import TypeVar
 
 from shortlist.resilience.deadline import Caller
-from shortlist.stores.attached.mapping import named, read_document, scope_filter
+from shortlist.stores.attached.mapping import named, read_document, scope_filter, texts_of
 from shortlist.stores.engines.connection import EngineConnection
 from shortlist.stores.engines.protocol import AttachedIndex, Fields, ScoredFields, StaleSchemaError
 from shortlist.stores.engines.settings import SourceSettings
@@ -77,6 +77,11 @@ class Source:
                 break
             unseen -= {document.id for document in fresh}
         return documents
+
+    async def find_ids(self, search: Search) -> list[str]:
+        where = scope_filter(self.settings, search.scope)
+        records = await self._call("find", lambda index: index.select(where, search.limit), search)
+        return list(dict.fromkeys(id_ for fields in records for id_ in texts_of(fields.get(self.settings.id))))
 
     async def probe(self) -> None:
         """The cheapest read there is, given the engine's whole timeout."""

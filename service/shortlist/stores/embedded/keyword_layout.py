@@ -16,7 +16,7 @@ from shortlist.values.documents import Document
 from shortlist.values.steps import Steps
 
 # Part of the folder's name: raise it when terms, facets or the schema change, and the index is rebuilt.
-KEYWORD_LAYOUT = 3
+KEYWORD_LAYOUT = 4
 
 EVERY_DOCUMENT = "all"
 # One document in this many has the facet SAMPLED, from which the size of a wide scope is estimated.

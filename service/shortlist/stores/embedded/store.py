@@ -213,6 +213,9 @@ class EmbeddedStore:
         read = partial(self._database.get, partition.number, ids[:_IDS_AT_ONCE], vectors=vectors)
         return await in_turns(one_step(read, slow=len(ids) > _IDS_AT_ONCE), search.scope.tenant)
 
+    async def find_ids(self, search: Search) -> list[str]:
+        return [listed.id for listed in await self.list_ids(search, "")]
+
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
         if after and not (after.isdecimal() and len(after) < 19):
             raise InvalidArgumentError("is not a token from this listing", field="page_token")

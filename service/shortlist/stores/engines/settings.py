@@ -54,6 +54,10 @@ class SourceSettings(Section):
     text: str | None = None
     title: str | None = None
     source: str | None = None
+    position: str | None = None
+    page: str | None = None
+    line: str | None = None
+    anchor: str | None = None
     vector: str | None = None
     tenant: str | None = None
     principals: str | None = None
@@ -65,7 +69,8 @@ class SourceSettings(Section):
     def fields(self) -> list[str]:
         """Those that make up a document."""
         named = (self.id, self.text, self.title, self.source, self.tenant, self.principals, *self.metadata)
-        return list(dict.fromkeys(field for field in named if field))
+        place = (self.position, self.page, self.line, self.anchor)
+        return list(dict.fromkeys(field for field in (*named, *place) if field))
 
 
 class AttachedSettings(Section):

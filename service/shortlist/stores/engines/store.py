@@ -24,8 +24,15 @@ from shortlist.values import limits
 from shortlist.values.batches import batches
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
-from shortlist.values.errors import AlreadyExistsError, DependencyError, InvalidArgumentError, Reason, quoted
-from shortlist.values.filters import AllOf, Filter, OneOf
+from shortlist.values.errors import (
+    AlreadyExistsError,
+    DependencyError,
+    InvalidArgumentError,
+    Reason,
+    RejectedError,
+    quoted,
+)
+from shortlist.values.filters import AllOf, Filter, OneOf, tests_source
 from shortlist.values.steps import Steps, map_steps
 from shortlist.values.vectors import Vector
 
@@ -93,7 +100,7 @@ class EngineStore:
         )
 
     async def delete_matching(self, collection: Collection, scope: Scope) -> int:
-        where = await in_turns(_within(scope), scope.tenant)
+        where = await in_turns(_within(collection, scope), scope.tenant)
         return await self._connection.write(partial(self._indexes.delete, self._index(collection), where), scope.tenant)
 
     async def count(self, collection: Collection, tenant: str) -> int:
@@ -117,6 +124,9 @@ class EngineStore:
         if sizes:
             self._fetch_sizes[uid, tenant] = min(max(_FETCHED_CHARACTERS // max(sizes), 1), _MAX_FETCH)
         return Fetched(await in_turns(map_steps(_document, rows), tenant), len(ids), sum(sizes))
+
+    async def find_ids(self, search: Search) -> list[str]:
+        return [listed.id for listed in await self.list_ids(search, "")]
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
         if not re.fullmatch("([0-9a-f]{32})?", after):
@@ -210,13 +220,19 @@ def _of_tenant(tenant: str) -> Filter:
     return OneOf(TENANT, (_encoded(tenant),))
 
 
-def _within(scope: Scope) -> Steps[Filter]:
+def _within(collection: Collection, scope: Scope) -> Steps[Filter]:
+    if collection.analysis == 1 and tests_source(scope.filter):
+        raise RejectedError(
+            f"{quoted(collection.name)} was made before sources were indexed; export it, and ingest that into a new "
+            "collection",
+            field="filter",
+        )
     conditions = yield from scope_conditions(scope)
     return AllOf((_of_tenant(scope.tenant), *conditions))
 
 
 async def _where(search: Search) -> Filter:
-    return await search.prepared_scope(partial(_within, search.scope))
+    return await search.prepared_scope(partial(_within, search.collection, search.scope))
 
 
 def _key(tenant: str, id_: str) -> str:

@@ -1,0 +1,36 @@
+"""Removes the passages of the files that a tree no longer has."""
+
+from collections.abc import Sequence
+
+from shortlist.ingest.history import History
+from shortlist.ingest.options import IngestOptions
+from shortlist.ingest.remote import RemoteCollection
+from shortlist.ingest.stats import BadInputError, IngestStats
+from shortlist.ingest.trees import Tree
+
+
+def origins_to_prune(trees: Sequence[Tree], history: History, options: IngestOptions, stats: IngestStats) -> list[str]:
+    """What is left of a copy that a tree has replaced goes even without --prune."""
+    present = {origin for tree in trees for path in tree.files for origin in tree.origins(path)}
+    doomed = []
+    for tree in (tree for tree in trees if tree.is_folder and (options.prune or tree.replaces)):
+        gone = [origin for origin in history.origins if origin not in present and tree.has_lost(origin)]
+        if not options.prune:
+            gone = [origin for origin in gone if origin.startswith(tree.replaces or "")]
+        if not gone and not tree.root.exists():
+            stats.problem(tree.root, BadInputError("it does not exist, and nothing was ingested from it"))
+        elif len(gone) > max(len(tree.files), 1) and not options.force:
+            # A drive that is not mounted looks just like this.
+            detail = f"{len(gone):,} of its files are gone and only {len(tree.files):,} remain"
+            stats.problem(tree.root, BadInputError(f"{detail}, so nothing is pruned; if that is right, pass --force"))
+        else:
+            doomed += gone
+    return sorted(set(doomed))
+
+
+def prune(origins: Sequence[str], remote: RemoteCollection, history: History) -> int:
+    return sum(
+        remote.delete(tenant, [entry.id for entry in remote.manifest(tenant, origin)])
+        for origin in origins
+        for tenant in history.origins[origin]
+    )
