@@ -6,6 +6,8 @@ ARG BASE=python:3.11-slim
 FROM ${BASE} AS build
 ARG EXTRAS=""
 ARG MODELS=""
+# Empty for the embedders named `multilingual` and `english`.
+ARG EMBEDDER_PREFIX=granite-
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY service service
@@ -13,7 +15,8 @@ RUN python3 -m venv /opt/shortlist \
     && /opt/shortlist/bin/pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 # Checking a model converts it, and the conversion is all that is needed to run it offline.
 RUN mkdir /models && for name in ${MODELS}; do \
-      SHORTLIST_LOCAL__CACHE_DIR=/models SHORTLIST_DEFAULTS__EMBEDDER="$name" SHORTLIST_RERANK__CHAIN="[\"$name\"]" \
+      SHORTLIST_LOCAL__CACHE_DIR=/models SHORTLIST_DEFAULTS__EMBEDDER="${EMBEDDER_PREFIX}$name" \
+      SHORTLIST_RERANK__CHAIN="[\"$name\"]" \
       /opt/shortlist/bin/shortlist check || exit 1; \
     done
 

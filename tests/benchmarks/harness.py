@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 import time
+import zlib
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from tests.support.programs import HOME, UV, conda_install, installed, run
 from tests.support.server import Server
 
 _PEERS = ["sentence-transformers", "sentence-transformers-haystack", "haystack-ai", "lancedb", "onnx", "onnxruntime"]
+_PEERS += ["markitdown[pdf,docx,pptx,xlsx,xls]", "pypdfium2"]
 # Lets the threads that a library leaves spinning go to sleep before the other side is timed.
 _SETTLE_S = 0.25
 
@@ -70,10 +72,14 @@ def peers():
         conda_install(folder, "python=3.11", "pytorch-cpu")
         run(UV, "pip", "install", "--python", folder / "bin/python", *_PEERS)
 
-    command = [installed("peers", install) / "bin/python", Path(__file__).with_name("peers.py")]
+    command = [
+        installed(f"peers-{zlib.crc32(repr(_PEERS).encode()):x}", install) / "bin/python",
+        Path(__file__).with_name("peers.py"),
+    ]
     # Each peer gets the best kernels that it can find for itself, and sends no usage reports.
     env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     env |= {"HAYSTACK_TELEMETRY_ENABLED": "False", "LANCE_LOG": "error", "LANCEDB_LOG": "error"}
+    env |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     with (
         (HOME / "peers.log").open("w") as log,
         subprocess.Popen(
@@ -81,11 +87,11 @@ def peers():
         ) as process,
     ):
 
-        def call(name, *arguments):
+        def call(name, *arguments, settle=True):
             print(json.dumps([name, arguments]), file=process.stdin, flush=True)
             reply = process.stdout.readline()
             assert reply, (HOME / "peers.log").read_text()[-3000:]
-            time.sleep(_SETTLE_S)
+            time.sleep(_SETTLE_S * settle)
             return json.loads(reply)
 
         yield call

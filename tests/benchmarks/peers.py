@@ -128,6 +128,29 @@ def haystack_search(query):
     return [document.id for document in result["rank"]["documents"]]
 
 
+@cache
+def converter():
+    from markitdown import MarkItDown
+
+    return MarkItDown()
+
+
+def markitdown(file):
+    """Whether it could convert the file."""
+    from markitdown import MarkItDownException
+
+    try:
+        return bool(converter().convert_local(file).markdown)
+    except MarkItDownException:
+        return False
+
+
+def pdfium_lines(file):
+    import pypdfium2
+
+    return [page.get_textpage().get_text_bounded().splitlines() for page in pypdfium2.PdfDocument(file)]
+
+
 if __name__ == "__main__":
     replies, sys.stdout = sys.stdout, sys.stderr
     for line in sys.stdin:

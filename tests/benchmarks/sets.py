@@ -61,7 +61,7 @@ def halves(data, name):
 
 
 @contextmanager
-def serving(data, names, checkout=None, language="", config=None):
+def serving(data, names, checkout=None, language=""):
     """A server with a collection for each set, run from this checkout or another.
 
     With BENCH_WORK set to a folder, the collections are kept there from one run to the next.
@@ -70,7 +70,7 @@ def serving(data, names, checkout=None, language="", config=None):
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(os.environ.get("BENCH_WORK", scratch))
         folder = work / f"{'baseline' if checkout else 'current'}{language}"
-        with Server(folder, {"cache": {"enabled": False}} | (config or {}), env) as server:
+        with Server(folder, env=env) as server:
             for name in names:
                 if name in MANUALS:
                     corpus = manuals.assemble(data, name, work / name)

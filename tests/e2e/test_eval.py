@@ -203,3 +203,17 @@ def test_a_bad_question_stops_the_run_with_its_line(tmp_path):
         "q.jsonl:2: it has no 'expected'"
         in run_cli("eval", tmp_path / "q.jsonl", "--collection", "c", check=False).stderr
     )
+
+
+def test_an_expected_answer_may_be_a_source_or_a_phrase_in_it_and_misses_are_listed(server, tmp_path):
+    texts = {"a1": "Trips are paid", "a2": "Hotels: paid, in TEN days", "b1": "Lost laptop", "b2": "Lost badge"}
+    name = server.collection(
+        [document(id_, text, source=f"docs/{id_[0]}.md") for id_, text in texts.items()], embedder="none"
+    )
+    questions = tmp_path / "questions.csv"
+    questions.write_text("Question,Source,Phrase\nhotels,a.md,paid in ten days\nlost,docs/b.md,\ntrips,b.md,\ntea,,\n")
+    report = tmp_path / "report.html"
+    found = json.loads(server.cli("eval", questions, "--collection", name, "--json", "--report", report).stdout)
+    assert found["rows"][-1]["ndcg_at_10"] == pytest.approx(2 / 3)
+    assert found["missed"] == [{"question": "trips", "expected": ["b.md"], "first": "Trips are paid"}]
+    assert "Trips are paid" in report.read_text().partition("no expected answer")[2]

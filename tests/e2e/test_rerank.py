@@ -13,7 +13,7 @@ from shortlist.models.remote.volcengine_auth import Signer
 from shortlist.text.tokens import estimate_tokens
 from shortlist.v1 import report_pb2 as report
 from tests.support import provider as mock
-from tests.support.server import ids, reasons, scores
+from tests.support.server import document, ids, reasons, scores
 
 
 def test_rankings_are_fused_and_noop_keeps_that_order(server):
@@ -35,6 +35,23 @@ def test_identity_is_the_id_and_the_first_wins(server):
     texts = [("a", "no"), ("a", "tea"), ("b", "tea"), ("c", "tea"), ("", "tea"), ("", "tea")]
     response = server.rerank("tea", [{"id": id_, "text": text} for id_, text in texts])
     assert [each.index for each in response.results] == [2, 3, 4, 5, 0]
+
+
+def test_a_remote_reranker_reads_whole_unless_excerpts_are_asked_for(server, provider, reranker):
+    text = "Nothing of note happened. " * 40 + "Tea is at four."
+    name = server.collection([document("a", text)], embedder="none")
+
+    def sent(**fields):
+        server.retrieve(name, "tea", reranker=reranker, bypass_cache=True, **fields)
+        return provider.requests[reranker][-1][0]["documents"][0]
+
+    assert sent() == text
+    excerpt = sent(reading="READING_EXCERPT")
+    assert excerpt.endswith("Tea is at four.")
+    assert len(excerpt) < len(text) / 2
+    server.call("UpdateCollection", name=name, ranking={"reading": "READING_EXCERPT"})
+    assert sent() == excerpt
+    assert sent(reading="READING_WHOLE") == text
 
 
 def test_no_documents_is_no_error(server):

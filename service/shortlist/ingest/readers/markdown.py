@@ -53,7 +53,7 @@ _OWN_ANCHOR = re.compile(r"\{ ?(?:/\* ?)?#([\w:.-]{1,200}) ?(?:\*/ ?)?\}\s*$")
 _TAG_NAME = re.compile(r"</?([a-zA-Z][\w-]*)")
 _VOID_TAGS = ("br", "img", "hr", "wbr", "input", "source", "li", "p")
 _LINED_TOKENS = ("paragraph_open", "heading_open", "list_item_open", "tr_open")
-_DEEPEST_NESTING = 100
+_DEEPEST_NESTING = 40
 
 
 def read_markdown(text: str) -> Content:
