@@ -43,7 +43,7 @@ def test_a_remote_reranker_reads_whole_unless_excerpts_are_asked_for(server, pro
 
     def sent(**fields):
         server.retrieve(name, "tea", reranker=reranker, bypass_cache=True, **fields)
-        return provider.requests[reranker][-1][0]["documents"][0]
+        return provider.calls[reranker][-1]["documents"][0]
 
     assert sent() == text
     excerpt = sent(reading="READING_EXCERPT")

@@ -113,3 +113,16 @@ def test_one_engine_s_outage_leaves_the_other_channel_and_heals_itself(
         relay.mode = "up"
         wait_until(lambda: not ask().degradations, 10)
         running.stop()
+
+
+@pytest.mark.parametrize("kind", ["postgres", "elasticsearch"])
+def test_mapped_positions_give_neighbors_within_the_scope(start_server, engine, attached, kind):
+    words = ["alpha", "bravo", "charlie", "delta"]
+    rows = [row(at, word, year=at, readers=["hr"] * (word == "bravo")) for at, word in enumerate(words, 1)]
+    source = (engine(kind), fill(engine(kind), rows))
+    running = start_server(attached(source, source, MAPPING | {"source": "org", "position": "year", "page": "year"}))
+    asked = {"tenant": "Acme", "neighbors": 2, "channels": ["keyword"]}
+    [hit] = running.retrieve("wiki", "charlie", filter={"source_prefix": "Ac"}, **asked).hits
+    assert hit.location.page == 3
+    assert [neighbor.text for neighbor in hit.neighbors] == ["alpha", "delta"]
+    assert not running.retrieve("wiki", "charlie", filter={"source": "Other"}, **asked).hits

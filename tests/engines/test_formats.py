@@ -10,7 +10,7 @@ import pytest
 from shortlist.stores.engines.connection import EngineConnection
 from shortlist.stores.engines.protocol import Record
 from shortlist.stores.engines.settings import EngineSettings
-from tests.support.server import document, ids
+from tests.support.server import document, ids, refusal
 
 
 async def write_fixture(settings, fixture):
@@ -41,6 +41,7 @@ def test_a_collection_of_each_version_opens_whole(start_server, engine, kind, ve
     running.upsert("handbook", [document("new", "发票", {"at": "2026-03-02"})], tenant="acme")
     # Its terms are still made as they were then, with no folding between the two forms of the script.
     assert ids(running.retrieve("handbook", "發", channels=["keyword"], **scope)) == []
+    assert refusal(running.retrieve, "handbook", "发票", filter={"source": "a"})[0] == "FAILED_PRECONDITION"
     day = {"string_value": "2026-03-02"}
     for condition in ({"equals": {"field": "at", "value": day}}, {"range": {"field": "at", "gte": day}}):
         assert sorted(ids(running.retrieve("handbook", "发票", filter=condition, **scope))) == ["invoice", "new"]
