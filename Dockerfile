@@ -6,19 +6,18 @@ ARG BASE=python:3.11-slim
 FROM ${BASE} AS build
 ARG EXTRAS=""
 ARG MODELS=""
-# Empty for the embedders named `multilingual` and `english`.
-ARG EMBEDDER_PREFIX=granite-
+# The embedders to bake in, if not just those that go with MODELS by default.
+ARG EMBEDDERS=""
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY service service
 RUN python3 -m venv /opt/shortlist \
     && /opt/shortlist/bin/pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 # Checking a model converts it, and the conversion is all that is needed to run it offline.
-RUN mkdir /models && for name in ${MODELS}; do \
-      SHORTLIST_LOCAL__CACHE_DIR=/models SHORTLIST_DEFAULTS__EMBEDDER="${EMBEDDER_PREFIX}$name" \
-      SHORTLIST_RERANK__CHAIN="[\"$name\"]" \
+RUN mkdir /models && for name in ${MODELS}; do for embedder in ${EMBEDDERS:-granite-$name}; do \
+      SHORTLIST_LOCAL__CACHE_DIR=/models SHORTLIST_DEFAULTS__EMBEDDER="$embedder" SHORTLIST_RERANK__CHAIN="[\"$name\"]" \
       /opt/shortlist/bin/shortlist check || exit 1; \
-    done
+    done; done
 
 FROM ${BASE}
 RUN useradd --uid 10001 --no-create-home --home-dir /data shortlist && install -d -o shortlist -m 700 /data

@@ -29,7 +29,7 @@ class Replay:
         self.documents = {
             it.id: Document(it.id, it.text, it.title, it.source, it.section, aliases=tuple(it.aliases)) for it in found
         }
-        self._excerpter, self._known = Excerpter(asked.text), {}
+        self._excerpter, self._known = Excerpter(asked.text, language), {}
 
     def logits(self, ids):
         if new := [id_ for id_ in ids if id_ not in self._known]:

@@ -11,7 +11,7 @@ TEXTS = {
     "joined": "Open a websocket",
     "apart": "Open a web socket",
     "window": "The refund window",
-    "ticket": "Ticket ZK4410",
+    "ticket": "Ticket ZK4410 has an ID",
     "russian": "Отпуск сотрудника",
 }
 
@@ -37,6 +37,8 @@ def handbook(server):
         ("отпуук", ["russian"]),
         ("ZK4411", []),
         ("filr", []),
+        ("CONFIGURATON", []),
+        ("I'd", []),
     ],
 )
 def test_a_misspelt_word_is_tried_and_a_known_one_is_left_alone(server, handbook, query, found):
@@ -57,6 +59,15 @@ def test_words_that_only_forbidden_documents_hold_change_nothing(server, query):
     ]
     assert answers[0] == answers[1]
     assert "secret" not in answers[0]
+
+
+def test_a_costly_scope_knows_the_same_words_as_a_cheap_one(server):
+    groups = [f"group{n}" for n in range(300)]
+    many = [document(group, "travel expense", allowed_principals=[group]) for group in groups]
+    name = server.collection([*many, document("rare", "expanse " + "and " * 50)], embedder="none")
+    assert "rare" not in keyword_scores(server, name, "travel expense", principals=groups, top_k=400)
+    assert list(keyword_scores(server, name, "expanse", principals=groups)) == ["rare"]
+    assert len(keyword_scores(server, name, "travle", principals=groups)) == 5
 
 
 def test_another_tenant_s_words_are_no_corrections(server):

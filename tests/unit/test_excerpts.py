@@ -39,6 +39,32 @@ def test_a_sentence_with_a_new_term_beats_another_with_the_same_ones():
     assert Excerpter("refund policy for vouchers").excerpt(Passage("", text)).endswith("Vouchers expire.")
 
 
+@pytest.mark.parametrize(
+    ("query", "filler", "answer"),
+    [
+        (
+            "Сколько длится отпуск?",
+            "Погода всю неделю была мягкой. ",
+            "Работник имеет право на отпуск в двадцать восемь дней.",
+        ),
+        ("staff expnese cliam", "Staff like the mild weather here. ", "Send in an expense claim."),
+        ("privacy policy", "Privacy is a word, and so are many others. " * 20, "Read the privacy policy."),
+    ],
+)
+def test_the_answer_is_kept_in_any_script_and_through_a_slip(query, filler, answer):
+    text = f"{filler * 40}{answer} {filler * 40}"
+    excerpt = Excerpter(query).excerpt(Passage("", text))
+    assert answer in excerpt
+    assert len(excerpt) < len(text) / 4
+
+
+def test_a_long_title_gives_way_to_the_section():
+    passage = Passage(
+        "", f"{FILLER * 30}Leave lasts a year.", "The very long name of a handbook " * 9 + "\nParental leave"
+    )
+    assert "\nParental leave\n" in Excerpter("parental leave").excerpt(passage)
+
+
 def test_a_first_line_stands_for_a_missing_title():
     text = f"Billing\n{FILLER * 30}Refunds take five days. {FILLER * 30}"
     assert Excerpter("refund").excerpt(Passage("", text)).startswith("Billing ")
@@ -50,9 +76,11 @@ def test_a_first_line_stands_for_a_missing_title():
         ("When do I get my money back?", FILLER * 30),
         ("When was Tesla born?", "Tesla 是一位发明家。" + "他于一八五六年出生。" * 30),
         ("Tesla 是哪一年出生的？", "Tesla was an inventor. " + FILLER * 30),
+        ("notes on money", FILLER.replace("note", "worth") * 30),
+        ("Where is Acme?", "Компания Acme находится в Москве. " * 30),
         ("钱什么时候退", "这一周的天气一直很温和，有时下雨。" * 20),
     ],
-    ids=["no shared word", "into Chinese", "into English", "only lone characters"],
+    ids=["no shared word", "into Chinese", "into English", "only the title", "into Russian", "only lone characters"],
 )
 def test_a_passage_is_read_whole_where_words_give_no_guidance(query, text):
     assert Excerpter(query).excerpt(Passage("", text, "Notes")) == f"Notes\n{text}"

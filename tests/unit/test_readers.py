@@ -12,7 +12,8 @@ from tests.support import office
 ROWS = [["City", "Limit"], ["北京", "500"], ["Oslo", "900"]]
 CONTENT = ("Hotels", "Limits by night:", ROWS)
 MARKDOWN = "## Hotels\n\nLimits by *night*:\n\n| City | Limit |\n|---|---|\n| 北京 | 500 |\n| Oslo | 900 |\n"
-RST = "Hotels\n------\n\nLimits by :term:`night <x>`:\n\n.. csv-table::\n   :header: City, Limit\n\n   北京, 500\n   Oslo, 900\n"
+RST = "Hotels\n------\n\nLimits by :term:`night <x>`:\n\n"
+RST += ".. csv-table::\n   :header: City, Limit\n\n   北京, 500\n   Oslo, 900\n"
 SAME_DOCUMENT = {
     "md": MARKDOWN,
     "mdx": f"import Tabs from './tabs';\n\n<Tabs values={{[{{a: 1}}]}}>\n{MARKDOWN}\n</Tabs>\n",

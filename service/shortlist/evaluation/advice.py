@@ -83,7 +83,8 @@ class Advisor:
             sweep.pool(recalled, self._fusion, sweep.depths_up_to(self._plan.max_depth)[-1])
         )
         for subject in subjects:
-            read = Excerpter(question.text).excerpt if subject.trial.reads_excerpts else attrgetter("whole")
+            excerpter = Excerpter(question.text, self._collection.language)
+            read = excerpter.excerpt if subject.trial.reads_excerpts else attrgetter("whole")
             texts = {id_: read(passage) for id_, passage in passages.items()}
             # In one request, so that scores which are only relative to a call can be compared too.
             response = self._prober.rerank(question, texts, subject.trial.reranker, cached=True)

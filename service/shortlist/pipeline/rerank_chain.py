@@ -75,12 +75,22 @@ class GuardedReranker:
         report.cached_scores = sum(map(bool, scores)) - sum(bool(scores[position]) for position in missing)
         return scores
 
-    async def has_time_for(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> bool:
-        if await self.reranker.has_time_for(query, texts, caller):
-            return True
-        known = await self.cached(query, texts, instruction, caller)
-        missing = [text for text, score in zip(texts, known, strict=False) if score is None]
-        return any(known) and await self.reranker.has_time_for(query, missing, caller)
+    async def read_in_time(self, query: str, texts: Texts, instruction: str, caller: Caller) -> list[str]:
+        """The whole texts if it has the time for them, and else `read_briefly`."""
+        whole = await texts.read("whole")
+        if await self.reranker.has_time_for(query, whole, caller):
+            return whole
+        known = await self.cached(query, whole, instruction, caller)
+        missing = [text for text, score in zip(whole, known, strict=False) if score is None]
+        if any(known) and (not missing or await self.reranker.has_time_for(query, missing, caller)):
+            return whole
+        return await self.read_briefly(query, texts, instruction, caller)
+
+    async def read_briefly(self, query: str, texts: Texts, instruction: str, caller: Caller) -> list[str]:
+        """Excerpts, but the whole text where its score is cached: that is better, free, and may have failed."""
+        whole, excerpts = await texts.read("whole"), await texts.read("excerpt")
+        known = await self.cached(query, whole, instruction, caller) or [None] * len(whole)
+        return [text if score else excerpt for text, excerpt, score in zip(whole, excerpts, known, strict=True)]
 
     def degrade(self, report: Report, error: DependencyError) -> None:
         self._guard.degrade(report, error)
@@ -169,43 +179,39 @@ async def rerank(
     if not positions:
         report.skip_reason = SkipReason.NOTHING_TO_RERANK
         return Verdict({}, is_recall_whole, choices[0].min_score, checked_only=checked_only)
-    texts, instruction = Texts(query, [passages[position] for position in positions], caller), options.instruction
+    texts = Texts(query, options.language, [passages[position] for position in positions], caller)
+    whole, instruction = await texts.read("whole"), options.instruction
 
-    def verdict_of(choice: Choice, reading: Reading, scores: Sequence[Score | None]) -> Verdict:
+    def verdict_of(choice: Choice, read: Sequence[str], scores: Sequence[Score | None]) -> Verdict:
         scored = {index: score for index, score in enumerate(scores) if score}
-        shortened = {index for index in scored if texts.is_shortened(reading, index)}
-        report.reranker, report.scored, report.reading = choice.guarded.name, len(scored), reading
+        shortened = {index for index in scored if len(read[index]) < len(whole[index])}
+        report.reranker, report.scored = choice.guarded.name, len(scored)
+        report.reading = choice.reading or ("excerpt" if shortened else "whole")
         report.clipped_ids = [
             passages[positions[index]].id for index, score in scored.items() if score.clipped or index in shortened
         ]
-        is_complete = is_recall_whole and len(scored) == len(positions)
-        if choice.reading is None and not shortened:
-            report.reading = "whole"
-        elif choice.reading is None:
-            is_complete = False
+        if was_hurried := choice.reading is None and bool(shortened):
             choice.guarded.degrade(report, DependencyError(Reason.DEADLINE, "there was time to read only excerpts"))
         scale = choice.guarded.settings.scale
         judgements = {positions[index]: judge(score.value, scale) for index, score in scored.items()}
+        is_complete = is_recall_whole and len(scored) == len(positions) and not was_hurried
         return Verdict(judgements, is_complete, choice.min_score, choice.prior, checked_only)
 
     with timed(report, "rerank"):
         for choice in choices:
-            guarded, has_threshold, reading = choice.guarded, choice.min_score is not None, choice.reading or "whole"
-            if not (
-                choice.reading or await guarded.has_time_for(query, await texts.read(reading), instruction, caller)
-            ):
-                reading = "excerpt"
-            read = await texts.read(reading)
+            guarded, reading, has_threshold = choice.guarded, choice.reading, choice.min_score is not None
+            read = await (texts.read(reading) if reading else guarded.read_in_time(query, texts, instruction, caller))
             turn = caller if choice is choices[-1] else _leaving_time_for_a_spare(guarded, query, read, caller)
             with suppress(DependencyError):
                 scores = await guarded.score(query, read, instruction, turn, report, keep_gaps=has_threshold)
-                return verdict_of(choice, reading, scores)
+                return verdict_of(choice, read, scores)
         # None answered. A candidate that is known to fail a threshold must not come back as unchecked.
         for choice in (choice for choice in choices if choice.min_score is not None):
-            reading = choice.reading or "whole"
-            if any(scores := await choice.guarded.cached(query, await texts.read(reading), instruction, caller)):
+            guarded, reading = choice.guarded, choice.reading
+            read = await (texts.read(reading) if reading else guarded.read_briefly(query, texts, instruction, caller))
+            if any(scores := await guarded.cached(query, read, instruction, caller)):
                 report.cached_scores = sum(map(bool, scores))
-                return verdict_of(choice, reading, scores)
+                return verdict_of(choice, read, scores)
     report.skip_reason = SkipReason.DEGRADED
     return Verdict({}, checked_only=checked_only)
 

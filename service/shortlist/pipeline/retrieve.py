@@ -58,9 +58,10 @@ class Retriever:
         else:
             passages = [document.as_passage() for document in candidates]
             turn = caller
-            if request.reach and any(document.place for document in candidates):
-                turn = caller.within(budgets.budget_before_neighbors(caller.deadline.remaining, report.seconds["fuse"]))
-            verdict = await rerank(choices, request.query, passages, request.rerank, turn, report)
+            if request.excerpt_offsets or (request.reach and any(document.place for document in candidates)):
+                turn = caller.within(budgets.budget_before_finishing(caller.deadline.remaining, report.seconds["fuse"]))
+            options = replace(request.rerank, language=collection.language)
+            verdict = await rerank(choices, request.query, passages, options, turn, report)
 
         def choose() -> Steps[list[Document]]:
             yield SLOW if is_large else None
@@ -72,11 +73,11 @@ class Retriever:
         chosen = await in_turns(choose(), caller.tenant)
         store = self._catalog.store_of(collection)
         surroundings = await read_surroundings(store, search, chosen, request.reach, report) if request.reach else {}
+        excerpts = await _excerpts(request, collection.language, chosen, caller, report)
 
         def conclude() -> Steps[Retrieved]:
             yield SLOW if is_large else None
             places = recall_places(recalled, {document.id for document in chosen})
-            excerpts = yield from _excerpts(request, chosen, caller.deadline, report)
             hits = [
                 Hit(
                     document,
@@ -202,13 +203,13 @@ def _choose(
     return chosen
 
 
-def _excerpts(
-    request: RetrieveRequest, hits: Sequence[Document], deadline: Deadline, report: Report
-) -> Steps[list[list[Span]]]:
+async def _excerpts(
+    request: RetrieveRequest, language: str, hits: Sequence[Document], caller: Caller, report: Report
+) -> list[list[Span]]:
     spans: list[list[Span]] = []
-    if request.excerpt_offsets:
-        passages = [document.as_passage() for document in hits]
-        spans = yield from excerpt_spans(request.query, passages, deadline.extended(budgets.FINISHING_GRACE_S))
+    if request.excerpt_offsets and hits:
+        caller = replace(caller, deadline=caller.deadline.extended(budgets.FINISHING_GRACE_S))
+        spans = await excerpt_spans(request.query, language, [document.as_passage() for document in hits], caller)
         if len(spans) < len(hits):
             detail = f"there was time to mark only {len(spans)} hits"
             report_degradation(report, Degradation("excerpt", "offsets", Reason.DEADLINE, detail))

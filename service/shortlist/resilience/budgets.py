@@ -59,8 +59,8 @@ def budget_before_spare(remaining: float, fair: float | None) -> float:
     return remaining if needs_most else stage_budget(remaining, fair)
 
 
-def budget_before_neighbors(remaining: float, read_seconds: float) -> float:
-    """For reranking, when the hits' neighbours are still to be read. `read_seconds` is what the candidates took."""
+def budget_before_finishing(remaining: float, read_seconds: float) -> float:
+    """For reranking, when the hits still need neighbours or offsets. `read_seconds` is what the candidates took."""
     reserve = max(_NEIGHBOR_READS * read_seconds, _MIN_RESERVE_S)
     return max(remaining - reserve, remaining * _MAX_STAGE_SHARE)
 

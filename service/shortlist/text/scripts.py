@@ -3,6 +3,7 @@
 import unicodedata
 from functools import cache
 from itertools import chain
+from typing import Literal
 
 import regex
 from anyascii import anyascii
@@ -16,7 +17,9 @@ CJK += "\U00020000-\U000323af"
 SOUTHEAST_ASIAN = r"\p{Line_Break=Complex_Context}"
 
 CJK_RUN = regex.compile(f"[{CJK}]+")
-_LETTERS_PER_CJK_CHARACTER = 12
+_OTHER_LETTERS = regex.compile(rf"(?V1)[\p{{L}}--[\p{{Latin}}{CJK}]]+")
+_LEAST_CJK_SHARE = 1 / 12
+_LEAST_OTHER_SHARE = 1 / 4
 _INVISIBLE = regex.compile("[\u00ad\u200b-\u200d\u2060\ufeff]")
 # Normalising is quadratic in a run of combining marks, so a long run is broken up, as UAX #15's stream-safe format is.
 _MANY_MARKS = regex.compile(r"[\p{M}\uff9e\uff9f]{15}")
@@ -46,11 +49,13 @@ def letters(text: str) -> str:
     return "".join(filter(str.isalnum, text.casefold()))
 
 
-def is_mostly_cjk(text: str) -> bool:
-    """Lightly weighted towards it, since Chinese technical prose is full of English names and code."""
+def script_of(text: str) -> Literal["latin", "cjk", "other"]:
+    """A little of another script outweighs Latin, since technical prose in any language is full of English names."""
     if text.isascii():
-        return False
-    return sum(map(len, CJK_RUN.findall(text))) * _LETTERS_PER_CJK_CHARACTER > len(text)
+        return "latin"
+    if sum(map(len, CJK_RUN.findall(text))) > len(text) * _LEAST_CJK_SHARE:
+        return "cjk"
+    return "other" if sum(map(len, _OTHER_LETTERS.findall(text))) > len(text) * _LEAST_OTHER_SHARE else "latin"
 
 
 def simplified(text: str) -> str:

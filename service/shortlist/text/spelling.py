@@ -29,13 +29,17 @@ class Word:
 
 def plain_words(query: str, analyzer: Analyzer) -> list[Word]:
     """Numbers and identifiers are left out: one that is nearly right is another thing altogether."""
-    words = [word for word in analyzer.words(normalize(query)) if word.isalpha()]
-    # A word's own stem comes first, and any that follow are of the words within it.
+    words = [word for word in analyzer.words(normalize(query)) if word.isalpha() and not _is_name(word, query)]
     return [
         Word(unaccented(word.casefold()), tuple(terms[:1]), analyzer.is_stop_word(word))
         for word in words
         if (terms := analyzer.word_terms(word))
     ]
+
+
+def _is_name(word: str, query: str) -> bool:
+    """Such as ENOENT or getUser, unless a whole sentence is in capitals."""
+    return word[1:] != word[1:].lower() and not (query.isupper() and " " in query.strip())
 
 
 def corrections(word: Word, analyzer: Analyzer) -> list[str]:
@@ -56,7 +60,8 @@ def corrections(word: Word, analyzer: Analyzer) -> list[str]:
 def halves(word: Word, analyzer: Analyzer) -> list[list[str]]:
     """The two terms of each way to cut the word in two."""
     cuts = range(_SHORTEST_HALF, len(word.spelling) - _SHORTEST_HALF + 1)
-    return [analyzer.stems([word.spelling[:at], word.spelling[at:]]) for at in cuts]
+    pairs = ([word.spelling[:at], word.spelling[at:]] for at in cuts)
+    return [analyzer.stems(pair) for pair in pairs if not any(map(analyzer.is_stop_word, pair))]
 
 
 def joinings(words: Sequence[Word], analyzer: Analyzer) -> dict[str, list[str]]:

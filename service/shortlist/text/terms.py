@@ -32,7 +32,9 @@ _ASCII_WORD = re.compile(r"[a-zA-Z0-9]+(?:[-_.:/'][a-zA-Z0-9]+)*(?:(?:\+\+|#)(?!
 _HUMP = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})|(?<=^\p{L}{3,})(?=\d+$)")
 # With more than this, it is a key or a hash.
 _MAX_HUMPS = 8
-_KEEPS_PARTS_APART = re.compile(r"[:/]|\d\D\d")
+# A path, a number, or a contraction such as I'd.
+_KEEPS_PARTS_APART = re.compile(r"[:/]|\d\D\d|['’]\w{1,2}$")
+_LATIN = regex.compile(r"\P{L}*\p{Latin}")
 _POSSESSIVE = re.compile("['’][sS]$")
 _IS_LITERAL = re.compile(r"[\d_.+#]")
 _HYPHEN_BESIDE_LETTER = re.compile(r"(?<=[a-z])-|-(?=[a-z])")
@@ -63,7 +65,7 @@ class Analyzer:
     def __init__(self, language: str = "") -> None:
         code = _STEMMER_ALIASES.get(primary_language(language), primary_language(language))
         self._stemmer = code if code in f"{_LATIN_STEMMERS} {_OTHER_STEMMERS}".split() else _ENGLISH
-        self._ascii_stemmer = self._stemmer if code in _LATIN_STEMMERS.split() else _ENGLISH
+        self._latin_stemmer = self._stemmer if code in _LATIN_STEMMERS.split() else _ENGLISH
 
     def terms(self, text: str) -> list[str]:
         return finish(self.document_terms(text))
@@ -91,7 +93,7 @@ class Analyzer:
         return _ASCII_WORD.findall(normal) if normal.isascii() else _WORD.findall(normal)
 
     def is_stop_word(self, word: str) -> bool:
-        return self._ascii_stemmer == _ENGLISH and word.lower() in _ENGLISH_STOP_WORDS
+        return self._latin_stemmer == _ENGLISH and word.lower() in _ENGLISH_STOP_WORDS
 
     def word_terms(self, word: str) -> Sequence[str]:
         analyse = _word_terms if len(word) <= LONGEST_TERM else _word_terms.__wrapped__
@@ -102,7 +104,7 @@ class Analyzer:
         return list(Stemmer.Stemmer(self._stemmer_of(spellings[0]), 0).stemWords(spellings))
 
     def _stemmer_of(self, word: str) -> str:
-        return self._ascii_stemmer if word.isascii() else self._stemmer
+        return self._latin_stemmer if _LATIN.match(word) else self._stemmer
 
     def _unspaced_terms(self, normal: str) -> list[str]:
         if normal.isascii():
@@ -116,7 +118,9 @@ class Analyzer:
                 terms += [pair for pair, plain in zip(_pairs(run), _pairs(folded), strict=True) if pair != plain]
         for run in _SOUTHEAST_ASIAN_RUN.findall(normal):
             graphemes = _GRAPHEME.findall(run)
-            terms += [term[:LONGEST_TERM] for term in _pairs(graphemes) or graphemes]
+            # A letter with a vowel sign on it may be a whole word. A bare one is too common to search for.
+            syllables = [grapheme for grapheme in graphemes if len(grapheme) > 1 or len(graphemes) == 1]
+            terms += [term[:LONGEST_TERM] for term in syllables + _pairs(graphemes)]
         return terms
 
 

@@ -64,8 +64,8 @@ def promising_stretches(query: str, passage: str, characters: int) -> list[Span]
 
 
 def _most_promising(query: str, windows: Sequence[str]) -> list[int]:
-    terms = list(ANY_LANGUAGE.query_terms(query))[:_MAX_QUERY_TERMS]
-    # A stem is nearly always the start of its word, so a substring test stands in for analysing the passage.
+    terms = [term.removesuffix("i") or term for term in ANY_LANGUAGE.query_terms(query)][:_MAX_QUERY_TERMS]
+    # But for a final i, a stem is nearly always the start of its word, so a substring test stands in for analysis.
     return _by_promise([{term for term in terms if term in window} for window in map(str.casefold, windows)])
 
 

@@ -21,6 +21,7 @@ class RerankOptions:
     prior: float | None = None
     checked_only: bool = False
     reading: Reading | None = None
+    language: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -97,7 +97,9 @@ class CreateCollectionRequest(_message.Message):
     name: _builtins.str
     """Required: 1 to 128 letters, digits, "_", "-" or ".", in any script. A server holds at most 1,000 collections."""
     language: _builtins.str
-    """A language tag. "en" (or "en-…") picks the English models, which are faster. Default, and any other: multilingual."""
+    """A language tag. "en" (or "en-…") picks the English models, which are faster. Default, and any other: multilingual.
+    It also picks the stemmer for keywords, which is English for a language that has none.
+    """
     embedder: _builtins.str
     """A configured embedder; or "none", for callers who bring their own vectors or want keywords only. Default: the
     built-in one for the language. An unknown name is INVALID_ARGUMENT.

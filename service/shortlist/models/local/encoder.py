@@ -73,7 +73,7 @@ class Encoder:
 
 
 def _shared_tokenizer(file: Path) -> CompiledTokenizer:
-    """The XLM-R vocabulary takes 300 MB, and both multilingual models have it."""
+    """The XLM-R vocabulary takes 300 MB, and several models may have it."""
     key = hashlib.sha256(file.read_bytes()).digest()
     with _compiling:
         if key not in _tokenizers:

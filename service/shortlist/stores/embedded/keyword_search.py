@@ -27,6 +27,7 @@ _QUICK_POSTINGS = 100_000
 _QUICK_HITS = 200
 _QUICK_S = 0.0005
 _VARIANT_WEIGHT = 0.7
+_BEST_FEW = 32
 
 Hits = list[tuple[float, tantivy.DocAddress]]
 
@@ -124,9 +125,14 @@ class KeywordSearcher:
             return bool((yield from self._best_among(query, restriction.versions, statistics.documents, 1)))
         is_quick = self.word_frequency(statistics.partition, word) < _QUICK_POSTINGS and restriction.is_quick
         yield None if is_quick else SLOW
-        # The sample is a small part of the work, and nearly always has a word that is at all common.
-        sampled = layout.all_of([layout.facet_query([layout.SAMPLED]), query])
-        return any(self.count(_within(among, restriction.query)) for among in (sampled, query))
+        return bool(self.count(_within(query, restriction.query)))
+
+    def best_as_restriction(
+        self, statistics: PartitionStatistics, terms: Mapping[str, int], restriction: Restriction
+    ) -> Steps[Restriction]:
+        """The few documents within a restriction that best match the terms."""
+        hits = yield from self._hits(statistics, terms, (), restriction, _BEST_FEW)
+        return Restriction(layout.versions_query(self._values("version", hits[:_BEST_FEW])), "", 0)
 
     def search(
         self,
@@ -137,18 +143,27 @@ class KeywordSearcher:
         limit: int,
     ) -> Steps[list[tuple[int, float]]]:
         """Keys and BM25 scores of the best `limit`, and of all that tie with the last of them."""
+        hits = yield from self._hits(statistics, terms, variants, restriction, limit)
+        return [(key, score) for key, (score, _) in zip(self._values("key", hits), hits, strict=True)]
+
+    def _hits(
+        self,
+        statistics: PartitionStatistics,
+        terms: Mapping[str, int],
+        variants: Sequence[Variant],
+        restriction: Restriction | None,
+        limit: int,
+    ) -> Steps[Hits]:
         weighted = yield from self._weighted(statistics, terms, variants)
         if not weighted:
             return []
         query = Query.boolean_query([(Occur.Should, self._clause(statistics.partition, *entry)) for entry in weighted])
         if restriction and restriction.versions is not None:
-            hits = yield from self._best_among(query, restriction.versions, statistics.documents, limit)
-        else:
-            postings = sum(self.word_frequency(statistics.partition, word) for _, word, _ in weighted)
-            is_quick = postings < _QUICK_POSTINGS and limit < _QUICK_HITS and (not restriction or restriction.is_quick)
-            yield None if is_quick else SLOW
-            hits = yield from self._best(_within(query, restriction.query) if restriction else query, limit)
-        return [(key, score) for key, (score, _) in zip(self._values("key", hits), hits, strict=True)]
+            return (yield from self._best_among(query, restriction.versions, statistics.documents, limit))
+        postings = sum(self.word_frequency(statistics.partition, word) for _, word, _ in weighted)
+        is_quick = postings < _QUICK_POSTINGS and limit < _QUICK_HITS and (not restriction or restriction.is_quick)
+        yield None if is_quick else SLOW
+        return (yield from self._best(_within(query, restriction.query) if restriction else query, limit))
 
     def _best(self, query: Query, limit: int) -> Steps[Hits]:
         wanted = limit + 8

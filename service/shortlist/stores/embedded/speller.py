@@ -9,12 +9,12 @@ from shortlist.values.steps import SLOW, Steps
 
 # Each costs a few hundred lookups.
 _MAX_CORRECTED_WORDS = 4
-_MAX_CORRECTIONS = 3
+_MAX_CORRECTIONS = 8
 _MAX_WORDS = 32
 
 
 class Speller:
-    """Whether a word is known is judged within the scope, so no result depends on what forbidden documents say."""
+    """Whether a word is known is judged within the scope, so a word that only forbidden documents hold is unknown."""
 
     def __init__(
         self,
@@ -26,10 +26,15 @@ class Speller:
         self._analyzer = analyzer
         self._searcher = searcher
         self._statistics = statistics
-        self._restriction = restriction
+        # Tried in turn, the quickest first.
+        self._scopes = [restriction]
 
     def variants(self, query: str) -> Steps[list[Variant]]:
         words = spelling.plain_words(query, self._analyzer)[:_MAX_WORDS]
+        if (scope := self._scopes[-1]) and not scope.is_quick:
+            # Most of a query's words are in its best matches, which are far quicker to look in than the whole scope.
+            terms = {term: 1 for word in words if word.may_be_misspelt for term in word.terms}
+            self._scopes.insert(0, (yield from self._searcher.best_as_restriction(self._statistics, terms, scope)))
         variants = []
         for joined, apart in spelling.joinings(words, self._analyzer).items():
             if self._frequency(joined):
@@ -43,7 +48,7 @@ class Speller:
 
     def _correct(self, word: spelling.Word) -> Steps[list[Variant]]:
         yield SLOW
-        near = sorted(spelling.corrections(word, self._analyzer), key=self._frequency, reverse=True)
+        near = spelling.corrections(word, self._analyzer)
         if corrections := (yield from self._known(near, _MAX_CORRECTIONS)):
             return [Variant(corrections)]
         for halves in spelling.halves(word, self._analyzer):
@@ -57,8 +62,10 @@ class Speller:
     def _known(self, terms: Iterable[str], most: int) -> Steps[Sequence[str]]:
         known: list[str] = []
         for term in filter(self._frequency, terms):
-            if len(known) < most and (yield from self._searcher.has_word(self._statistics, term, self._restriction)):
-                known.append(term)
+            for scope in self._scopes if len(known) < most else ():
+                if (yield from self._searcher.has_word(self._statistics, term, scope)):
+                    known.append(term)
+                    break
         return known
 
     def _frequency(self, term: str) -> int:
