@@ -58,13 +58,15 @@ def test_a_base_url_makes_links_and_they_stay(folders):
     folders.ingest("docs", base_url="https://example.com/wiki")
     folders.ingest("docs")
     assert folders.stored() == [("https://example.com/wiki/a%20b/%E8%B4%B9%E7%94%A8.md", "Text.")]
+    folders.ingest("docs", base_url="https://example.com")
+    assert folders.stored()[0][0].startswith("https://example.com/a%20b/")
 
 
 def test_a_named_tree_is_the_same_from_any_checkout(folders):
     folders.write("one", OLD)
     folders.write("two", NEW)
     folders.ingest("one", tree_name="handbook")
-    with pytest.raises(InvalidArgumentError, match="Pass --as handbook"):
+    with pytest.raises(InvalidArgumentError, match="pass --as handbook to"):
         folders.ingest("two")
     assert "(1 embedded, 2 removed)" in folders.ingest("two", tree_name="handbook", prune=True)
     assert folders.stored() == under("handbook", NEW)
@@ -81,12 +83,39 @@ def test_a_second_copy_is_refused_until_it_is_named_and_keeps_the_first_s_reader
     Path("current").unlink()
     Path("current").symlink_to("v2")
     second = "current" if how == "link" else "v2"
-    with pytest.raises(InvalidArgumentError, match=r"second copy of .*v1.* --as NAME"):
+    with pytest.raises(InvalidArgumentError, match=r"second copy of .*v1.* --as NAME --replace"):
         folders.ingest(second, prune=True)
+    with pytest.raises(InvalidArgumentError, match="--as handbook --replace"):
+        folders.ingest(second, tree_name="handbook")
     assert folders.stored(principals=["hr"]) == under("current", OLD)
-    assert "takes the place of" in folders.ingest(second, tree_name="handbook")
+    assert "takes the place of" in folders.ingest(second, tree_name="handbook", replace=True)
     assert folders.stored(principals=["hr"]) == under("handbook", NEW)
     assert folders.stored() == []
+
+
+def test_a_name_alone_replaces_only_a_public_copy_that_is_mostly_identical(folders):
+    for folder in ("one", "two", "acme", "globex"):
+        folders.write(folder, OLD | ({"fees.md": NEW["fees.md"]} if folder in ("two", "globex") else {}))
+    folders.ingest("one")
+    assert "takes the place of" in folders.ingest("two", tree_name="docs")
+    assert folders.stored() == under("docs", OLD | NEW)
+    folders.ingest("acme", tenant="acme")
+    with pytest.raises(InvalidArgumentError, match="second copy"):
+        folders.ingest("globex", tree_name="globex")
+    assert folders.stored(tenant="acme") == under("acme", OLD)
+
+
+def test_a_tree_that_is_renamed_or_a_file_of_it_is_not_doubled(folders):
+    folders.write("docs", OLD)
+    folders.ingest("docs", tree_name="handbook")
+    with pytest.raises(InvalidArgumentError, match=r"pass --as handbook/hr\."):
+        folders.ingest("docs/hr/leave.md")
+    folders.ingest("docs/hr/leave.md", tree_name="handbook/hr")
+    with pytest.raises(InvalidArgumentError, match="second copy of handbook"):
+        folders.ingest("docs", tree_name="manual")
+    folders.write("docs", {"broken.pdf": "x"})
+    folders.ingest("docs", tree_name="manual", replace=True, status=1)
+    assert {source.partition("/")[0] for source, _ in folders.stored()} == {"manual"}
 
 
 def test_a_translation_is_no_copy_and_a_copy_can_be_kept(folders):

@@ -118,7 +118,7 @@ def test_one_engine_s_outage_leaves_the_other_channel_and_heals_itself(
 @pytest.mark.parametrize("kind", ["postgres", "elasticsearch"])
 def test_mapped_positions_give_neighbors_within_the_scope(start_server, engine, attached, kind):
     words = ["alpha", "bravo", "charlie", "delta"]
-    rows = [row(at, word, year=at, readers=["hr"] * (word == "bravo")) for at, word in enumerate(words, 1)]
+    rows = [row(7, word, year=at, readers=["hr"] * (word == "bravo")) for at, word in enumerate(words, 1)]
     source = (engine(kind), fill(engine(kind), rows))
     running = start_server(attached(source, source, MAPPING | {"source": "org", "position": "year", "page": "year"}))
     asked = {"tenant": "Acme", "neighbors": 2, "channels": ["keyword"]}

@@ -104,6 +104,7 @@ def slides(heading, text, rows, notes="", hidden_first=False):
 
 
 def workbook(sheets, hidden=()):
+    """`hidden` has the names of sheets, the letters of columns and the numbers of rows."""
     book = openpyxl.Workbook()
     book.remove(book.active)
     for name, rows in sheets.items():
@@ -111,6 +112,8 @@ def workbook(sheets, hidden=()):
         sheet.sheet_state = "hidden" if name in hidden else "visible"
         for row in rows:
             sheet.append(row)
+        for line in set(hidden) - set(sheets):
+            (sheet.row_dimensions if isinstance(line, int) else sheet.column_dimensions)[line].hidden = True
     book.save(output := io.BytesIO())
     return output.getvalue()
 

@@ -58,7 +58,7 @@ def test_a_page_is_read_in_the_encoding_that_it_declares(read, text, encoding):
     assert read("converted.html", page.encode())[0].text == text
 
 
-@pytest.mark.parametrize("text", [CHINESE[0], WESTERN[0], "A café, another café."])
+@pytest.mark.parametrize("text", [CHINESE[0], WESTERN[0], "A café."])
 def test_a_stray_byte_in_utf8_is_refused_by_its_line(read, text):
     with pytest.raises(BadInputError, match="not valid text") as caught:
         read("a.md", f"{text}\n\nbad ".encode() + b"\xe9 byte")
@@ -152,8 +152,8 @@ def test_markdown_divides_at_headings_but_not_in_code(read):
     text = "---\ntitle: Guide\n---\nIntro\n\nSetup\n=====\n\n```\n# a comment\n```\n\n## Empty\n\n## Linux\n\nRun it.\n"
     assert [(each.title, each.section, each.text) for each in read("a.md", text)] == [
         ("Guide", "", "Intro"),
-        ("Guide", "Setup", "```\n# a comment\n```"),
-        ("Guide", "Setup > Linux", "Empty\n\nRun it."),
+        ("Guide", "Setup", "```\n# a comment\n```\n\nEmpty"),
+        ("Guide", "Setup > Linux", "Run it."),
     ]
 
 
@@ -178,6 +178,8 @@ def test_a_row_with_an_id_is_split_only_when_asked(read):
     row = json.dumps({"id": "a", "text": "One sentence. " * 100})
     assert [each.id for each in read("a.jsonl", row)] == ["a"]
     assert [each.id for each in read("a.jsonl", row, split_rows=True)] == ["a#1", "a#2"]
+    two_rows = f"{row}\n{row}"
+    assert [each.position for each in read("a.jsonl", two_rows, split_rows=True)] == [1, 2, 13, 14]
 
 
 cells = st.text(st.characters(exclude_categories=["Cs", "Cc"]) | st.sampled_from('",;\t\n|'), max_size=12).map(

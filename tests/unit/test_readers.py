@@ -69,6 +69,10 @@ def test_what_markdown_does_not_show_is_left_out(read, suffix, noise):
         ("See [[Travel policy|the policy]] or `[[this]]`.", "See the policy or [[this]]."),
         ("/// tip\n\nRest.\n\n///", "Tip:\n\nRest."),
         ('!!! note "Mind"\n\n    The gap.', "Mind\n\nThe gap."),
+        ('Embed <iframe src="URL"> here.\n\nMore.', 'Embed <iframe src="URL"> here.\n\nMore.'),
+        ('<iframe src="video" />\n\nMore.', "More."),
+        ("LIKE '%%tea%%' in f(x){return 1} %%50% off%%", "LIKE '%%tea%%' in f(x){return 1}"),
+        ("10<sup>6</sup> at ~~5~~ 7", "10^6 at ~~5~~ 7"),
         ("差旅报销需要\n发票。", "差旅报销需要发票。"),
         ("A claim.[^1]\n\n[^1]: Its source.", "A claim.[1]\n\n[1]\n\nIts source."),
         ("3. three\n   - inner\n4. four", "3. three\n  - inner\n4. four"),
@@ -84,6 +88,37 @@ def test_a_page_s_furniture_is_left_out_and_a_formula_is_there_once(read):
     formula = f'<span class="katex-mathml">{math}</span><span aria-hidden="true">x2</span>'
     page = f'<ol class="breadcrumbs"><li>Home</ol><p>Area: {formula}</p><p hidden>No</p><footer>© Us</footer>'
     assert text_of(read("a.html", page)) == "Area: x^2"
+
+
+def test_what_a_click_would_show_is_content(read):
+    page = '<h2><button>Why?</button></h2><div hidden="until-found">Because.</div><button>Copy</button>'
+    [found] = read("a.xhtml", f'<title/><script src="a.js"/>{page}')
+    assert (found.section, found.text) == ("Why?", "Because.")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.docx", office.docx("A", "Shown.</w:t></w:r><w:r><w:rPr><w:vanish/></w:rPr><w:t>secret", ROWS)),
+        ("a.odt", office.odt("A", "Shown.<office:annotation><text:p>secret</text:p></office:annotation>", ROWS)),
+        ("a.rtf", rb"{\rtf1 Shown.{\v secret {\b secret}}\v secret\v0 \par}"),
+        ("a.xlsx", office.workbook({"A": [["Name", "Pay", "Team"], ["Shown.", "secret", "x"], ["secret"]]}, ["B", 3])),
+    ],
+    ids=["docx", "odt", "rtf", "xlsx"],
+)
+def test_what_an_office_file_hides_is_left_out(read, name, content):
+    text = text_of(read(name, content))
+    assert "Shown." in text
+    assert "secret" not in text
+
+
+def test_an_ordinary_table_is_not_taken_for_records_or_for_access(read):
+    [found] = read("a.xlsx", office.workbook({"Rent": [["Who", "Content"], ["Tenant", "Pays"]]}))
+    assert found.text == "Who | Content\nTenant | Pays"
+
+
+def test_rst_that_does_not_parse_is_kept_as_written(read):
+    assert text_of(read("a.rst", ".. list-table::\n\n   * - one\n     - two\n   * - ragged\n")).count("ragged") == 1
 
 
 def test_merged_cells_leave_every_row_whole(read):
@@ -181,6 +216,9 @@ def test_a_sheet_with_a_text_column_is_read_as_csv_is(read):
         ("deep.html", "<div>" * 20_000, "nested over"),
         ("a.ipynb", '{"worksheets": []}', "not a notebook"),
         ("open.xlsx", office.workbook({"Pay": [["Name", "principals"], ["Ann", "hr"]]}), "who may see"),
+        ("open.xlsx", office.workbook({"Pay": [["Name", "Principals (groups)"], ["Ann", "hr"]]}), "who may see"),
+        ("open.xlsx", office.workbook({"Cover": [["Plans"]], "Pay": [["text", "principals"], ["a", "hr"]]}), "'Cover'"),
+        ("deep.md", "".join(f"{'  ' * depth}- item\n" for depth in range(25)), "nested too deeply"),
         ("open.docx", office.docx("Pay", "principals: hr", ROWS), "who may see"),
         *((f"cut.{suffix}", b"PK\x03\x04 cut short", "damaged") for suffix in ("pdf", "docx", "pptx", "xlsx", "epub")),
     ],

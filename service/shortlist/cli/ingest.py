@@ -62,14 +62,14 @@ def run_ingest(connection: AbstractContextManager[Client], paths: Sequence[Path]
 
 
 def run_dry(connection: AbstractContextManager[Client], paths: Sequence[Path], options: IngestOptions) -> int:
-    """Connects only to see what would be pruned."""
+    """Connects only to see what would be pruned or replaced."""
     console = _console()
     stats = IngestStats(say=lambda message: console.print(one_line(message, _LONGEST_MESSAGE)))
     trees, count = _find(paths, options, stats), 0
     for passage in passages_of(trees, options, stats):
         print(_described(passage), end="\n\n")
         count += 1
-    if options.prune:
+    if options.prune or options.replace:
         with connection as client:
             for origin in would_prune(client, trees, options, stats):
                 print(f"would prune {one_line(origin, _LONGEST_MESSAGE)}")

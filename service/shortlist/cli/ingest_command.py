@@ -70,7 +70,9 @@ def ingest(
     split_rows: Annotated[
         bool, Option("--split-rows", help="Split long rows that have ids too, as ID#1, ID#2…")
     ] = False,
-    replace: Annotated[bool, Option("--replace", help="Overwrite documents that another file wrote.")] = False,
+    replace: Annotated[
+        bool, Option("--replace", help="Overwrite ids that another file wrote; with --as, a copy of the tree.")
+    ] = False,
     prune: Annotated[bool, Option("--prune", help="Remove the passages of files gone from these folders.")] = False,
     force: Annotated[bool, Option("--force", help="Prune even if most of a folder's files are gone.")] = False,
     keep_both: Annotated[bool, Option("--keep-both", help="Ingest a folder that looks like a second copy.")] = False,

@@ -18,7 +18,7 @@ from shortlist.cli.connection import connect
 from shortlist.cli.messages import apply_patch, one_line, parse_filter, parse_json, to_json
 from shortlist.cli.options import Target
 from shortlist.ingest.backup import is_export, write_export
-from shortlist.ingest.files import origin_of
+from shortlist.ingest.files import origin_of, printable
 from shortlist.ingest.remote import RemoteCollection
 from shortlist.v1 import index_pb2 as pb
 from shortlist.v1.filter_pb2 import Filter
@@ -115,9 +115,10 @@ def delete_documents(
             request = pb.DeleteDocumentsRequest(collection=name, tenant=tenant, filter=where)
             deleted = client.index.DeleteDocuments(request).deleted
         else:
-            deleted = remote.delete(
-                tenant, [entry.id for entry in remote.manifest(tenant, origin_of(file))] if file else ids
-            )
+            # A file of a named tree is known by that name and its path.
+            origins = dict.fromkeys([origin_of(file), printable(file)] if file else [])
+            of_file = [entry.id for origin in origins for entry in remote.manifest(tenant, origin)]
+            deleted = remote.delete(tenant, of_file if file else ids)
         if not deleted:
             raise NotFoundError(f"nothing was deleted: {_why_nothing_matched(remote, tenant, ids, file)}")
     missing = len(set(ids)) - deleted

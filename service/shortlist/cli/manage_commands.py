@@ -144,7 +144,10 @@ def delete_documents(
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...", show_default=False)] = None,
     where: Filters = None,
     source: SourceFilter = None,
-    file: Annotated[Path | None, Option(metavar="PATH", help="Everything that was ingested from this file.")] = None,
+    file: Annotated[
+        Path | None,
+        Option(metavar="PATH", help="Everything that was ingested from this file: its path, or NAME/PATH after --as."),
+    ] = None,
     tenant: Tenant = "",
     server: Server = None,
     data_dir: DataDir = None,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
+from urllib.parse import unquote
 
 from shortlist.text.scripts import letters
 
@@ -24,7 +25,9 @@ class SourceLabel:
         return f"{self.source}: {self.phrase}" if self.phrase else self.source
 
     def is_met_by(self, passage: HasText) -> bool:
-        return f"/{passage.source}".endswith(f"/{self.source}") and letters(self.phrase) in letters(passage.text)
+        return unquote(f"/{passage.source}").endswith(unquote(f"/{self.source}")) and letters(self.phrase) in letters(
+            passage.text
+        )
 
 
 class LabelIndex:
@@ -40,4 +43,4 @@ class LabelIndex:
 
 
 def _file_name(source: str) -> str:
-    return source.rpartition("/")[2]
+    return unquote(source).rpartition("/")[2]

@@ -141,6 +141,8 @@ def _expected(record: Mapping[str, Any]) -> tuple[list[str], list[SourceLabel]]:
 
 def _label(fields: Mapping[str, Any]) -> SourceLabel:
     source, phrase = (as_text(name, _field({"phrase": "", **fields}, (name,))).strip() for name in ("source", "phrase"))
+    if phrase and not source:
+        raise BadInputError("it has a phrase, but no source to find it in")
     return SourceLabel(source, phrase)
 
 

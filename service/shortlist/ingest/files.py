@@ -18,8 +18,6 @@ _LEGACY = ["gb18030", "big5hkscs", "cp932", "cp949", "cp1252"]
 _DECLARED_CHARSET = re.compile(rb"""<meta\b[^>]{0,200}charset=["']?([\w-]{1,30})""", re.IGNORECASE)
 _HEAD_BYTES = 4_096
 _SAMPLE_LINES = 2_000
-# Text in another encoding passes for UTF-8 here and there, but for well under half of its characters.
-_VALID_PER_STRAY = 3
 
 
 def origin_of(path: Path) -> str:
@@ -59,8 +57,9 @@ def _encoding_of(sample: bytes, head: bytes | None) -> str:
     """`head` is the start of a page that declares its encoding, which chardet then honours, whatever it is."""
     as_utf8 = sample.decode(errors="replace")
     invalid = as_utf8.count("\ufffd")
-    if len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) >= _VALID_PER_STRAY * invalid and 0 not in sample:
-        # A stray byte must be refused, and not make the whole file pass for another encoding.
+    valid = len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) - invalid
+    if valid >= 2 * invalid - 1 and 0 not in sample:
+        # Another encoding passes for UTF-8 far less often than that, so the rest are stray bytes, to be refused.
         return "utf-8-sig"
     candidates = None if head else _UNICODE + _LEGACY
     found = chardet.detect((head or b"") + sample, include_encodings=candidates, max_bytes=len(sample) + _HEAD_BYTES)

@@ -1,19 +1,22 @@
 """What earlier runs stored from these files."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 
 from shortlist.ingest.access import Audience, audience_of
 from shortlist.ingest.remote import RemoteCollection
 from shortlist.v1.document_pb2 import Document
+from shortlist.v1.index_pb2 import ManifestEntry
 from shortlist.values import limits
 from shortlist.values.collections import AccessHistory
 
 # A file that loses its last passage for some audience leaves a document with no text, to say that it had one. This
 # is that document's first principal and the start of its others, so it is in no caller's listing.
 _MARK = "shortlist-ingest-marker:"
+_QUICK_ENTRIES = 20_000
 
 
 @dataclass(slots=True)
@@ -40,6 +43,8 @@ class History:
         if not self._is_new:
             held = remote.tenants()
             self.of_collection = AccessHistory(held.has_held_restricted, held.has_held_other_tenants)
+        # An origin for each source that a scan of the manifest has met.
+        self.source_origins: dict[str, str] = {}
         self._by_origin: dict[str, FileHistory] = {}
 
     def of_file(self, origins: Sequence[str]) -> FileHistory:
@@ -62,10 +67,20 @@ class History:
     def origins(self) -> dict[str, set[str]]:
         """Every origin, with the tenants that have it. This reads the whole manifest."""
         found: dict[str, set[str]] = {}
+        for tenant, entry in self._entries():
+            found.setdefault(entry.origin, set()).add(tenant)
+        return found
+
+    @cached_property
+    def first_origins(self) -> set[str]:
+        """As many as can be read in a moment."""
+        return {entry.origin for _, entry in islice(self._entries(), _QUICK_ENTRIES)}
+
+    def _entries(self) -> Iterator[tuple[str, ManifestEntry]]:
         for tenant in self._tenants():
             for entry in self._remote.manifest(tenant):
-                found.setdefault(entry.origin, set()).add(tenant)
-        return found
+                self.source_origins.setdefault(entry.source, entry.origin)
+                yield tenant, entry
 
     def _tenants(self, origin: str = "") -> Sequence[str]:
         if self._is_new:

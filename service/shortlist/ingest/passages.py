@@ -25,7 +25,7 @@ from shortlist.ingest.statements import AccessFields, Statement
 from shortlist.ingest.stats import NOT_TEXT, BadInputError, IngestStats
 from shortlist.ingest.table_rows import read_table
 from shortlist.ingest.trees import SourceFile
-from shortlist.ingest.workbooks import has_records, sheet_records
+from shortlist.ingest.workbooks import divide_sheets, sheet_records
 from shortlist.values import limits
 from shortlist.wire.documents import write_value
 
@@ -98,8 +98,8 @@ class FileReader:
         for remark in content.unread:
             self._stats.say(f"{path}: {remark}")
         named = self._options.columns
-        with_records = [sheet for sheet in content.sheets if has_records(sheet, named, self._access)]
-        for sheet in (sheet for sheet in content.sheets if sheet not in with_records):
+        with_records, others = divide_sheets(content.sheets, self._options, self._access)
+        for sheet in others:
             content.blocks += sheet_blocks(sheet)
         self._refuse_stray_access(content)
         yield from document_passages(content, path, _format(path), (Statement(), {}), self._options, positions)

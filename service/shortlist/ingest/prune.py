@@ -10,13 +10,15 @@ from shortlist.ingest.trees import Tree
 
 
 def origins_to_prune(trees: Sequence[Tree], history: History, options: IngestOptions, stats: IngestStats) -> list[str]:
-    """What is left of a copy that a tree has replaced goes even without --prune."""
+    """All that is left of a copy that a tree has replaced goes, even without --prune."""
+    replaced = tuple(tree.replaces for tree in trees if tree.replaces)
+    doomed = [origin for origin in history.origins if origin.startswith(replaced)] if replaced else []
+    if options.prune and stats.problems:
+        stats.say("nothing is pruned until the problems above are mended, or their files left out with --exclude")
+        return doomed
     present = {origin for tree in trees for path in tree.files for origin in tree.origins(path)}
-    doomed = []
-    for tree in (tree for tree in trees if tree.is_folder and (options.prune or tree.replaces)):
+    for tree in (tree for tree in trees if tree.is_folder and options.prune):
         gone = [origin for origin in history.origins if origin not in present and tree.has_lost(origin)]
-        if not options.prune:
-            gone = [origin for origin in gone if origin.startswith(tree.replaces or "")]
         if not gone and not tree.root.exists():
             stats.problem(tree.root, BadInputError("it does not exist, and nothing was ingested from it"))
         elif len(gone) > max(len(tree.files), 1) and not options.force:

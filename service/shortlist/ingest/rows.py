@@ -13,6 +13,7 @@ from shortlist.ingest.statements import AccessFields
 from shortlist.ingest.stats import NOT_TEXT, BadInputError
 from shortlist.text.tokens import estimate_tokens
 from shortlist.v1.document_pb2 import Document
+from shortlist.values import limits
 from shortlist.values.documents import is_blank
 
 
@@ -82,3 +83,5 @@ class RowReader:
             self._positions[part.source] += 1
             part.position = self._positions[part.source]
             yield replace(passage, document=part)
+        # The next row's pieces start beyond the reach of this one's.
+        self._positions[whole.source] += limits.NEIGHBORS

@@ -37,10 +37,7 @@ def ingest_trees(client: Client, trees: Sequence[Tree], options: IngestOptions, 
         sync.remove_stale()
         if not sync.passages and not sync.had_problems:
             stats.skip(sync.path, "it has no text")
-    if not stats.problems:
-        stats.removed += prune(origins_to_prune(trees, run.history, options, stats), remote, run.history)
-    elif options.prune or any(tree.replaces for tree in trees):
-        stats.say("nothing is pruned until the problems above are mended, or their files left out with --exclude")
+    stats.removed += prune(origins_to_prune(trees, run.history, options, stats), remote, run.history)
 
 
 def _send_files(run: Run) -> list[FileSync]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
+from typing import NamedTuple
 
 from shortlist.ingest.readers.blocks import Block, Part, paragraph
 from shortlist.text.sentences import sentence_spans
@@ -23,6 +24,11 @@ class Piece:
     headings: tuple[str, ...]
     text: str
     location: Location
+
+
+class _Section(NamedTuple):
+    headings: list[Block]
+    body: list[Block]
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,30 +52,38 @@ def split(blocks: Iterable[Block], size: int) -> Iterator[Piece]:
             yield Piece(labels, text, Location(units[0].block.page, units[0].parts[0].line, anchor))
 
 
-def _sections(blocks: Iterable[Block]) -> Iterator[tuple[list[Block], list[Block]]]:
-    """The headings above each run of other blocks, and that run. A run that says nothing alone joins the next."""
-    above: list[Block] = []
-    body: list[Block] = []
-    last: tuple[list[Block], list[Block]] | None = None
-    carried = 0
-    for block in [*blocks, None]:
-        if block and block.kind != "heading":
-            body.append(block)
-            continue
-        is_leaf = block is None or (bool(above) and block.level <= above[-1].level)
-        own = body[carried:]
-        if own and not (len(own) == 1 and _is_lead_in(own[0]) and block):
-            yield from [last] if last else []
-            last, body = (above, body), []
-        elif is_leaf and above and above[-1].text:
-            # Its heading would otherwise be lost.
-            body.insert(carried, replace(above[-1], kind="paragraph"))
-        carried = len(body)
-        if block:
-            above = [*(heading for heading in above if heading.level < block.level), block]
-            body += [replace(block, kind="paragraph")] if len(block.text) > LONGEST_HEADING else []
-    if last or body:
-        yield (last[0], last[1] + body) if last else (above, body)
+def _sections(blocks: Iterable[Block]) -> list[_Section]:
+    """One that says nothing by itself joins a neighbour, where that puts no words under a wrong heading."""
+    sections: list[_Section] = []
+    lead_in: list[Block] = []
+    for section, following in pairwise([*_under_headings(blocks), None]):
+        assert section
+        headings, body = section.headings, lead_in + section.body
+        has_child = following is not None and len(following.headings) > len(headings)
+        lead_in = []
+        if has_child and all(map(_is_lead_in, body)) and len(body) <= 1:
+            lead_in = body
+        elif body:
+            sections.append(_Section(headings, body))
+        elif headings and headings[-1].text:
+            # A heading with nothing under it is kept as a last line of what came before.
+            bare = replace(headings[-1], kind="paragraph")
+            if sections and sections[-1].body[-1].page == bare.page:
+                sections[-1].body.append(bare)
+            else:
+                sections.append(_Section(headings, [bare]))
+    return sections
+
+
+def _under_headings(blocks: Iterable[Block]) -> list[_Section]:
+    sections = [_Section([], [])]
+    for block in blocks:
+        if block.kind == "heading":
+            above = [heading for heading in sections[-1].headings if heading.level < block.level]
+            sections.append(_Section([*above, block], []))
+        if block.kind != "heading" or len(block.text) > LONGEST_HEADING:
+            sections[-1].body.append(replace(block, kind="paragraph") if block.kind == "heading" else block)
+    return sections
 
 
 def _is_lead_in(block: Block) -> bool:
@@ -112,7 +126,7 @@ def _pack(units: Iterable[_Unit], size: int) -> Iterator[list[_Unit]]:
     used = 0
     for unit in units:
         if passage and (used + _cost(unit, passage[-1]) > size or unit.block.page != passage[-1].block.page):
-            cut = _lead_in_start(passage, size)
+            cut = _lead_in_start(passage, size) if unit.block.page == passage[-1].block.page else len(passage)
             if cut:
                 yield passage[:cut]
             passage = passage[cut:]

@@ -44,6 +44,8 @@ class IngestStats:
             yield
         except BadInputError as error:
             self.problem(path, error)
+        except UnicodeError:
+            self.problem(path, BadInputError("it holds an escape that is not valid text, such as a lone \\ud83d"))
         except OSError as error:
             self.problem(path, BadInputError(str(error.strerror)))
 

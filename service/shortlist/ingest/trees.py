@@ -45,10 +45,9 @@ class Tree:
 
     def origins(self, path: Path) -> list[str]:
         """The file's origin, and then any that it may have had before."""
-        others = (prefix + self.relative(path) for prefix in (self.name and f"{self.name}/", self.replaces) if prefix)
-        origins = list(others)
-        origins.insert(1 if self.name else 0, origin_of(path))
-        return origins
+        named = [f"{self.name}/{self.relative(path)}"] if self.name else []
+        replaced = [self.replaces + self.relative(path)] if self.replaces else []
+        return [*named, origin_of(path), *replaced]
 
     def has_lost(self, origin: str) -> bool:
         """Whether the origin is that of a file which this tree once had, and now lacks or ignores."""

@@ -55,15 +55,17 @@ class _Walk:
         return self._walk(self._tree.root, rules + self._rules_from_above())
 
     def _rules_from_above(self) -> _Rules:
-        """Those of the repository that the tree is in, unless they ignore the tree itself, which was asked for."""
+        """Those of the repository that the tree is in."""
         folders = [self._top, *self._top.parents]
         height = next((at for at, folder in enumerate(folders) if (folder / ".git").exists()), 0)
-        rules = [rule for folder in reversed(folders[1 : height + 1]) for rule in self._rules_in(folder)]
-        return [] if _is_ignored(self._top / "any file", False, rules) else rules
+        rules = self._rules_in(folders[height], [".git/info/exclude"])
+        rules += [rule for folder in reversed(folders[1 : height + 1]) for rule in self._rules_in(folder)]
+        # A tree that they ignore was asked for all the same, so they apply only within it.
+        return [(self._top, spec) for _, spec in rules] if _is_ignored(self._top / "any file", False, rules) else rules
 
-    def _rules_in(self, folder: Path) -> _Rules:
+    def _rules_in(self, folder: Path, names: Sequence[str] = _IGNORE_FILES) -> _Rules:
         rules = []
-        for file in (folder / name for name in _IGNORE_FILES if self._uses_ignore_files):
+        for file in (folder / name for name in names if self._uses_ignore_files):
             try:
                 if file.is_file():
                     lines = file.read_text("utf-8-sig", "replace").splitlines()

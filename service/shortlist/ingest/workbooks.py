@@ -1,35 +1,75 @@
-"""A sheet that has a text column is read as a CSV file is, and any other as tables in a document."""
+"""Turns a workbook's sheets into passages: records as a CSV file's are, and anything else as tables in a document."""
 
 import csv
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import replace
 
-from shortlist.ingest.columns import assign_roles
+from shortlist.ingest.columns import assign_roles, plain_name
 from shortlist.ingest.json_rows import NumberedRecord
+from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.readers.blocks import Sheet
 from shortlist.ingest.readers.sheets import headers
-from shortlist.ingest.statements import AccessFields
+from shortlist.ingest.statements import PRINCIPALS, AccessFields
 from shortlist.ingest.stats import BadInputError
 from shortlist.ingest.table_rows import HEADER_WITHIN_LINES, read_table
 
+# Any ordinary table may have such a column, so it takes an id or permissions as well to make that one of records.
+_AMBIGUOUS_TEXT_NAMES = ("content", "contents", "body", "内容")
+_LONGEST_NAME = 80
 
-def has_records(sheet: Sheet, named: Mapping[str, str], access: AccessFields) -> bool:
-    """Refuses a sheet that says who may see its rows but not which column is their text."""
-    opening = sheet.rows[:HEADER_WITHIN_LINES]
-    tops = [cells for cells, number in headers(sheet) if number <= len(opening)]
-    # Rows of several cells may stand above the header too, but a header further down must name more than the text.
-    roles = [assign_roles(cells, named) for cells in tops]
-    roles += [found for cells in opening if len(found := assign_roles(cells, named)) > 1]
-    if any("text" in found for found in roles):
-        return True
+
+def divide_sheets(
+    sheets: Sequence[Sheet], options: IngestOptions, access: AccessFields
+) -> tuple[list[Sheet], list[Sheet]]:
+    """Those of records, and the others. Refuses a workbook of which a part might be published by mistake."""
+    with_records, others, silent = list[Sheet](), list[Sheet](), list[str]()
+    for sheet in (sheet for sheet in sheets if any(map(any, sheet.rows))):
+        header = _header_of_records(sheet, options.columns, access)
+        if header is None:
+            _refuse_access_without_records(sheet, access, set(map(plain_name, options.plain_columns)))
+        # An id or a permission still holds when its column is hidden.
+        ids = [assign_roles(header or (), options.columns).get("id")]
+        kept = {at for at, name in enumerate(header or ()) if name in ids or access.is_suspect(name)}
+        (others if header is None else with_records).append(_without_columns(sheet, sheet.hidden_columns - kept))
+        silent += [] if any(map(access.is_access, header or ())) else [sheet.name]
+    if 0 < len(silent) < len(with_records + others) and not (options.public or options.principals):
+        raise BadInputError(
+            f"some of its sheets say who may see them, and {silent[0]!r} does not; "
+            "give it the same columns, or ingest this file by itself with --principal NAME or --public"
+        )
+    return with_records, others
+
+
+def _header_of_records(sheet: Sheet, named: Mapping[str, str], access: AccessFields) -> Sequence[str] | None:
+    tops = {number for _, number in headers(sheet)}
+    for number, cells in enumerate(sheet.rows[:HEADER_WITHIN_LINES], 1):
+        if "text" in (roles := assign_roles(cells, named)):
+            has_more = "id" in roles or any(map(access.is_access, cells))
+            is_plain = "text" in named or plain_name(roles["text"]) not in _AMBIGUOUS_TEXT_NAMES
+            if has_more or (is_plain and number in tops):
+                return cells
+    return None
+
+
+def _refuse_access_without_records(sheet: Sheet, access: AccessFields, plain: AbstractSet[str]) -> None:
+    """Below the header, only `principals` is taken for access, since "Tenant" may well be a value."""
+    tops = {number for _, number in headers(sheet)}
     for number, cells in enumerate(sheet.rows, 1):
-        for name in (cell for cell in cells if cell and access.is_access(cell.rstrip(":："))):
-            raise BadInputError(
-                f"the sheet {sheet.name!r} has {name!r}, which seems to say who may see its rows. Name their text with "
-                "--text-column; if it is about something else, pass --plain-column",
-                number,
-            )
-    return False
+        for cell in (cell for cell in cells if cell and (number in tops or PRINCIPALS in cell.lower())):
+            if len(cell) <= _LONGEST_NAME and access.is_suspect(cell) and plain_name(cell) not in plain:
+                raise BadInputError(
+                    f"the sheet {sheet.name!r} has {cell!r}, which seems to say who may see its rows. Name their text "
+                    "with --text-column; if it is about something else, pass --plain-column",
+                    number,
+                )
+
+
+def _without_columns(sheet: Sheet, columns: AbstractSet[int]) -> Sheet:
+    if not columns:
+        return sheet
+    return replace(sheet, rows=[[cell for at, cell in enumerate(row) if at not in columns] for row in sheet.rows])
 
 
 def sheet_records(sheet: Sheet, named: Mapping[str, str], access: AccessFields) -> Iterator[NumberedRecord]:

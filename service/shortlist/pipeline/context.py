@@ -30,10 +30,13 @@ def build_context(hits: Sequence[Document], surroundings: Mapping[Place, Documen
             left -= size
     placed = {place: hit for hit in reversed(chosen) if (place := hit.place)}
     yield from _add_neighbors(placed, chosen, surroundings, left)
-    blocks, citations, shown = list[str](), list[Citation](), set[str]()
-    for hit in (hit for hit in chosen if hit.id not in shown):
+    blocks, citations, shown = list[str](), list[Citation](), set[int]()
+    for hit in chosen:
+        # By identity, since the records of an attached index may share an id.
+        if id(hit) in shown:
+            continue
         run = _run_through(hit, placed)
-        shown.update(document.id for document in run)
+        shown.update(map(id, run))
         blocks.append(_block(len(blocks) + 1, run, budget, hit.title))
         citations.append(Citation(len(blocks), hit, truncated=False, passage_ids=[document.id for document in run]))
         yield None

@@ -72,21 +72,22 @@ class GuardedStore:
     ) -> AsyncIterator[tuple[list[Document], int]]:
         """Those in scope, in the order of `ids`, a few MiB at a time and each time with how many characters were read.
 
-        All text leaves the store through here, where it is held against the scope as it now stands. So no index,
-        however stale, can show a caller what they may not read.
+        All text leaves the store through here or `documents_within`, where it is held against the scope as it now
+        stands. So no index, however stale, can show a caller what they may not read.
         """
         while ids:
             with self._attempt(self._reads, "get", search.collection, search.deadline):
                 fetched = await self._store.get(search, ids, vectors=vectors)
-            admitted = await in_turns(_admitted(fetched.documents, search.scope), search.scope.tenant)
+            in_scope = await in_turns(_admitted(fetched.documents, search.scope), search.scope.tenant)
+            admitted = {document.id: document for document in in_scope}
             yield [admitted[id_] for id_ in ids[: fetched.count] if id_ in admitted], fetched.characters
             ids = ids[fetched.count :]
 
     async def documents_within(self, search: Search) -> list[Document]:
         """Those in scope, up to the limit."""
         with self._attempt(self._reads, "find", search.collection, search.deadline):
-            ids = await self._store.find_ids(search)
-        return list((await self.documents(search, ids)).values())
+            found = await self._store.find(search)
+        return await in_turns(_admitted(found, search.scope), search.scope.tenant)
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
         with self._attempt(self._reads, "list", search.collection):
@@ -157,10 +158,10 @@ class GuardedStore:
         return guard.attempt(f"{operation} {collection.name}", attributes, report, deadline)
 
 
-def _admitted(documents: Sequence[Document], scope: Scope) -> Steps[dict[str, Document]]:
-    admitted = {}
+def _admitted(documents: Sequence[Document], scope: Scope) -> Steps[list[Document]]:
+    admitted = []
     for document in documents:
         if (yield from scope.admits(document)):
-            admitted[document.id] = document
+            admitted.append(document)
         yield None
     return admitted

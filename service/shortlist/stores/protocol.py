@@ -7,8 +7,10 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from shortlist.resilience.deadline import NO_DEADLINE, Deadline
 from shortlist.resilience.turns import in_turns
+from shortlist.values import limits
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
+from shortlist.values.errors import ReplyTooLargeError
 from shortlist.values.results import Report
 from shortlist.values.steps import Steps
 from shortlist.values.vectors import Vector
@@ -92,8 +94,8 @@ class Searchable(Protocol):
     async def search_dense(self, search: Search, vector: Vector) -> Matches:
         """Scores are cosines."""
 
-    async def find_ids(self, search: Search) -> list[str]:
-        """Of documents within the scope, up to the limit and in any order."""
+    async def find(self, search: Search) -> list[Document]:
+        """Documents within the scope, up to the limit and in any order. The caller holds each against it again."""
 
     async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> Fetched:
         """As many as make a short read, and at least one.
@@ -128,6 +130,16 @@ class Writable(Searchable, Protocol):
 
     def export(self, collection: Collection) -> AsyncIterator[tuple[str, Document]]:
         """Every tenant's documents, with their vectors."""
+
+
+async def find_by_listing(store: Writable, search: Search) -> list[Document]:
+    ids, documents, characters = [listed.id for listed in await store.list_ids(search, "")], list[Document](), 0
+    while ids:
+        fetched = await store.get(search, ids)
+        documents, ids = [*documents, *fetched.documents], ids[fetched.count :]
+        if (characters := characters + fetched.characters) > limits.MESSAGE_BYTES:
+            raise ReplyTooLargeError("the neighbours come to over 64 MiB; ask for fewer", field="neighbors")
+    return documents
 
 
 def best_matches(matches: Matches, limit: int) -> Matches:

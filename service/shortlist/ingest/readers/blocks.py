@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -51,6 +52,7 @@ class Sheet:
     name: str
     number: int
     rows: Sequence[Sequence[str]]
+    hidden_columns: AbstractSet[int] = frozenset()
 
 
 @dataclass(slots=True)

@@ -185,7 +185,7 @@ def _flat_text(node: LexborNode) -> str:
     if (only := node.first_child) is None or (only.is_text_node and only.next is None):
         return blocks.unwrapped(node.text())
     for inner in node.css(", ".join(["br", *_BLOCK_TAGS])):
-        if inner != node:
+        if inner.mem_id != node.mem_id:
             inner.insert_before(" ")
             inner.insert_after(" ")
     return blocks.unwrapped(node.text())

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from typing import Literal
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, html_block
@@ -16,9 +17,12 @@ from mdit_py_plugins.footnote import footnote_plugin
 from shortlist.ingest.readers import html_markup
 from shortlist.ingest.readers.blocks import Content
 from shortlist.ingest.readers.html import read_markup
+from shortlist.ingest.stats import BadInputError
 
 _MDX_IMPORT = re.compile(r"""^import [^\n]{1,200} from ["'](?:@theme|@site|@docusaurus|@astrojs)/""", re.MULTILINE)
-_MDX_STATEMENT = re.compile(r"""import .{0,2000}?["'];?\s*\Z|export (?:const|default|function|let) """, re.DOTALL)
+_MDX_STATEMENT = re.compile(
+    r"""import (?:[\w\s{},*]{1,2000}\sfrom )?["'][^"'\n]+["'];?$|export (?:const|default|function|let) """, re.MULTILINE
+)
 _RAW_IN_MDX = re.compile(r"<(?:!--|script|style|pre|table)")
 _COMMENT_BLOCK = re.compile(
     r"(?:%%(?:(?!%%).){0,20000}+%%|\{/\*(?:(?!\*/|\{/\*).){0,20000}+\*/\})[ \t]*(?=\n|\Z)", re.DOTALL
@@ -26,14 +30,14 @@ _COMMENT_BLOCK = re.compile(
 _CODE_SPAN = r"(?P<code>(?<!`)(?P<ticks>`{1,3})(?!`).{1,500}?(?P=ticks))"
 _SITE_SYNTAX = re.compile(
     rf"""{_CODE_SPAN}
-    | ^[ \t]*(?::{{3,}}|/{{3,}})[ \t]*(?P<box>[\w-]*)[ \t|\[]*(?P<box_title>[^\n\]]{{0,200}})\]?$  # ::: note Title
+    | ^[ \t]*+(?::{{3,}}+|/{{3,}}+)[ \t]*+(?P<box>[\w-]*+)[ \t|\[]*+(?P<box_title>[^\n\]]{{0,200}}+)\]?$  # ::: note
     | ^\[!(?P<alert>\w+)\][+-]?                         # > [!NOTE]
     | !\[\[[^\]\n]{{1,300}}\]\]                         # an embedded file
     | \[\[(?:[^\]|\n]{{1,300}}\|)?(?P<link>[^\W\d][^\]|\n]{{0,300}})\]\]  # [[note|label]]
-    | %%[^%]{{1,2000}}%%                                # a comment in a note
+    | (?<!\S)%%.{{1,2000}}?%%(?![\w'"])                 # a comment in a note
     | \{{\*[ ][^\n]{{1,500}}?[ ]\*\}} | \{{![^\n]{{1,500}}?!\}}     # an include
     | \{{\{{[<%][^\n]{{1,500}}?[>%]\}}\}}               # a shortcode
-    | \{{:[ .\#][^}}\n]{{0,200}}\}} | (?<=\))\{{[ ]?[.\w][^}}\n]{{0,200}}\}}  # attributes
+    | \{{:[ .\#][^}}\n]{{0,200}}\}} | (?<=\))\{{[ ]?(?:[.\#]|\w+=)[^}}\n]{{0,200}}\}}  # attributes
     """,
     re.VERBOSE | re.MULTILINE | re.DOTALL,
 )
@@ -55,29 +59,38 @@ _VOID_TAGS = ("br", "img", "hr", "wbr", "input", "source", "li", "p")
 _LINED_TOKENS = ("paragraph_open", "heading_open", "list_item_open", "tr_open")
 _DEEPEST_NESTING = 40
 
+_Dialect = Literal["plain", "site", "mdx"]
+
 
 def read_markdown(text: str) -> Content:
-    return _read(text, is_mdx=bool(_MDX_IMPORT.search(text)))
+    return _read(text, "mdx" if _MDX_IMPORT.search(text) else "site")
 
 
 def read_mdx(text: str) -> Content:
-    return _read(text, is_mdx=True)
+    return _read(text, "mdx")
 
 
-def _read(text: str, *, is_mdx: bool) -> Content:
-    return read_markup("<body>" + _parser(is_mdx).render(text))
+def read_plain_markdown(text: str) -> Content:
+    """For what a converter wrote, in which nothing is a site's own syntax."""
+    return _read(text, "plain")
+
+
+def _read(text: str, dialect: _Dialect) -> Content:
+    return read_markup("<body>" + html_markup.with_lone_tags_as_text(_parser(dialect).render(text)))
 
 
 @cache
-def _parser(is_mdx: bool) -> MarkdownIt:
+def _parser(dialect: _Dialect) -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"maxNesting": _DEEPEST_NESTING}).enable(["table", "strikethrough"])
-    parser.use(admon_plugin).use(footnote_plugin, inline=False, move_to_end=False)
-    parser.block.ruler.before("fence", "comment", _comment_block, {"alt": ["paragraph"]})
-    if is_mdx:
+    parser.use(footnote_plugin, inline=False, move_to_end=False)
+    if dialect == "mdx":
         parser.disable("code")
         parser.block.ruler.at("html_block", _html_block_in_mdx, {"alt": ["paragraph", "reference", "blockquote"]})
         parser.core.ruler.before("inline", "jsx", _remove_jsx)
-    parser.core.ruler.before("inline", "site_syntax", _remove_site_syntax)
+    if dialect != "plain":
+        parser.use(admon_plugin)
+        parser.block.ruler.before("fence", "comment", _comment_block, {"alt": ["paragraph"]})
+        parser.core.ruler.before("inline", "site_syntax", _remove_site_syntax)
     parser.core.ruler.push("places", _mark_places)
     # Addresses are never shown, so none need be checked or encoded.
     parser.validateLink = lambda url: True  # type: ignore[method-assign]
@@ -129,6 +142,9 @@ def _remove_site_syntax(state: StateCore) -> None:
 def _mark_places(state: StateCore) -> None:
     slugs: Counter[str] = Counter()
     for at, token in enumerate(state.tokens):
+        if token.level >= _DEEPEST_NESTING - 1:
+            # The parser would drop all that follows.
+            raise BadInputError("its lists or quotations are nested too deeply", token.map[0] + 1 if token.map else 0)
         if token.map and token.type in _LINED_TOKENS:
             token.attrSet(html_markup.LINE, token.map[0] + 1)
         elif token.map and token.type == "html_block":
@@ -140,7 +156,7 @@ def _mark_places(state: StateCore) -> None:
 
 
 def _show_lone_tags(children: Sequence[Token]) -> None:
-    """`<your-key>` and `List<String>` are meant as text, and a lone `<script>` would hide the rest of the page."""
+    """`<your-key>` and `List<String>` are meant as text."""
     tags = [
         (token, found[1].lower())
         for token in children

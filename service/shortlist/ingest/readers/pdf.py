@@ -43,7 +43,7 @@ def read_pdf(path: Path) -> Content:
     try:
         parsed = parser.parse(path.read_bytes())
     except ParseError as error:
-        raise BadInputError(NEEDS_PASSWORD if "password" in str(error) else f"it is damaged ({error})") from None
+        raise BadInputError(NEEDS_PASSWORD if "password" in str(error) else "it is damaged, or is not a PDF") from None
     content, seen_margins = Content(), set[str]()
     for page in parsed.pages:
         found = list(_page_blocks(page.blocks or []))

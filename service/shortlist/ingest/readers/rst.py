@@ -19,7 +19,8 @@ _SETTINGS = {
     "_disable_config": True,
     "file_insertion_enabled": False,
     "raw_enabled": False,
-    "report_level": 5,
+    "report_level": 2,
+    "warning_stream": False,
     "halt_level": 5,
     "doctitle_xform": False,
     "initial_header_level": 1,
@@ -30,6 +31,7 @@ _SETTINGS = {
 }
 _DIRECTIVE = re.compile(r"\.\. +([\w:.+-]{1,60}?) ?::")
 _ROLE = re.compile(r":([\w:.+-]{1,60}):`")
+_READS_A_FILE = re.compile(r"\.\. +(include|raw)::|:(file|url):")
 _OPTION = re.compile(r":[\w-]+:( .*)?")
 _CODE_DIRECTIVES = ("code", "code-block", "sourcecode", "doctest", "testcode", "testoutput")
 _UNSEEN_DIRECTIVES = ("toctree", "index", "highlight", "currentmodule", "literalinclude", "contents", "testsetup")
@@ -37,7 +39,7 @@ _UNSEEN_DIRECTIVES = ("toctree", "index", "highlight", "currentmodule", "literal
 
 def read_rst(text: str) -> Content:
     for name in set(map(str.lower, _DIRECTIVE.findall(text))):
-        if name not in en.directives or name in (*_CODE_DIRECTIVES, *_UNSEEN_DIRECTIVES):
+        if name not in en.directives or name in ("class", *_CODE_DIRECTIVES, *_UNSEEN_DIRECTIVES):
             directives.register_directive(name, _AnyDirective)
     for name in set(map(str.lower, _ROLE.findall(text))) - en.roles.keys():
         roles.register_local_role(name, _any_role)
@@ -76,6 +78,18 @@ def _any_role(
 
 
 class _Translator(html5_polyglot.HTMLTranslator):
+    def visit_system_message(self, node: nodes.system_message) -> None:
+        """What does not parse is kept as it is written, without the complaint."""
+        for source in node.findall(nodes.literal_block):
+            if not _READS_A_FILE.search(source.astext()):
+                self.body.append(f"<pre>{self.encode(source.astext())}</pre>")
+        raise nodes.SkipNode
+
+    def visit_section(self, node: nodes.section) -> None:
+        if "system-messages" in node["classes"]:
+            raise nodes.SkipNode
+        super().visit_section(node)
+
     def starttag(self, node: nodes.Element, tagname: str, *arguments: Any, **attributes: Any) -> str:
         if node.line:
             attributes[html_markup.LINE] = node.line

@@ -17,6 +17,7 @@ from python_calamine import (
 
 from shortlist.ingest.readers import blocks
 from shortlist.ingest.readers.blocks import Block, Content, Sheet
+from shortlist.ingest.readers.hidden import hidden_rows_and_columns
 from shortlist.ingest.stats import NEEDS_PASSWORD, BadInputError
 
 _SHEET_LEVEL = 2
@@ -34,6 +35,7 @@ def read_workbook(path: Path) -> Content:
             workbook = CalamineWorkbook.from_filelike(file)
     except PasswordError:
         raise BadInputError(NEEDS_PASSWORD) from None
+    hidden = hidden_rows_and_columns(path)
     for number, about in enumerate(workbook.sheets_metadata, 1):
         if about.visible != SheetVisibleEnum.Visible:
             content.unread.append(f"the sheet {about.name!r} is hidden, and left out")
@@ -43,7 +45,11 @@ def read_workbook(path: Path) -> Content:
             for (top, left), (bottom, _) in _merged_cells(sheet):
                 for row in rows[top + 1 : bottom + 1]:
                     row[left : left + 1] = rows[top][left : left + 1]
-            content.sheets.append(Sheet(about.name, number, rows))
+            hidden_rows, hidden_columns = hidden.get(about.name, (set(), set()))
+            if hidden_rows or any(cell for row in rows for at, cell in enumerate(row) if at in hidden_columns):
+                content.unread.append(f"the sheet {about.name!r} has hidden rows or columns, which are left out")
+            rows = [[] if at in hidden_rows else row for at, row in enumerate(rows)]
+            content.sheets.append(Sheet(about.name, number, rows, hidden_columns))
     return content
 
 

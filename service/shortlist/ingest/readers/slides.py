@@ -52,6 +52,8 @@ def _slide(slide: Slide) -> Iterator[Block]:
 
 def _shapes(shapes: Iterable[Any]) -> Iterator[Block]:
     for shape in sorted(shapes, key=lambda shape: (shape.top or 0, shape.left or 0)):
+        if shape.element.xpath("./*/p:cNvPr[@hidden='1' or @hidden='true']"):
+            continue
         if isinstance(shape, GroupShape):
             yield from _shapes(shape.shapes)
         elif shape.is_placeholder and shape.placeholder_format.type in _FURNITURE:

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import TypeVar
 
 from shortlist.resilience.deadline import Caller
-from shortlist.stores.attached.mapping import named, read_document, scope_filter, texts_of
+from shortlist.stores.attached.mapping import named, read_document, scope_filter
 from shortlist.stores.engines.connection import EngineConnection
 from shortlist.stores.engines.protocol import AttachedIndex, Fields, ScoredFields, StaleSchemaError
 from shortlist.stores.engines.settings import SourceSettings
@@ -78,10 +78,10 @@ class Source:
             unseen -= {document.id for document in fresh}
         return documents
 
-    async def find_ids(self, search: Search) -> list[str]:
+    async def find(self, search: Search) -> list[Document]:
         where = scope_filter(self.settings, search.scope)
         records = await self._call("find", lambda index: index.select(where, search.limit), search)
-        return list(dict.fromkeys(id_ for fields in records for id_ in texts_of(fields.get(self.settings.id))))
+        return list(filter(None, (read_document(self.settings, fields, search.scope.tenant) for fields in records)))
 
     async def probe(self) -> None:
         """The cheapest read there is, given the engine's whole timeout."""

@@ -77,8 +77,8 @@ class AttachedStore:
     async def search_dense(self, search: Search, vector: Vector) -> Matches:
         return await self._search(DENSE, search, vector)
 
-    async def find_ids(self, search: Search) -> list[str]:
-        return await self._authority.find_ids(search)
+    async def find(self, search: Search) -> list[Document]:
+        return await self._authority.find(search)
 
     async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> Fetched:
         ids = ids[:_MAX_FETCH]

@@ -28,7 +28,7 @@ from shortlist.stores.embedded.open_indexes import OpenIndexes
 from shortlist.stores.embedded.restrictions import restrict
 from shortlist.stores.embedded.speller import Speller
 from shortlist.stores.embedded.writer import Writer
-from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches
+from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches, find_by_listing
 from shortlist.stores.records import still_current
 from shortlist.text.terms import Analyzer
 from shortlist.values import limits
@@ -213,8 +213,8 @@ class EmbeddedStore:
         read = partial(self._database.get, partition.number, ids[:_IDS_AT_ONCE], vectors=vectors)
         return await in_turns(one_step(read, slow=len(ids) > _IDS_AT_ONCE), search.scope.tenant)
 
-    async def find_ids(self, search: Search) -> list[str]:
-        return [listed.id for listed in await self.list_ids(search, "")]
+    async def find(self, search: Search) -> list[Document]:
+        return await find_by_listing(self, search)
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
         if after and not (after.isdecimal() and len(after) < 19):
