@@ -27,10 +27,11 @@ COPY --from=build --chown=10001 /models /models
 ENV PATH=/opt/shortlist/bin:$PATH \
     SHORTLIST_DATA_DIR=/data \
     SHORTLIST_LOCAL__CACHE_DIR=/models \
-    SHORTLIST_SERVER__LISTEN=0.0.0.0:50051
+    SHORTLIST_SERVER__LISTEN=0.0.0.0:50051 \
+    SHORTLIST_SERVER__HTTP_LISTEN=0.0.0.0:8080
 USER 10001
 VOLUME /data
-EXPOSE 50051
+EXPOSE 50051 8080
 HEALTHCHECK --interval=15s --timeout=10s --start-period=60s CMD ["shortlist", "health"]
 ENTRYPOINT ["shortlist"]
 CMD ["serve"]

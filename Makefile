@@ -8,7 +8,7 @@ SERVICE_PROTOS := proto/shortlist/v1/index.proto proto/shortlist/v1/retrieval.pr
 PROTOC := PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc -Iproto
 PYTHON_CLIENT := clients/python/shortlist_client
 
-.PHONY: demo setup test lint format proto clients lock test-clients test-engines test-package test-tools drill load bench
+.PHONY: demo setup test lint format proto clients lock test-clients test-fronts test-engines test-package test-tools drill load bench
 
 demo: $(INSTALLED)
 	@$(BIN)/shortlist demo
@@ -45,12 +45,15 @@ clients: proto
 	PATH="$(CURDIR)/.tools/bin:$$PATH"; $(PROTOC) --go_out=module=shortlist/client:clients/go \
 		--go-grpc_out=module=shortlist/client:clients/go $(PROTOS)
 	cp clients/service_config.json clients/go/shortlistv1
-	cd clients/go && go vet ./... && go build -o "$(CURDIR)/.tools/bin/go-example" ./example
+	cd clients/go && go vet ./...
 	cd clients/java && mvn --batch-mode --quiet package
 	cd clients/typescript && npm install --silent --no-audit --no-fund && npm run --silent build
 
 test-clients: clients
 	$(BIN)/pytest tests/clients
+
+test-fronts: $(INSTALLED)
+	$(BIN)/pytest tests/fronts
 
 test-engines: $(INSTALLED)
 	$(BIN)/pytest tests/contract tests/engines --engines
@@ -61,7 +64,7 @@ test-package: $(INSTALLED)
 test-tools: $(INSTALLED)
 	$(BIN)/pytest tests/tools
 
-# make drill [PHASES="faults overload bystander collections"]
+# make drill [PHASES="faults faults_http overload bystander collections"]
 drill: $(INSTALLED)
 	$(BIN)/python -m tests.load.drill $(PHASES)
 
@@ -76,6 +79,8 @@ bench: $(INSTALLED)
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras --group dev \
 		pyproject.toml -o constraints.txt $(LOCK_FLAGS)
+	$(UV) pip compile --quiet --python-version 3.12 --no-header --no-annotate \
+		tests/fronts/requirements.in -o tests/fronts/requirements.txt $(LOCK_FLAGS)
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv

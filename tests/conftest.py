@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.engines import ENGINES
+from tests.support.http import WITH_HTTP
 from tests.support.provider import HEALTHY, Provider
 from tests.support.server import Server
 
@@ -25,6 +26,8 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "store" in metafunc.fixturenames:
         kinds = sorted(ENGINES.keys() - {"qdrant"}) if metafunc.config.getoption("engines") else ["embedded", "qdrant"]
+        if metafunc.module.__name__.endswith("test_isolation") and "embedded" in kinds:
+            kinds.append("embedded-by-http")
         metafunc.parametrize("store", kinds, indirect=True, scope="session")
 
 
@@ -62,6 +65,7 @@ def server(provider, tmp_path_factory):
     rerankers["ten-at-once"] = provider.settings("ten-at-once", independent=False, max_batch=10)
     embedders = {f"e{n}": provider.settings(f"e{n}", "openai", breaker=breaker) for n in range(_SPARE_NAMES)}
     config = {
+        "server": WITH_HTTP,
         "rerank": {"chain": ["cohere"]},
         "defaults": {"embedder": "mock"},
         "rerankers": rerankers,

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from loky import cpu_count
@@ -13,6 +13,7 @@ from shortlist.gate.auth import Keyring
 from shortlist.gate.calls import Gate, Service
 from shortlist.gate.index_service import IndexService
 from shortlist.gate.retrieval_service import RetrievalService
+from shortlist.gate.settings import refuse_open_access
 from shortlist.models.built_in import default_fusion
 from shortlist.models.local.embedder import LocalEmbedder
 from shortlist.models.local.reranker import LocalReranker
@@ -29,7 +30,7 @@ from shortlist.pipeline.retrieve import Retriever
 from shortlist.pipeline.storage import GuardedStore
 from shortlist.resilience.admission import Admission
 from shortlist.resilience.breaker import BreakerSettings
-from shortlist.rpc.server import listening, refuse_open_access
+from shortlist.rpc.server import listening
 from shortlist.stores.attached.store import AttachedStore
 from shortlist.stores.embedded.store import EmbeddedStore
 from shortlist.stores.engines.connection import EngineConnection
@@ -42,8 +43,8 @@ log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def running(config: Config, *, private_key: str = "") -> AsyncIterator[str]:
-    """Serves until the block ends, and yields the address.
+async def running(config: Config, *, private_key: str = "") -> AsyncIterator[data_folder.Notice]:
+    """Serves until the block ends, and yields where.
 
     With a `private_key`, it is one command's own server: that key alone opens it, and no model is loaded unasked.
     """
@@ -62,13 +63,30 @@ async def running(config: Config, *, private_key: str = "") -> AsyncIterator[str
             IndexService(catalog, Indexer(catalog), chain),
         ]
         gates = [Gate(service, keyring, Admission(config.server.max_in_flight)) for service in services]
-        address = await stack.enter_async_context(listening(config.server, gates))
+        address, http_address = await stack.enter_async_context(_fronts(config, gates, keyring))
         certificate = str(config.server.tls_cert.absolute()) if config.server.tls_cert else ""
+        notice = data_folder.Notice(address, private_key, certificate, http_address)
         with suppress(OSError):  # A full disk must not stop the server from answering queries.
-            data_folder.post_notice(config.data_dir, data_folder.Notice(address, private_key, certificate))
+            data_folder.post_notice(config.data_dir, notice)
         if not private_key:
             stack.callback(asyncio.create_task(_warm_up(config, catalog, chain)).cancel)
-        yield address
+        yield notice
+
+
+@asynccontextmanager
+async def _fronts(config: Config, gates: Sequence[Gate], keyring: Keyring) -> AsyncIterator[tuple[str, str]]:
+    """The gRPC address, and the HTTP one if there is any. Both stop together, so they share one period of grace."""
+    grpc_front, http_front = AsyncExitStack(), AsyncExitStack()
+    try:
+        address, http_address = await grpc_front.enter_async_context(listening(config.server, gates)), ""
+        if config.server.http_listen:
+            from shortlist.http.server import serving_http
+
+            front = serving_http(config.server, gates, keyring, list(config.rerankers))
+            http_address = await http_front.enter_async_context(front)
+        yield address, http_address
+    finally:
+        await asyncio.gather(grpc_front.aclose(), http_front.aclose())
 
 
 def start_workers(config: Config, stack: AsyncExitStack) -> Workers:

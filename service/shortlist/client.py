@@ -23,6 +23,8 @@ class Client:
         self.retrieval = RetrievalServiceStub(keyed)
         self.index = IndexServiceStub(keyed)
         self.health = HealthStub(channel)
+        # Whether the server runs in this process, and ends with this client.
+        self.has_own_server = False
 
     def all_documents(self, request: ListDocumentsRequest) -> Iterator[Document]:
         request.page_size = limits.PAGE

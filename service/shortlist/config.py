@@ -11,9 +11,9 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from shortlist.gate.auth import KeySettings
+from shortlist.gate.settings import ServerSettings
 from shortlist.models.built_in import BUILT_IN_EMBEDDERS, BUILT_IN_RERANKERS
 from shortlist.models.settings import EmbedderSettings, RerankerSettings
-from shortlist.rpc.server import ServerSettings
 from shortlist.stores.engines.settings import AttachedSettings, EngineSettings
 from shortlist.telemetry.logs import LogFormat
 from shortlist.values.addresses import split_address
@@ -119,15 +119,16 @@ class Config(BaseSettings):
         return self
 
 
-def load_config(path: Path | None, data_dir: Path | None = None, listen: str | None = None) -> Config:
-    """`data_dir` and `listen` come from the command line, and override all else."""
+def load_config(path: Path | None, data_dir: Path | None = None, **addresses: str | None) -> Config:
+    """`data_dir` and the server's `addresses` come from the command line, and override all else."""
     try:
         file = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
         # Checked here because pydantic-settings would take a key such as `_env_file` for an option of its own.
         if unknown := sorted(file.keys() - Config.model_fields.keys()):
             raise SetupError(f"{path}: {unknown[0]}: unknown key")
         config = Config(**file)
-        server = ServerSettings(**config.server.model_dump() | {"listen": listen}) if listen else config.server
+        given = {name: address for name, address in addresses.items() if address}
+        server = ServerSettings(**config.server.model_dump() | given)
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -28,6 +28,7 @@ class Notice:
     address: str
     key: str = ""
     certificate: str = ""
+    http_address: str = ""
 
 
 @contextmanager

@@ -1,5 +1,8 @@
-"""Each language's example, against a live server. `make test-clients` builds them first."""
+"""Each language's example, as an app in an empty project outside the checkout, against a live server."""
 
+import os
+import re
+import shutil
 import subprocess
 import sys
 
@@ -10,7 +13,7 @@ from tests.support.programs import ROOT, UV, run
 from tests.support.server import Server, clean_env, document
 
 KEY, TRACE = "a-key-for-the-examples", "4bf92f3577b34da6a3ce929d0e0e4736"
-JAVA = ROOT / "clients/java/target"
+JAVA = ROOT / "clients/java"
 
 
 @pytest.fixture(scope="module")
@@ -29,20 +32,63 @@ def live(provider, tmp_path_factory):
         yield running
 
 
-@pytest.fixture(scope="module", params=["go", "java", "typescript", "python"])
+def follow_the_manual(language, project, env=None):
+    """Runs the commands of its row in docs/clients.md."""
+    row = next(
+        line for line in (ROOT / "docs/clients.md").read_text().splitlines() if line.startswith(f"| {language} ")
+    )
+    for step in re.findall(r"`((?:go|mvn|npm|pip|\(cd) [^`]+)`", row):
+        run("sh", "-c", step, cwd=project, env=os.environ | {"SHORTLIST": str(ROOT)} | (env or {}))
+
+
+def go_app(project):
+    run("go", "mod", "init", "app", cwd=project)
+    shutil.copy(ROOT / "clients/go/example/main.go", project)
+    follow_the_manual("Go", project)
+    run("go", "build", cwd=project)
+    return [project / "app"]
+
+
+def java_app(project):
+    follow_the_manual("Java", project)
+    client = "<groupId>shortlist</groupId><artifactId>shortlist-client</artifactId><version>0.1.0</version>"
+    (project / "pom.xml").write_text(
+        "<project><modelVersion>4.0.0</modelVersion><groupId>app</groupId><artifactId>app</artifactId>"
+        f"<version>1</version><dependencies><dependency>{client}</dependency></dependencies></project>"
+    )
+    plugin = re.search(r"maven-dependency-plugin</artifactId>\s*<version>(.*?)<", (JAVA / "pom.xml").read_text())[1]
+    run(
+        "mvn",
+        "--batch-mode",
+        f"org.apache.maven.plugins:maven-dependency-plugin:{plugin}:copy-dependencies",
+        cwd=project,
+    )
+    source = (JAVA / "src/main/java/shortlist/example/Example.java").read_text()
+    (project / "Example.java").write_text(source.replace("package shortlist.example;", ""))
+    libraries = f"{project}/target/dependency/*"
+    run("javac", "-encoding", "UTF-8", "-cp", libraries, project / "Example.java")
+    return ["java", "-cp", f"{project}:{libraries}", "Example"]
+
+
+def typescript_app(project):
+    run("npm", "init", "--yes", cwd=project)
+    follow_the_manual("TypeScript", project, {"npm_config_audit": "false", "npm_config_fund": "false"})
+    built = (ROOT / "clients/typescript/dist/example.js").read_text()
+    (project / "app.js").write_text(built.replace('"./index"', '"shortlist-client"'))
+    return ["node", project / "app.js"]
+
+
+def python_app(project):
+    run(UV, "venv", "--seed", "--python", sys.executable, venv := project / "venv")
+    follow_the_manual("Python", project, {"PATH": f"{venv}/bin:{os.environ['PATH']}"})
+    # It needs none of the server's dependencies.
+    assert len(run(venv / "bin/pip", "freeze").splitlines()) <= 6
+    return [venv / "bin/python", shutil.copy(ROOT / "clients/python/example.py", project)]
+
+
+@pytest.fixture(scope="module", params=[go_app, java_app, typescript_app, python_app])
 def example(request, live, tmp_path_factory):
-    command = {
-        "go": [ROOT / ".tools/bin/go-example"],
-        "java": ["java", "-cp", f"{JAVA}/classes:{JAVA}/dependency/*", "shortlist.example.Example"],
-        "typescript": ["node", ROOT / "clients/typescript/dist/example.js"],
-    }.get(request.param)
-    if command is None:
-        # By itself, which shows that it needs none of the server's dependencies.
-        venv = tmp_path_factory.mktemp("client")
-        run(UV, "venv", "--python", sys.executable, venv)
-        run(UV, "pip", "install", "--python", venv, ROOT / "clients/python")
-        assert len(run(UV, "pip", "freeze", "--python", venv).splitlines()) <= 6
-        command = [venv / "bin/python", ROOT / "clients/python/example.py"]
+    command = request.param(tmp_path_factory.mktemp("project"))
     env = {
         "SHORTLIST_ADDRESS": live.address,
         "SHORTLIST_API_KEY": KEY,

@@ -2,6 +2,7 @@ import grpc
 import pytest
 
 from shortlist_client import AsyncClient, Client, Document, ShortlistError, any_of, exists, in_range, none_of, one_of
+from tests.support import provider as mock
 
 METADATA = {"year": 2**63 - 1, "share": 0.0, "open": False, "tags": ["报销", 1], "none": [], "empty": ""}
 
@@ -45,3 +46,10 @@ async def test_the_async_client_makes_the_same_calls(server):
             await client.retrieve("missing", "q")
         assert caught.value.reason == "COLLECTION_NOT_FOUND"
         assert caught.value.field == "collection"
+
+
+def test_a_query_without_a_timeout_gets_the_client_s(server, provider, reranker):
+    provider.behaviour[reranker] = mock.slow(1)
+    with Client(server.address, timeout=0.3) as client:
+        assert client.rerank("q", ["a"], reranker=reranker).reranker == "noop"
+        assert client.rerank("q", ["a"], reranker=reranker, timeout=5).reranker == reranker

@@ -4,11 +4,14 @@ import asyncio
 import sys
 import tempfile
 from collections import Counter
+from functools import partial
 from time import monotonic
 
+import aiohttp
 import grpc
 import numpy as np
 import psutil
+from google.protobuf import json_format
 
 from shortlist.v1.retrieval_pb2 import RerankRequest, RetrieveRequest
 from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
@@ -16,6 +19,7 @@ from tests.load.bystander import bystander_drill
 from tests.load.make_data import COLLECTION, passages, queries, rerank_request
 from tests.load.many_collections import collections_drill
 from tests.support import provider as mock
+from tests.support.http import WITH_HTTP, read_reply, timeout_header
 from tests.support.server import Server, document, reasons
 from tests.support.tables import print_table
 
@@ -44,6 +48,19 @@ async def timed_call(method, request):
         response = None
     seconds = monotonic() - started
     return started, seconds, response if seconds <= DEADLINE_S else None
+
+
+class HttpStub:
+    """The two calls, through the HTTP front."""
+
+    def __init__(self, session):
+        self.Rerank, self.Retrieve = (partial(self._call, session, method) for method in ("Rerank", "Retrieve"))
+
+    @staticmethod
+    async def _call(session, method, request, timeout=None):
+        path, headers = f"/shortlist.v1.RetrievalService/{method}", timeout_header(timeout)
+        async with session.post(path, json=json_format.MessageToDict(request), headers=headers) as reply:
+            return read_reply(path, reply.status, await reply.json())
 
 
 async def at_fixed_rate(method, requests, rate, count):
@@ -132,11 +149,22 @@ async def against(server, drill, *arguments):
         return await drill(server, RetrievalServiceStub(channel), *arguments)
 
 
-def faults(folder):
+async def against_http(server, drill, *arguments):
+    async with aiohttp.ClientSession(server.url, connector=aiohttp.TCPConnector(limit=0)) as session:
+        return await drill(server, HttpStub(session), *arguments)
+
+
+def faults(folder, through=against):
     with mock.Provider(record=False) as provider:
         hosted = provider.settings("drill", breaker={"reset_after_s": RESET_S})
-        with Server(folder, {"rerank": {"chain": ["hosted"]}, "rerankers": {"hosted": hosted}}) as server:
-            return asyncio.run(against(server, provider_drill, provider))
+        with Server(
+            folder, {"server": WITH_HTTP, "rerank": {"chain": ["hosted"]}, "rerankers": {"hosted": hosted}}
+        ) as server:
+            return asyncio.run(through(server, provider_drill, provider))
+
+
+def faults_http(folder):
+    return {f"through HTTP, {verdict}": is_met for verdict, is_met in faults(folder, against_http).items()}
 
 
 def overload(folder):
@@ -156,7 +184,7 @@ def collections(folder):
 
 
 if __name__ == "__main__":
-    phases = {phase.__name__: phase for phase in (faults, overload, bystander, collections)}
+    phases = {phase.__name__: phase for phase in (faults, faults_http, overload, bystander, collections)}
     verdicts = {}
     for name in sys.argv[1:] or phases:
         with tempfile.TemporaryDirectory() as scratch:

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.programs import ROOT, UV, run, serving
+from tests.support.programs import ROOT, UV, free_port, run, serving
 from tests.support.server import clean_env
 
 
@@ -35,7 +35,7 @@ def test_the_demo_runs_from_a_git_url(tmp_path):
 
 def test_the_readme_s_commands_work(from_wheel, tmp_path):
     """Its `make` commands are what CI itself runs. The rest run here, on the manual."""
-    readme = (ROOT / "README.md").read_text()
+    readme = (ROOT / "README.md").read_text().replace("127.0.0.1:8080", f"127.0.0.1:{free_port()}")
     (tmp_path / "docs").symlink_to(ROOT / "docs")
     run(UV, "pip", "install", "--python", from_wheel.parent, ROOT / "clients/python")
     env = clean_env({"SHORTLIST_TELEMETRY__METRICS_LISTEN": "", "SHORTLIST_SERVER__LISTEN": "127.0.0.1:0"})
@@ -51,5 +51,7 @@ def test_the_readme_s_commands_work(from_wheel, tmp_path):
         [program] = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
         run(from_wheel / "shortlist", "search", "manual", "loads the models", cwd=tmp_path, env=env)
         assert ".md" in run(from_wheel / "python", "-c", program.replace("127.0.0.1:50051", address), env=env)
+        [curl] = re.findall(r"^curl .*?'$", readme, re.MULTILINE | re.DOTALL)
+        assert re.search(r'"index": ?(\d)', run("bash", "-c", curl, env=env))[1] == "1"
         assert subprocess.run(["shortlist", "health"], cwd=tmp_path, env=env, check=False).returncode == 0
     assert subprocess.run(["shortlist", "health"], cwd=tmp_path, env=env, check=False).returncode == 1

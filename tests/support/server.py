@@ -144,7 +144,8 @@ class Server(Api):
             self.process = subprocess.Popen([*self.command, *arguments], stderr=log, env=clean_env(self.env))
         wait_until(lambda: self.process.poll() is not None or self.seen_by_it(notice).exists(), 120)
         assert self.process.poll() is None, self.log
-        self.address = json.loads(self.seen_by_it(notice).read_text())["address"]
+        posted = json.loads(self.seen_by_it(notice).read_text())
+        self.address, self.url = posted["address"], f"http://{posted.get('http_address')}"
         super().__init__(grpc.insecure_channel(self.address, UNLIMITED))
         return self
 

@@ -2,7 +2,7 @@ import pytest
 
 from shortlist.config import load_config
 from shortlist.gate.auth import Keyring
-from shortlist.rpc.server import ServerSettings, refuse_open_access
+from shortlist.gate.settings import ServerSettings, refuse_open_access
 from shortlist.values.errors import SetupError
 
 REMOTE = '[rerankers.r]\nkind = "cohere"\nurl = "http://127.0.0.1:1/rerank"\n'

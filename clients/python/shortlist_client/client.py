@@ -16,6 +16,10 @@ from shortlist_client.v1.retrieval_pb2_grpc import RetrievalServiceStub
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_QUERIES = ("Retrieve", "Rerank")
+_QUERY_TIMEOUT_S = 30.0
+# A write may have thousands of passages to embed.
+_OTHER_TIMEOUT_S = 3_600.0
 _OPTIONS = [
     ("grpc.max_receive_message_length", 64 * 1024 * 1024),
     ("grpc.service_config", (files("shortlist_client") / "v1" / "service_config.json").read_text()),
@@ -40,7 +44,14 @@ class ShortlistError(Exception):
 
 
 class _Connection:
-    def __init__(self, transport: Any, address: str, api_key: str | None, tls: grpc.ChannelCredentials | bool) -> None:
+    def __init__(
+        self,
+        transport: Any,
+        address: str,
+        api_key: str | None,
+        tls: grpc.ChannelCredentials | bool,
+        timeout: float | None,
+    ) -> None:
         credentials = grpc.ssl_channel_credentials() if tls is True else tls
         self._channel = (
             transport.secure_channel(address, credentials, _OPTIONS)
@@ -48,12 +59,15 @@ class _Connection:
             else transport.insecure_channel(address, _OPTIONS)
         )
         self._stubs = (RetrievalServiceStub(self._channel), IndexServiceStub(self._channel))
+        self._query_timeout = timeout
         self._authorization = api_key and f"Bearer {api_key}"
 
     def _start(self, request: Message, timeout: float | None, traceparent: str | None) -> Any:
         method = request.DESCRIPTOR.name.removesuffix("Request")
         stub = next(stub for stub in self._stubs if hasattr(stub, method))
         metadata = [pair for pair in (("authorization", self._authorization), ("traceparent", traceparent)) if pair[1]]
+        if timeout is None and self._query_timeout is not None:
+            timeout = self._query_timeout if method in _QUERIES else _OTHER_TIMEOUT_S
         return getattr(stub, method)(request, timeout=timeout, metadata=metadata)
 
 
@@ -76,7 +90,10 @@ def _awaiting(build: Callable[P, calls.Call[T]]) -> Callable[Concatenate["AsyncC
 
 
 class Client(_Connection):
-    """Safe to share between threads. `tls` is True for the system's certificates, or your own credentials."""
+    """Safe to share between threads. `tls` is True for the system's certificates, or your own credentials.
+
+    `timeout` is the deadline, in seconds, of a query that gives none. Other calls get an hour. None lifts both.
+    """
 
     def __init__(
         self,
@@ -84,8 +101,9 @@ class Client(_Connection):
         *,
         api_key: str | None = None,
         tls: grpc.ChannelCredentials | bool = False,
+        timeout: float | None = _QUERY_TIMEOUT_S,
     ) -> None:
-        super().__init__(grpc, address, api_key, tls)
+        super().__init__(grpc, address, api_key, tls, timeout)
 
     retrieve = _blocking(calls.retrieve)
     rerank = _blocking(calls.rerank)
@@ -122,8 +140,9 @@ class AsyncClient(_Connection):
         *,
         api_key: str | None = None,
         tls: grpc.ChannelCredentials | bool = False,
+        timeout: float | None = _QUERY_TIMEOUT_S,
     ) -> None:
-        super().__init__(grpc.aio, address, api_key, tls)
+        super().__init__(grpc.aio, address, api_key, tls, timeout)
 
     retrieve = _awaiting(calls.retrieve)
     rerank = _awaiting(calls.rerank)

@@ -45,14 +45,15 @@ def demo() -> None:
 def serve(
     config: ConfigFile = None,
     listen: Annotated[str | None, Option(metavar="HOST:PORT", help="[default: 127.0.0.1:50051]")] = None,
+    http_listen: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve HTTP here too.")] = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Run the gRPC server until SIGINT or SIGTERM."""
+    """Run the server until SIGINT or SIGTERM."""
     restart_with_huge_pages()
     from shortlist.cli.serve import run_server
     from shortlist.config import load_config
 
-    run_server(load_config(config, data_dir, listen))
+    run_server(load_config(config, data_dir, listen=listen, http_listen=http_listen))
 
 
 app.command()(ingest)
@@ -181,6 +182,31 @@ def evaluate(
         lists=lists,
     )
     raise typer.Exit(run_eval(Target(server, data_dir, config, tls), plan, min_ndcg, report, as_json))
+
+
+@app.command()
+def mcp(
+    collection: CollectionName,
+    tenant: Tenant = "",
+    principal: Principals = None,
+    top_k: Annotated[int, Option("--top-k", "-k", min=1, max=100, help="How many hits a search gives.")] = 5,
+    description: Annotated[
+        str, Option(metavar="TEXT", help="Tells the model what the collection holds.", show_default=False)
+    ] = "",
+    listen: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Serve streamable HTTP at /mcp. Default: stdio.")
+    ] = None,
+    server: Server = None,
+    data_dir: DataDir = None,
+    config: ConfigFile = None,
+    tls: Tls = False,
+) -> None:
+    """Offer a collection to a model, as the read-only MCP tools `search` and `fetch`."""
+    from shortlist.cli.mcp import run_mcp
+    from shortlist.mcp.library import View
+
+    view = View(collection, tenant, tuple(principal or ()), top_k)
+    run_mcp(Target(server, data_dir, config, tls), view, description, listen)
 
 
 @app.command()

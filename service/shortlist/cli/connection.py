@@ -33,10 +33,13 @@ def connect(target: Target, *, may_start: bool = True, may_create: bool = False)
     if target.server and target.server.startswith(("http://", "https://")):
         raise SetupError("--server is HOST:PORT, without http://; add --tls for TLS")
     with ExitStack() as stack:
-        notice = (
-            data_folder.Notice(target.server) if target.server else _local_server(target, may_start, may_create, stack)
-        )
-        yield stack.enter_context(open_client(notice, target.tls))
+        if target.server:
+            notice, is_own = data_folder.Notice(target.server), False
+        else:
+            notice, is_own = _local_server(target, may_start, may_create, stack)
+        client = stack.enter_context(open_client(notice, target.tls))
+        client.has_own_server = is_own
+        yield client
 
 
 @contextmanager
@@ -57,15 +60,15 @@ def open_client(notice: data_folder.Notice, tls: bool = False) -> Iterator[Clien
 def private_server(config: "Config") -> Iterator[data_folder.Notice]:
     """A server on a thread of this process, on a free loopback port, behind a key made for the occasion."""
     from shortlist.app import running
-    from shortlist.rpc.server import ServerSettings
+    from shortlist.gate.settings import ServerSettings
 
     config = config.model_copy(update={"server": ServerSettings(listen="127.0.0.1:0", shutdown_grace_s=1)})
     key, started, stop = secrets.token_urlsafe(), Future[str](), Future[None]()
 
     async def serve() -> None:
         try:
-            async with running(config, private_key=key) as address:
-                started.set_result(address)
+            async with running(config, private_key=key) as notice:
+                started.set_result(notice.address)
                 await asyncio.wrap_future(stop)
         except Exception as error:
             if started.done():
@@ -92,7 +95,10 @@ def private_server(config: "Config") -> Iterator[data_folder.Notice]:
             keeping_guests_out.enter_context(data_folder.without_guests(config.data_dir, announce_wait))
 
 
-def _local_server(target: Target, may_start: bool, may_create: bool, stack: ExitStack) -> data_folder.Notice:
+def _local_server(
+    target: Target, may_start: bool, may_create: bool, stack: ExitStack
+) -> tuple[data_folder.Notice, bool]:
+    """And whether it is this process's own."""
     from shortlist.config import load_config
     from shortlist.telemetry.logs import configure_logging
 
@@ -108,7 +114,7 @@ def _local_server(target: Target, may_start: bool, may_create: bool, stack: Exit
     while time.monotonic() < give_up_at:
         if not data_folder.is_in_use(config.data_dir):
             try:
-                return stack.enter_context(private_server(config))
+                return stack.enter_context(private_server(config)), True
             except data_folder.FolderInUseError:
                 continue
         if notice := _visit(config.data_dir, stack):
@@ -119,7 +125,7 @@ def _local_server(target: Target, may_start: bool, may_create: bool, stack: Exit
                 )
             host, port = split_address(notice.address)
             address = f"localhost:{port}" if host in ("0.0.0.0", "::") else notice.address
-            return data_folder.Notice(address, notice.key, notice.certificate)
+            return data_folder.Notice(address, notice.key, notice.certificate), False
         time.sleep(0.1)
     raise SetupError(f"another process is using {config.data_dir} but is not serving; pass --server")
 

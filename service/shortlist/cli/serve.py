@@ -28,9 +28,11 @@ async def _serve(config: Config) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with running(config) as address:
+    async with running(config) as notice:
         # What exists now lives as long as the process. Left to the collector, it would lengthen every full pass.
         gc.freeze()
-        log.info("listening on %s, with data in %s", address, config.data_dir)
+        log.info("listening on %s, with data in %s", notice.address, config.data_dir)
+        if notice.http_address:
+            log.info("serving HTTP on %s", notice.http_address)
         await stop.wait()
         log.info("stopping")

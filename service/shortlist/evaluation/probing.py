@@ -16,10 +16,8 @@ from shortlist.v1 import retrieval_pb2 as pb
 from shortlist.values import limits
 from shortlist.values.collections import NOOP
 from shortlist.values.documents import Document, Passage
+from shortlist.values.requests import NO_THRESHOLD
 from shortlist.values.results import Recalled
-
-# Lower than any score, so that a collection's own threshold cuts nothing from the rankings being measured.
-NO_THRESHOLD = -1e300
 
 
 @dataclass(slots=True)

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 from shortlist.evaluation.metrics import Gain, Grader, Values, gain, mean
-from shortlist.evaluation.probing import NO_THRESHOLD
 from shortlist.pipeline.ranking import FusedRecall, Judgement, Verdict, rank
 from shortlist.values.collections import DENSE, KEYWORD, Fusion
-from shortlist.values.requests import DEFAULT_CANDIDATES
+from shortlist.values.requests import DEFAULT_CANDIDATES, NO_THRESHOLD
 from shortlist.values.results import Recalled
 
 _DEPTHS = (10, 15, 20, 30, 40, 50)

@@ -14,7 +14,6 @@ from shortlist.values.settings import Section, read_secret
 from shortlist.wire import checks
 
 EVERY_TENANT = "*"
-_SHORTEST_KEY = 16
 
 
 class Access(IntEnum):
@@ -82,8 +81,10 @@ class Keyring:
         self._grants = {_digest(admin_key): Grant()} if admin_key else {}
         for name, settings in keys.items():
             key = read_secret(settings.key_env)
-            if len(key) < _SHORTEST_KEY or not (key.isascii() and key.isprintable()):
-                raise SetupError(f"keys.{name}: a key must be at least {_SHORTEST_KEY} printable ASCII characters")
+            if len(key) < limits.SHORTEST_KEY or not (key.isascii() and key.isprintable()):
+                raise SetupError(
+                    f"keys.{name}: a key must be at least {limits.SHORTEST_KEY} printable ASCII characters"
+                )
             if _digest(key) in self._grants:
                 raise SetupError(f"keys.{name} has the same value as another key")
             self._grants[_digest(key)] = Grant(

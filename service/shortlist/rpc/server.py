@@ -3,22 +3,18 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import grpc
 from google.protobuf import descriptor_pool
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
-from pydantic import Field, field_validator, model_validator
 
-from shortlist.gate.auth import Keyring
 from shortlist.gate.calls import Gate
+from shortlist.gate.settings import ServerSettings
 from shortlist.rpc.handlers import add_to_server
 from shortlist.values import limits
-from shortlist.values.addresses import is_loopback, split_address
 from shortlist.values.errors import SetupError
-from shortlist.values.settings import Section
 
 _LAST_REPLIES_S = 1.0
 _OPTIONS = [
@@ -29,38 +25,6 @@ _OPTIONS = [
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 ]
-
-
-class ServerSettings(Section):
-    listen: str = "127.0.0.1:50051"
-    allow_anonymous: bool = False
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-    tls_client_ca: Path | None = None
-    max_in_flight: int = Field(1_024, ge=2)
-    shutdown_grace_s: float = Field(10, ge=0)
-    max_connection_age_s: float = Field(300, ge=1, le=1_000_000)
-
-    @field_validator("listen")
-    @classmethod
-    def _is_an_address(cls, listen: str) -> str:
-        split_address(listen)
-        return listen
-
-    @model_validator(mode="after")
-    def _tls_is_whole(self) -> Self:
-        if (self.tls_cert or self.tls_key or self.tls_client_ca) and not (self.tls_cert and self.tls_key):
-            raise ValueError("TLS needs both tls_cert and tls_key")
-        return self
-
-
-def refuse_open_access(settings: ServerSettings, keyring: Keyring) -> None:
-    is_guarded = not keyring.is_empty or settings.tls_client_ca or settings.allow_anonymous
-    if not is_guarded and not is_loopback(split_address(settings.listen)[0]):
-        raise SetupError(
-            f"refusing to listen on {settings.listen}: anyone who can reach it could read and delete everything. "
-            "Configure [keys] or server.tls_client_ca, or set SHORTLIST_SERVER__ALLOW_ANONYMOUS=true"
-        )
 
 
 @asynccontextmanager

@@ -12,6 +12,8 @@ Metadata = Mapping[str, Scalar | list[Scalar]]
 
 # Stands for a document's source among its metadata. No metadata key is empty.
 SOURCE_FIELD = ""
+# With this after it, a text is the upper bound of all that start with it.
+AFTER_ANY_TEXT = "\U0010ffff"
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,8 @@ from shortlist.values.vectors import Vector
 DEFAULT_TOP_K = 5
 DEFAULT_CANDIDATES = 20
 MIN_RECALLED = 50
+# Lower than any score, so that it sets aside a threshold of the collection or the reranker.
+NO_THRESHOLD = -1e300
 _CONTEXT_REACH = 3
 
 

@@ -22,7 +22,7 @@ def read_document(message: document_pb2.Document, field: str) -> Steps[Document]
         for name in ("title", "source", "section", "origin")
     }
     principals = checks.names(message.allowed_principals, limits.PRINCIPALS, f"{field}.allowed_principals")
-    metadata = yield from _read_metadata(message.metadata, f"{field}.metadata")
+    metadata = yield from read_metadata(message.metadata, f"{field}.metadata")
     yield None
     return Document(
         id=checks.required(message.id, limits.ID, f"{field}.id"),
@@ -111,7 +111,7 @@ def _not_negative(number: int, field: str) -> int:
     return number
 
 
-def _read_metadata(messages: Mapping[str, document_pb2.Value], field: str) -> Steps[Metadata]:
+def read_metadata(messages: Mapping[str, document_pb2.Value], field: str) -> Steps[Metadata]:
     checks.max_items(messages, limits.METADATA_KEYS, field)
     if sum(len(key) + message.ByteSize() for key, message in messages.items()) > limits.METADATA_BYTES:
         raise InvalidArgumentError("is over 256 KiB", field=field)

@@ -14,7 +14,7 @@ M = TypeVar("M", bound=Message)
 
 _PIECE_BYTES = 64 * 1024
 # Far above any list that a request may have. Parsed, an empty item takes thirty times its bytes.
-_MAX_ITEMS = 100_000
+MAX_ITEMS = 100_000
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
@@ -54,7 +54,7 @@ def _pieces(encoded: bytes, message: Message) -> Iterator[bytes]:
             if end - field_start > limits.FIELD_BYTES:
                 raise InvalidArgumentError("is over 10 MiB", field=_name(message, number, counts[number]))
             counts[number] += 1
-            if counts[number] > _MAX_ITEMS:
+            if counts[number] > MAX_ITEMS:
                 raise InvalidArgumentError("has far too many items", field=_name(message, number))
         yield encoded[start:end]
         start = end

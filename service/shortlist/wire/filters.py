@@ -1,11 +1,21 @@
 """Reads a filter from protobuf, within its limits."""
 
-import sys
-
 from shortlist.v1 import filter_pb2
 from shortlist.values import limits
 from shortlist.values.errors import InvalidArgumentError
-from shortlist.values.filters import SOURCE_FIELD, AllOf, AnyOf, Bound, Exists, Filter, NoneOf, OneOf, Range, kind_of
+from shortlist.values.filters import (
+    AFTER_ANY_TEXT,
+    SOURCE_FIELD,
+    AllOf,
+    AnyOf,
+    Bound,
+    Exists,
+    Filter,
+    NoneOf,
+    OneOf,
+    Range,
+    kind_of,
+)
 from shortlist.values.steps import Steps
 from shortlist.wire import checks
 from shortlist.wire.documents import read_scalar, read_scalars
@@ -59,7 +69,7 @@ class _Reader:
 def _source_prefix(prefix: str, field: str) -> Range:
     if not 0 < len(prefix.encode()) <= limits.SOURCE_PREFIX_BYTES:
         raise InvalidArgumentError(f"must have 1 to {limits.SOURCE_PREFIX_BYTES} bytes", field=field)
-    return Range(SOURCE_FIELD, Bound(prefix, inclusive=True), Bound(prefix + chr(sys.maxunicode), inclusive=True))
+    return Range(SOURCE_FIELD, Bound(prefix, inclusive=True), Bound(prefix + AFTER_ANY_TEXT, inclusive=True))
 
 
 def _read_range(message: filter_pb2.Range, field: str) -> Range:

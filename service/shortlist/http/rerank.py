@@ -1,0 +1,130 @@
+"""Rerank as Cohere, Jina and Text Embeddings Inference take it. A body with `texts` is TEI's."""
+
+import math
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+import orjson
+from aiohttp import web
+from google.protobuf.message import Message
+from google.rpc import code_pb2, status_pb2
+
+from shortlist.gate.auth import Grant
+from shortlist.gate.calls import Call
+from shortlist.http.exchange import Reply, error_response
+from shortlist.http.fields import flag, optional
+from shortlist.http.scores import falling_scores, headers_of, warnings_of
+from shortlist.text.tokens import clip_to_tokens
+from shortlist.v1 import report_pb2
+from shortlist.v1.retrieval_pb2 import RerankRequest, RerankResponse
+from shortlist.values import limits
+from shortlist.values.errors import DependencyError, InvalidArgumentError, Reason
+from shortlist.values.requests import NO_THRESHOLD
+from shortlist.values.steps import SLOW, Steps
+from shortlist.wire import checks
+from shortlist.wire.proto_json import load_object
+
+_DOCUMENTS_PER_SEARCH_UNIT = 100
+_QUICK_DOCUMENTS = 500
+_NEARLY_ONE = 1 - 1e-15
+TEI_INFO = {
+    "model_id": "shortlist",
+    "model_type": {"reranker": {}},
+    "max_input_length": 512,
+    "max_client_batch_size": limits.BATCH,
+}
+
+
+class RerankCall:
+    """A `model` that is no configured reranker, such as a vendor's default, stands for the configured chain."""
+
+    def __init__(self, rerankers: Container[str], *, fails_in_an_outage: bool) -> None:
+        self._rerankers = rerankers
+        self._fails_in_an_outage = fails_in_an_outage
+        self._fields: Mapping[str, Any] = {}
+        self._texts: list[str] = []
+
+    def request(self, body: bytes, grant: Grant) -> Steps[Message]:
+        self._fields = fields = yield from load_object(body)
+        name = "texts" if self._is_tei else "documents"
+        if fields.get(name) is None:
+            raise InvalidArgumentError("is required", field=name)
+        documents = optional(fields, name, list, [])
+        checks.max_items(documents, limits.BATCH, name)
+        model = optional(fields, "model", str, "")
+        most_tokens = optional(fields, "max_tokens_per_doc", int, 0)
+        rank_fields = list(map(str, optional(fields, "rank_fields", list, []))) or ["text"]
+        checks.max_items(rank_fields, limits.METADATA_KEYS, "rank_fields")
+        if optional(fields, "top_n", int, 0) < 0:
+            raise InvalidArgumentError("must not be negative", field="top_n")
+        message = RerankRequest(
+            query=optional(fields, "query", str, ""),
+            reranker=model if model in self._rerankers else "",
+            instruction=optional(fields, "instruction", str, ""),
+            # These callers hold scores against thresholds of their own, and go wrong if a document is missing.
+            min_rerank_score=NO_THRESHOLD,
+        )
+        for at, document in enumerate(documents):
+            self._texts.append(text := _text_of(document, rank_fields, f"{name}[{at}]"))
+            message.documents.add(text=clip_to_tokens(text, most_tokens) if most_tokens > 0 else text)
+            yield None
+        return message
+
+    def reply(self, message: RerankResponse, call: Call) -> Steps[Reply]:
+        if self._fails_in_an_outage and message.rerank_report.skip_reason == report_pb2.SKIP_REASON_DEGRADED:
+            raise DependencyError(Reason.UNAVAILABLE, "; ".join(warnings_of(message)))
+        yield SLOW if len(self._texts) > _QUICK_DOCUMENTS else None
+        known = {it.index: it.rerank_score if it.HasField("rerank_score") else None for it in message.results}
+        # A spare's own threshold may still have left some out.
+        known |= dict.fromkeys(index for index in range(len(self._texts)) if index not in known)
+        ranked = list(zip(known, falling_scores(list(known.values())), strict=True))[
+            : self._fields.get("top_n") or None
+        ]
+        body = self._as_tei(ranked) if self._is_tei else self._as_cohere(ranked, message)
+        return Reply(orjson.dumps(body), headers=headers_of(message))
+
+    @property
+    def _is_tei(self) -> bool:
+        return self._fields.get("texts") is not None and self._fields.get("documents") is None
+
+    def _as_tei(self, ranked: Sequence[tuple[int, float]]) -> list[dict[str, Any]]:
+        wants_text, wants_logit = flag(self._fields, "return_text"), flag(self._fields, "raw_scores")
+        return [
+            {"index": index, "score": _logit(score) if wants_logit else score}
+            | ({"text": self._texts[index]} if wants_text else {})
+            for index, score in ranked
+        ]
+
+    def _as_cohere(self, ranked: Sequence[tuple[int, float]], message: RerankResponse) -> dict[str, Any]:
+        wants_text, tokens = flag(self._fields, "return_documents"), message.usage.rerank_tokens
+        results = [
+            {"index": index, "relevance_score": score}
+            | ({"document": {"text": self._texts[index]}} if wants_text else {})
+            for index, score in ranked
+        ]
+        meta = {
+            "billed_units": {"search_units": math.ceil(len(self._texts) / _DOCUMENTS_PER_SEARCH_UNIT)},
+            "tokens": {"input_tokens": tokens},
+            "warnings": warnings_of(message),
+        }
+        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+        return {"id": message.trace_id, "model": message.reranker, "results": results, "usage": usage, "meta": meta}
+
+
+def refuse(status: status_pb2.Status) -> web.Response:
+    """The text is under each name that some client looks for."""
+    texts = dict.fromkeys(("message", "detail", "error"), status.message)
+    return error_response(status, texts | {"error_type": code_pb2.Code.Name(status.code).lower()})
+
+
+def _text_of(document: Any, rank_fields: Sequence[str], field: str) -> str:
+    if isinstance(document, str):
+        return document
+    parts = [document[name] for name in rank_fields if name in document] if isinstance(document, dict) else []
+    if not parts or any(isinstance(part, dict | list) for part in parts):
+        raise InvalidArgumentError("must be text, or an object with `text` or one of the rank_fields", field=field)
+    return "\n".join(str(part) for part in parts if part is not None)
+
+
+def _logit(score: float) -> float:
+    return math.log(score / (1 - min(score, _NEARLY_ONE)))

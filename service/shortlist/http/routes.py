@@ -1,0 +1,84 @@
+"""Which path speaks which API."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+from google.protobuf.descriptor import MethodDescriptor
+
+from shortlist.gate.auth import Keyring
+from shortlist.gate.calls import Gate
+from shortlist.gate.settings import ServerSettings
+from shortlist.http import connect, dify, rerank
+from shortlist.http.browsers import refuse_web_pages
+from shortlist.http.exchange import JSON, Exchange, plain_error
+from shortlist.values.collections import NOOP
+from shortlist.values.errors import UnauthenticatedError
+from shortlist.wire.status import status_of
+
+_HEALTH = "/health"
+
+
+def make_application(
+    settings: ServerSettings, gates: Sequence[Gate], keyring: Keyring, rerankers: Sequence[str]
+) -> web.Application:
+    exchange, models = Exchange(settings, keyring), [*rerankers, NOOP]
+    retrieval = next(gate for gate in gates if "Rerank" in gate.descriptor.methods_by_name)
+
+    async def rerank_documents(request: web.Request) -> web.Response:
+        api = rerank.RerankCall(models, fails_in_an_outage=settings.http_outage == "error")
+        return await exchange.carry(request, retrieval, "Rerank", api, rerank.refuse, settings.http_timeout_ms)
+
+    async def retrieve_for_dify(request: web.Request) -> web.Response:
+        return await exchange.carry(
+            request, retrieval, "Retrieve", dify.DifyCall(), dify.refuse, settings.http_timeout_ms
+        )
+
+    async def call(gate: Gate, method: MethodDescriptor, request: web.Request) -> web.Response:
+        api = connect.ConnectCall(method, is_binary=request.content_type == connect.PROTOBUF)
+        return await exchange.carry(request, gate, method.name, api, connect.refuse, None)
+
+    async def describe(description: object, request: web.Request) -> web.Response:
+        try:
+            exchange.grant_for(request)
+        except UnauthenticatedError as error:
+            return rerank.refuse(status_of(error))
+        return web.json_response(description)
+
+    listing = {"object": "list", "data": [{"id": name, "object": "model", "owned_by": "shortlist"} for name in models]}
+    application = web.Application(middlewares=[_screening(settings, keyring)])
+    application.add_routes(
+        [
+            *(web.post(f"{version}/rerank", rerank_documents) for version in ("", "/v1", "/v2")),
+            web.post("/retrieval", retrieve_for_dify),
+            *(
+                web.post(f"/{gate.descriptor.full_name}/{method.name}", partial(call, gate, method))
+                for gate in gates
+                for method in gate.descriptor.methods
+                if not method.server_streaming
+            ),
+            web.get("/info", partial(describe, rerank.TEI_INFO)),
+            web.get("/v1/models", partial(describe, listing)),
+            web.get(_HEALTH, _health),
+        ]
+    )
+    return application
+
+
+async def _health(_: web.Request) -> web.Response:
+    return web.json_response({"status": "SERVING"})
+
+
+def _screening(settings: ServerSettings, keyring: Keyring) -> Middleware:
+    @web.middleware
+    async def screen(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if keyring.is_empty and request.path != _HEALTH:
+            refuse_web_pages(request, settings.http_hosts)
+        # Dify tries a key with no body. A page cannot send these types without first asking leave, which is not given.
+        is_probe = request.path == "/retrieval" and not request.body_exists
+        if request.method == "POST" and request.content_type not in (JSON, connect.PROTOBUF) and not is_probe:
+            raise plain_error(web.HTTPUnsupportedMediaType, f"send the header 'Content-Type: {JSON}'")
+        return await handler(request)
+
+    return screen

@@ -1,0 +1,64 @@
+"""The aiohttp server: listening, TLS and graceful shutdown."""
+
+import logging
+import ssl
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from shortlist.gate.auth import Keyring
+from shortlist.gate.calls import Gate
+from shortlist.gate.settings import ServerSettings
+from shortlist.http.routes import make_application
+from shortlist.values.addresses import split_address
+from shortlist.values.errors import SetupError
+
+log = logging.getLogger(__name__)
+# aiohttp would log a malformed request with a part of it, which may be a key or a document.
+log.addFilter(
+    lambda record: (
+        not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError))
+    )
+)
+
+_BACKLOG = 1_024
+
+
+@asynccontextmanager
+async def serving_http(
+    settings: ServerSettings, gates: Sequence[Gate], keyring: Keyring, rerankers: Sequence[str]
+) -> AsyncIterator[str]:
+    """Serves until the block ends, and yields the address, whose port is real even if 0 was asked for."""
+    runner = web.AppRunner(
+        make_application(settings, gates, keyring, rerankers),
+        logger=log,
+        access_log=None,
+        # A caller who hangs up stops the work.
+        handler_cancellation=True,
+        # This also bounds how long a request's headers may take.
+        keepalive_timeout=settings.http_read_timeout_s,
+        shutdown_timeout=settings.shutdown_grace_s,
+    )
+    await runner.setup()
+    try:
+        host, port = split_address(settings.http_listen)
+        try:
+            await web.TCPSite(runner, host, port, ssl_context=_tls(settings), backlog=_BACKLOG).start()
+        except OSError as error:
+            raise SetupError(f"cannot listen on {settings.http_listen}: {error.strerror}") from None
+        yield f"{settings.http_listen.rpartition(':')[0]}:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+def _tls(settings: ServerSettings) -> ssl.SSLContext | None:
+    if not settings.tls_cert:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(settings.tls_cert, settings.tls_key)
+    if settings.tls_client_ca:
+        context.load_verify_locations(settings.tls_client_ca)
+        context.verify_mode = ssl.CERT_REQUIRED
+    return context

@@ -1,0 +1,1 @@
+"""A collection as MCP tools. It is a client of the service."""
