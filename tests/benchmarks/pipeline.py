@@ -106,7 +106,7 @@ def haystack(data):
         server.cli("ingest", "c", folder / "corpus.jsonl", "--language", "en")
         peer(
             "haystack_index",
-            BUILT_IN_EMBEDDERS["english"]["model"],
+            BUILT_IN_EMBEDDERS["granite-english"]["model"],
             BUILT_IN_RERANKERS["english"]["model"],
             passages(folder),
         )
@@ -138,7 +138,7 @@ def deadline(data):
     with cold_server() as server:
         server.cli("ingest", "c", data / "cmrc2018/corpus.jsonl")
         server.retrieve("c", "预热")
-        for timeout in (None, 0.5, 0.2):
+        for timeout in (None, 0.5, 0.25, 0.1):
             times, responses, missed = [], [], 0
             for each in asked:
                 try:
@@ -155,6 +155,7 @@ def deadline(data):
                     "max ms": max(times) * 1000,
                     "mean depth": fmean(depths),
                     "least": min(depths),
+                    "degraded": sum(bool(each.degradations) for each in responses if each),
                 }
                 | {"nDCG@10": f"{ndcg(asked, [ids(each) if each else [] for each in responses]):.3f}"}
             )

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from tests.benchmarks import fronts, models, overhead, pipeline, quality, ranges, reading, scale
+from tests.benchmarks import fronts, models, overhead, pipeline, quality, ranges, reading, scale, tuning
 
 USUAL = [
     models.rerank,
@@ -16,6 +16,7 @@ USUAL = [
 ]
 ON_REQUEST = [models.precision, pipeline.stores, scale.scale, ranges.ranges, scale.tenants, scale.width]
 ON_REQUEST += [quality.quality, quality.quality_english, quality.manuals, quality.retrieve_speed]
+ON_REQUEST += [tuning.tuning, tuning.thresholds]
 ON_REQUEST += [reading.reading, reading.reading_growth, fronts.http_overhead, fronts.infinity]
 
 if __name__ == "__main__":

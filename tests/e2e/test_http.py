@@ -123,8 +123,8 @@ def test_bad_input_is_named_and_never_quoted(http, path, body, named):
 
 def test_every_unary_call_is_there_in_json_and_protobuf(http, server):
     services = [*retrieval_pb2.DESCRIPTOR.services_by_name.values(), *index_pb2.DESCRIPTOR.services_by_name.values()]
-    for service, method in ((service, method) for service in services for method in service.methods):
-        status = http.post(f"/{service.full_name}/{method.name}", json={}).status_code
+    for method in (method for service in services for method in service.methods):
+        status = http.post(f"/{method.containing_service.full_name}/{method.name}", json={}).status_code
         assert status in ((404,) if method.server_streaming else (200, 400)), method.name
     name = server.collection([document("a", "tea", {"n": 2**63 - 1})])
     [hit] = http.post(RETRIEVE, json={"collection": name, "query": "tea", "top_k": 1}).json()["hits"]

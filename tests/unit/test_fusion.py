@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shortlist.pipeline.fusion import fuse, recall_support
-from shortlist.values.collections import Fusion
+from shortlist.pipeline.ranking import FusedRecall, Judgement, Verdict, foreign_to, rank
+from shortlist.values.collections import UNSET_FUSION, Fusion
 from shortlist.values.requests import Ranking
+from shortlist.values.results import Recalled
 
 
 @st.composite
@@ -26,8 +28,8 @@ methods = st.sampled_from(["rrf", "min_max", "distribution", "margin"])
 def test_rrf_is_the_sum_of_weight_over_k_plus_rank(lists, k):
     expected = {}
     for each in lists:
-        for rank, id_ in enumerate(each.ids, 1):
-            expected[id_] = expected.get(id_, 0) + Fraction(each.weight) / (k + rank)
+        for place, id_ in enumerate(each.ids, 1):
+            expected[id_] = expected.get(id_, 0) + Fraction(each.weight) / (k + place)
     assert fuse(lists, Fusion("rrf", k)) == pytest.approx({id_: float(score) for id_, score in expected.items()})
 
 
@@ -61,6 +63,32 @@ def test_margin_fusion_listens_to_the_channel_with_a_clear_leader():
     decided = Ranking(["b", *others, "a"], 1, [0.8, *[0.3] * 48, 0.2])
     fused = fuse([flat, decided], Fusion("margin"))
     assert (fused["a"], fused["b"]) == pytest.approx((0.1, 0.75))
+
+
+def test_rrf_by_lead_weighs_each_channel_by_the_margin_of_its_best_hit():
+    others = [str(n) for n in range(48)]
+    flat = Ranking(["a", *others, "b"], 2, [10, *[9.5] * 48, 9])
+    close_cosines = Ranking(["b", "c"], 1, [0.9, 0.82], spread=0.1)
+    assert next(iter(fuse([flat, close_cosines], Fusion("rrf", 1)))) == "a"
+    fused = fuse([flat, close_cosines], Fusion("rrf", 1, by_lead=True))
+    assert (fused["a"], fused["b"]) == pytest.approx((2 * 0.1 / 2, 2 * 0.1 / 51 + 0.8 / 2))
+
+
+def test_the_embedder_s_spread_carries_over_to_any_method_and_its_flag_does_not():
+    default = Fusion("rrf", 2, {"dense": 3}, by_lead=True, dense_spread=0.1)
+    assert UNSET_FUSION.over(default) == default
+    assert Fusion("rrf", 60).over(default) == Fusion("rrf", 60, dense_spread=0.1)
+    assert Fusion("margin", dense_spread=0.3).over(default).dense_spread == 0.3
+
+
+@pytest.mark.parametrize(("spread", "first"), [(0.1, "zh"), (0, "en")])
+def test_the_prior_does_not_bury_an_answer_in_another_script(spread, first):
+    texts = {"en": "Annual leave forms", "zh": "员工每年有十五天年假。"}
+    dense = Recalled("dense", 0, [("zh", 0.9), ("en", 0.85), ("other", 0.8)])
+    fused = FusedRecall([Recalled("keyword", 0, [("en", 7)]), dense], Fusion(dense_spread=spread))
+    verdict = Verdict({0: Judgement(0.5, 0), 1: Judgement(0.7, 1)}, prior=15)
+    ordering = rank(list(texts), verdict, 2, fused, foreign_to("How many days of leave?", texts))
+    assert list(texts)[ordering.kept[0]] == first
 
 
 def test_distribution_fusion_spans_three_deviations_each_way():

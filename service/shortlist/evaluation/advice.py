@@ -13,7 +13,7 @@ from shortlist.evaluation.metrics import Grader
 from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.probing import Prober, Trial
 from shortlist.evaluation.questions import Question
-from shortlist.pipeline.ranking import Judgement
+from shortlist.pipeline.ranking import Judgement, foreign_to
 from shortlist.text.excerpts import Excerpter
 from shortlist.v1 import report_pb2
 from shortlist.v1.index_pb2 import Collection
@@ -82,6 +82,7 @@ class Advisor:
         passages = self._prober.passages(
             sweep.pool(recalled, self._fusion, sweep.depths_up_to(self._plan.max_depth)[-1])
         )
+        foreign = foreign_to(question.text, {id_: passage.text for id_, passage in passages.items()})
         for subject in subjects:
             excerpter = Excerpter(question.text, self._collection.language)
             read = excerpter.excerpt if subject.trial.reads_excerpts else attrgetter("whole")
@@ -93,7 +94,7 @@ class Advisor:
                 judgements = {
                     result.id: Judgement(result.rerank_score, result.rerank_logit) for result in response.results
                 }
-                subject.scored[question.id] = sweep.Replayable(recalled, judgements)
+                subject.scored[question.id] = sweep.Replayable(recalled, judgements, foreign)
             elif report_pb2.DEGRADATION_REASON_INCOMPLETE in reasons and not subject.scored:
                 self._subjects.remove(subject)
                 self._say(
@@ -152,6 +153,9 @@ class Advisor:
 
 
 def _as_json(fusion: Fusion) -> dict[str, Any]:
-    """With every weight, so that none that the collection has now is left to stand."""
+    """With every weight and flag, so that none that the collection has now is left to stand."""
     complete = Fusion(fusion.method, fusion.k, {channel: fusion.weight(channel) for channel in CHANNELS})
-    return json_format.MessageToDict(fusion_message(complete), preserving_proto_field_name=True)
+    change = json_format.MessageToDict(fusion_message(complete), preserving_proto_field_name=True)
+    if fusion.method == "rrf":
+        change["rrf"]["by_lead"] = fusion.by_lead
+    return change

@@ -3,7 +3,7 @@
 Settings are chosen on one half of the questions and judged on the other.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -17,7 +17,7 @@ _DEPTHS = (10, 15, 20, 30, 40, 50)
 _PRIORS = (0.0, 5.0, 10.0, 15.0, 25.0)
 _FUSIONS = (
     Fusion(),
-    *(Fusion("rrf", 2, {KEYWORD: 1, DENSE: weight}) for weight in (0.5, 1, 2)),
+    *(Fusion("rrf", 2, {KEYWORD: 1, DENSE: weight}, by_lead) for by_lead in (False, True) for weight in (0.5, 1, 2)),
     *(
         Fusion(method, weights={KEYWORD: 1, DENSE: weight})
         for method in ("min_max", "distribution", "margin")
@@ -35,15 +35,13 @@ class Setting:
     prior: float
 
 
-TEXTBOOK = Setting(DEFAULT_CANDIDATES, Fusion(), 0)
-
-
 @dataclass(frozen=True, slots=True)
 class Replayable:
     """One question's recall, and the model's score for every document that any setting would rerank."""
 
     recalled: Sequence[Recalled]
     judgements: Mapping[str, Judgement]
+    foreign: Container[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +72,7 @@ def depths_up_to(most: int) -> list[int]:
 
 
 def pool(recalled: Sequence[Recalled], current: Fusion, depth: int) -> list[str]:
-    fused = (FusedRecall(recalled, fusion).scores for fusion in (current, *_FUSIONS))
+    fused = (FusedRecall(recalled, fusion).scores for fusion in _fusions(current))
     return list(dict.fromkeys(id_ for scores in fused for id_ in islice(scores, depth)))
 
 
@@ -85,7 +83,7 @@ def replay(question: Replayable, fusion: Fusion, depths: Sequence[int], priors: 
         candidates = list(islice(fused.scores, depth))
         judgements = {position: judged[id_] for position, id_ in enumerate(candidates) if id_ in judged}
         for prior in priors:
-            ordering = rank(candidates, Verdict(judgements, True, NO_THRESHOLD, prior), None, fused)
+            ordering = rank(candidates, Verdict(judgements, True, NO_THRESHOLD, prior), None, fused, question.foreign)
             yield [candidates[position] for position in ordering.kept]
 
 
@@ -102,7 +100,7 @@ def sweep(
     tuning, held_out = halves
     depths, priors = depths_up_to(max_depth), list(dict.fromkeys((current_prior, *_PRIORS)))
     results: list[tuple[Setting, Values]] = []
-    for fusion in (current, *_FUSIONS):
+    for fusion in _fusions(current):
         replays = {id_: list(replay(question, fusion, depths, priors)) for id_, question in questions.items()}
         settings = [Setting(depth, fusion, prior) for depth in depths for prior in priors]
         results += [
@@ -118,10 +116,15 @@ def sweep(
 
     best = [max((result for result in results if result[0].depth == depth), key=merit) for depth in depths]
     knee, values = next(entry for entry in best if merit(entry) >= max(map(merit, best)) - _NEGLIGIBLE)
+    textbook = Setting(DEFAULT_CANDIDATES, Fusion().over(current), 0)
     return Sweep(
         [DepthPoint(setting.depth, mean(entry, tuning), mean(entry, held_out)) for setting, entry in best],
         knee,
         mean(values, held_out),
         gain(values, as_is, held_out),
-        next((mean(result, held_out) for setting, result in results if setting == TEXTBOOK), None),
+        next((mean(result, held_out) for setting, result in results if setting == textbook), None),
     )
+
+
+def _fusions(current: Fusion) -> list[Fusion]:
+    return [current, *(fusion.over(current) for fusion in _FUSIONS)]

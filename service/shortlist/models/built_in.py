@@ -30,8 +30,12 @@ BUILT_IN_RERANKERS: dict[str, dict[str, Any]] = {
     ENGLISH_MODELS: {"kind": "local", "model": "cross-encoder/ms-marco-MiniLM-L6-v2", "prior": 15},
 }
 
-# These embedders are weaker than BM25 on most text, and textbook fusion would let them drag it down.
+# `make bench ROWS=tuning` chooses this.
+_GRANITE_FUSION = Fusion("rrf", 2, {KEYWORD: 1, DENSE: 1.2}, by_lead=True, dense_spread=0.1)
 _FUSION = {
+    _GRANITE_MULTILINGUAL: _GRANITE_FUSION,
+    _GRANITE_ENGLISH: _GRANITE_FUSION,
+    # These two are weaker than BM25 on most text, and textbook fusion would let them drag it down.
     _MULTILINGUAL_EMBEDDER: Fusion("rrf", 2, {KEYWORD: 1, DENSE: 0.5}),
     _ENGLISH_EMBEDDER: Fusion("rrf", 2, {KEYWORD: 1, DENSE: 0.8}),
 }

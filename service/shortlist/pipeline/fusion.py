@@ -26,7 +26,7 @@ def fuse_in_steps(rankings: Sequence[Ranking], fusion: Fusion) -> Steps[dict[str
 
 
 def recall_support(rankings: Sequence[Ranking]) -> dict[str, float]:
-    """How strongly recall backs each id, from 0 to 1: its weighted mean margin.
+    """How strongly recall backs each id, from 0 to about 1: its weighted mean margin.
 
     Unlike a rank, this knows whether the leader is far ahead or barely, which is what a reranker should defer to.
     """
@@ -37,12 +37,12 @@ def recall_support(rankings: Sequence[Ranking]) -> dict[str, float]:
 def _contributions(ranking: Ranking, fusion: Fusion) -> list[float]:
     weight, scores = ranking.weight, ranking.scores
     if fusion.method == "rrf":
+        if fusion.by_lead:
+            weight *= max(_margins(ranking))
         return [weight / (fusion.k + rank) for rank in range(1, len(ranking.ids) + 1)]
-    lowest, highest = min(scores), max(scores)
     if fusion.method == "margin":
-        # What the channel did not recall scores no more than its last hit, or nothing if it recalled all it could.
-        floor = lowest if len(scores) >= MIN_RECALLED else min(lowest, 0)
-        return [weight * (score - floor) / (highest - min(floor, 0) or 1) for score in scores]
+        return [weight * margin for margin in _margins(ranking)]
+    lowest, highest = min(scores), max(scores)
     if fusion.method == "min_max":
         return [weight * (score - lowest) / (highest - lowest) if highest > lowest else weight for score in scores]
     if highest == lowest:
@@ -50,3 +50,13 @@ def _contributions(ranking: Ranking, fusion: Fusion) -> list[float]:
     mean = fsum(scores) / len(scores)
     deviation = sqrt(fsum((score - mean) ** 2 for score in scores) / (len(scores) - 1))
     return [weight * max(0.5 + (score - mean) / (6 * deviation), 0) for score in scores]
+
+
+def _margins(ranking: Ranking) -> list[float]:
+    scores, lowest = ranking.scores, min(ranking.scores)
+    if ranking.spread:
+        return [(score - lowest) / ranking.spread for score in scores]
+    # What the channel did not recall scores no more than its last hit, or nothing if it recalled all it could.
+    floor = lowest if len(scores) >= MIN_RECALLED else min(lowest, 0)
+    span = max(scores) - min(floor, 0) or 1
+    return [(score - floor) / span for score in scores]

@@ -1,17 +1,19 @@
 """From recalled lists and a reranker's scores to the final order. All of it is pure, and `eval` replays it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from shortlist.models.settings import Scale
 from shortlist.pipeline.fusion import fuse, recall_support
-from shortlist.values.collections import Fusion
+from shortlist.text.scripts import script_of
+from shortlist.values.collections import DENSE, Fusion
 from shortlist.values.requests import Ranking
 from shortlist.values.results import Evidence, Recalled
 
 _SMALLEST_PROBABILITY = 1e-12
+_SAMPLED_CHARACTERS = 1_000
 
 
 class FusedRecall:
@@ -21,13 +23,27 @@ class FusedRecall:
         # A channel of weight 0 still gives the order when it is the only one left.
         has_weight = any(fusion.weight(ranked.channel) for ranked in recalled)
         self._rankings = [
-            Ranking.of(ranked.matches, fusion.weight(ranked.channel) if has_weight else 1) for ranked in recalled
+            Ranking.of(
+                ranked.matches,
+                fusion.weight(ranked.channel) if has_weight else 1,
+                fusion.dense_spread if ranked.channel == DENSE else 0,
+            )
+            for ranked in recalled
         ]
         self.scores = fuse(self._rankings, fusion)
 
+    def support(self, id_: str, is_foreign: bool) -> float:
+        """Keywords cannot find a passage in another script, so their silence is not held against it."""
+        return max(self._support[id_], self._dense_support.get(id_, 0)) if is_foreign else self._support[id_]
+
     @cached_property
-    def support(self) -> Mapping[str, float]:
+    def _support(self) -> Mapping[str, float]:
         return recall_support(self._rankings)
+
+    @cached_property
+    def _dense_support(self) -> Mapping[str, float]:
+        # Only margins of a known spread can stand in for those of both channels.
+        return recall_support([ranking for ranking in self._rankings if ranking.spread and ranking.weight])
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +85,19 @@ def judge(value: float, scale: Scale) -> Judgement:
     return Judgement(value, value)
 
 
-def rank(candidates: Sequence[str], verdict: Verdict, top_k: int | None, fused: FusedRecall | None = None) -> Ordering:
+def foreign_to(query: str, texts: Mapping[str, str]) -> set[str]:
+    """The ids of the texts that are in another script than the query."""
+    script = script_of(query)
+    return {id_ for id_, text in texts.items() if script_of(text[:_SAMPLED_CHARACTERS]) != script}
+
+
+def rank(
+    candidates: Sequence[str],
+    verdict: Verdict,
+    top_k: int | None,
+    fused: FusedRecall | None = None,
+    foreign: Container[str] = (),
+) -> Ordering:
     """Orders candidates, given by id in fused order, and holds them against the threshold.
 
     Scored ones come first, then the rest as they were. The prior needs `fused`, and so applies only after recall.
@@ -77,10 +105,8 @@ def rank(candidates: Sequence[str], verdict: Verdict, top_k: int | None, fused: 
     judged = verdict.judgements
     strengths = {position: judgement.score for position, judgement in judged.items()}
     if fused and verdict.prior:
-        strengths = {
-            position: judgement.logit + verdict.prior * fused.support[candidates[position]]
-            for position, judgement in judged.items()
-        }
+        support = [fused.support(id_, id_ in foreign) for id_ in candidates]
+        strengths = {at: judgement.logit + verdict.prior * support[at] for at, judgement in judged.items()}
     scored = sorted(judged, key=lambda position: (-strengths[position], -judged[position].logit, position))
     unscored = [position for position in range(len(candidates)) if position not in judged]
     kept, evidence = _apply_threshold(scored, unscored, verdict, top_k or len(candidates))

@@ -9,7 +9,7 @@ from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.context import build_context
 from shortlist.pipeline.explain import Outcomes, explain_absent, recall_places
 from shortlist.pipeline.neighbors import neighbors_of, read_surroundings
-from shortlist.pipeline.ranking import FusedRecall, Ordering, Verdict, rank
+from shortlist.pipeline.ranking import FusedRecall, Ordering, Verdict, foreign_to, rank
 from shortlist.pipeline.reading import excerpt_spans
 from shortlist.pipeline.recall import Recaller
 from shortlist.pipeline.rerank_chain import Choice, RerankChain, rerank
@@ -65,7 +65,9 @@ class Retriever:
 
         def choose() -> Steps[list[Document]]:
             yield SLOW if is_large else None
-            ordering = rank([document.id for document in candidates], verdict, request.top_k, fused)
+            texts = {document.id: document.text for document in candidates}
+            foreign = foreign_to(request.query, texts) if verdict.prior else ()
+            ordering = rank(list(texts), verdict, request.top_k, fused, foreign)
             report.evidence, report.prior = ordering.evidence, verdict.prior
             outcomes.reranked = {candidates[at].id: verdict.judgements[at].score for at in ordering.strengths}
             return (yield from _choose(request, candidates, ordering, outcomes, caller.deadline, report))

@@ -80,6 +80,12 @@ class Fusion(_message.Message):
     DISTRIBUTION_FIELD_NUMBER: _builtins.int
     MARGIN_FIELD_NUMBER: _builtins.int
     WEIGHTS_FIELD_NUMBER: _builtins.int
+    DENSE_SPREAD_FIELD_NUMBER: _builtins.int
+    dense_spread: _builtins.float
+    """How far the embedder's best cosine for a query usually stands above its fiftieth, from 0.001 to 2. Where it is
+    known, dense margins are (score - lowest) / dense_spread. Default: the collection's, which is 0.1 with the Granite
+    embedders and otherwise unknown (0). Not in Rerank.
+    """
     @_builtins.property
     def rrf(self) -> Global___Rrf:
         """Reciprocal rank fusion."""
@@ -110,10 +116,11 @@ class Fusion(_message.Message):
         distribution: Global___Distribution | None = ...,
         margin: Global___Margin | None = ...,
         weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        dense_spread: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["distribution", b"distribution", "margin", b"margin", "method", b"method", "min_max", b"min_max", "rrf", b"rrf"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["distribution", b"distribution", "margin", b"margin", "method", b"method", "min_max", b"min_max", "rrf", b"rrf", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dense_spread", b"dense_spread", "distribution", b"distribution", "margin", b"margin", "method", b"method", "min_max", b"min_max", "rrf", b"rrf", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_method: _TypeAlias = _typing.Literal["rrf", "min_max", "distribution", "margin"]  # noqa: Y015
     _WhichOneofArgType_method: _TypeAlias = _typing.Literal["method", b"method"]  # noqa: Y015
@@ -128,16 +135,22 @@ class Rrf(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     K_FIELD_NUMBER: _builtins.int
+    BY_LEAD_FIELD_NUMBER: _builtins.int
     k: _builtins.float
     """Default 60. From 0 to 1,000,000. A small k trusts each ranking's first places more."""
+    by_lead: _builtins.bool
+    """Multiply each channel's weight, for each query, by the margin of its best hit (see Margin), so that a channel with
+    no clear favourite has little say. Not in Rerank.
+    """
     def __init__(
         self,
         *,
         k: _builtins.float | None = ...,
+        by_lead: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_k", b"_k", "k", b"k"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_k", b"_k", "k", b"k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_k", b"_k", "by_lead", b"by_lead", "k", b"k"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__k: _TypeAlias = _typing.Literal["k"]  # noqa: Y015
     _WhichOneofArgType__k: _TypeAlias = _typing.Literal["_k", b"_k"]  # noqa: Y015
@@ -187,7 +200,7 @@ Global___Distribution: _TypeAlias = Distribution  # noqa: Y015
 class Margin(_message.Message):
     """The sum over rankings of weight * (score - floor) / (highest - min(floor, 0)). The floor is the lowest score of a
     ranking of 50 or more, and otherwise 0, or the lowest score if that is negative. Unlike the other methods, it gives
-    less say to a channel whose scores are all much alike.
+    less say to a channel whose scores are all much alike. See also Fusion.dense_spread.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

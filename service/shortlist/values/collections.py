@@ -1,7 +1,7 @@
 """Collections and their ranking defaults."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 KEYWORD = "keyword"
@@ -25,14 +25,20 @@ FusionMethod = Literal["rrf", "min_max", "distribution", "margin"]
 
 @dataclass(frozen=True, slots=True)
 class Fusion:
-    """With no `method`, only the weights are set, and `over` completes it."""
+    """With no `method`, only the weights are set, and `over` completes it.
+
+    `dense_spread` describes the embedder, so it carries over to any method. It is 0 when unknown.
+    """
 
     method: FusionMethod | None = "rrf"
     k: float = 60
     weights: Mapping[str, float] = field(default_factory=dict)
+    by_lead: bool = False
+    dense_spread: float = 0
 
     def over(self, default: "Fusion") -> "Fusion":
-        return self if self.method else Fusion(default.method, default.k, {**default.weights, **self.weights})
+        chosen = self if self.method else replace(default, weights={**default.weights, **self.weights})
+        return replace(chosen, dense_spread=self.dense_spread or default.dense_spread)
 
     def weight(self, name: str) -> float:
         return self.weights.get(name, 1.0)

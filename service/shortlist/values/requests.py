@@ -54,15 +54,19 @@ class RetrieveRequest:
 
 @dataclass(frozen=True, slots=True)
 class Ranking:
-    """Ids, best first and each once, with the scores that ordered them where there are any."""
+    """Ids, best first and each once, with the scores that ordered them where there are any.
+
+    `spread` is how far the best of such scores usually stands above the last, if that is known.
+    """
 
     ids: Sequence[str]
     weight: float = 1
     scores: Sequence[float] = ()
+    spread: float = 0
 
     @classmethod
-    def of(cls, matches: Sequence[tuple[str, float]], weight: float) -> "Ranking":
-        return cls([id_ for id_, _ in matches], weight, [score for _, score in matches])
+    def of(cls, matches: Sequence[tuple[str, float]], weight: float, spread: float = 0) -> "Ranking":
+        return cls([id_ for id_, _ in matches], weight, [score for _, score in matches], spread)
 
 
 @dataclass(frozen=True, slots=True)

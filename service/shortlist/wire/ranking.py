@@ -6,11 +6,12 @@ from typing import Any
 
 from shortlist.v1 import ranking_pb2
 from shortlist.values import limits
-from shortlist.values.collections import CHANNELS, Calibration, Fusion, RankingSettings, Reading
+from shortlist.values.collections import CHANNELS, UNSET_FUSION, Calibration, Fusion, RankingSettings, Reading
 from shortlist.values.errors import InvalidArgumentError, quoted, unknown_name
 from shortlist.wire import checks
 
 _PLAIN_SETTINGS = ("candidates", "prior", "min_rerank_score", "skip_rerank_when_few", "skip_rerank_when_agreed")
+_NARROWEST_SPREAD, _WIDEST_SPREAD = 0.001, 2
 _READINGS: dict[int, Reading | None] = {
     ranking_pb2.READING_UNSPECIFIED: None,
     ranking_pb2.READING_WHOLE: "whole",
@@ -36,13 +37,16 @@ def read_fusion(message: ranking_pb2.Fusion, known_names: Collection[str], field
     if message.weights and not any(message.weights.get(name, 1) for name in known_names):
         raise InvalidArgumentError("must not all be 0", field=f"{field}.weights")
     k = checks.between(message.rrf.k, 0, limits.WEIGHT, f"{field}.rrf.k") if message.rrf.HasField("k") else Fusion().k
-    return Fusion(message.WhichOneof("method"), k, dict(message.weights))
+    spread = checks.between(message.dense_spread, 0, _WIDEST_SPREAD, f"{field}.dense_spread")
+    if 0 < spread < _NARROWEST_SPREAD:
+        raise InvalidArgumentError(f"must be 0, or at least {_NARROWEST_SPREAD}", field=f"{field}.dense_spread")
+    return Fusion(message.WhichOneof("method"), k, dict(message.weights), message.rrf.by_lead, spread)
 
 
 def fusion_message(fusion: Fusion) -> ranking_pb2.Fusion:
-    message = ranking_pb2.Fusion(weights=fusion.weights)
+    message = ranking_pb2.Fusion(weights=fusion.weights, dense_spread=fusion.dense_spread)
     if fusion.method == "rrf":
-        message.rrf.k = fusion.k
+        message.rrf.k, message.rrf.by_lead = fusion.k, fusion.by_lead
     elif fusion.method:
         getattr(message, fusion.method).SetInParent()
     return message
@@ -75,5 +79,5 @@ def settings_message(settings: RankingSettings) -> ranking_pb2.RankingSettings:
     plain: dict[str, Any] = {name: getattr(settings, name) for name in _PLAIN_SETTINGS}
     plain["rerankers"] = {name: dataclasses.asdict(entry) for name, entry in settings.rerankers.items()}
     plain["reading"] = reading_message(settings.reading)
-    has_fusion = settings.fusion.method or settings.fusion.weights
+    has_fusion = settings.fusion != UNSET_FUSION
     return ranking_pb2.RankingSettings(fusion=fusion_message(settings.fusion) if has_fusion else None, **plain)

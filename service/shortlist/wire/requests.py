@@ -62,8 +62,8 @@ def read_rerank(message: retrieval_pb2.RerankRequest) -> Steps[RerankRequest]:
         texts.append(checks.text(document.text, f"documents[{at}].text"))
         yield None
     fusion = read_fusion(message.fusion, [ranking.name for ranking in message.rankings])
-    if fusion.method not in (None, "rrf"):
-        raise InvalidArgumentError("must be rrf, since rankings carry no scores", field="fusion")
+    if fusion.method not in (None, "rrf") or fusion.by_lead or fusion.dense_spread:
+        raise InvalidArgumentError("must be plain rrf, since rankings carry no scores", field="fusion")
     rankings, known = [], set(ids) - {""}
     for at, ranking in enumerate(message.rankings):
         rankings.append(_read_ranking(ranking, known, fusion, f"rankings[{at}]"))

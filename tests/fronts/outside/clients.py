@@ -66,7 +66,12 @@ def test_haystack(make):
 def test_connectrpc(codec):
     service = "shortlist.v1.RetrievalService"
     method = MethodInfo(
-        "Retrieve", service, RetrieveRequest, RetrieveResponse, IdempotencyLevel.UNKNOWN, StreamType.UNARY
+        name="Retrieve",
+        service_name=service,
+        input=RetrieveRequest,
+        output=RetrieveResponse,
+        idempotency_level=IdempotencyLevel.UNKNOWN,
+        stream_type=StreamType.UNARY,
     )
 
     def ask(collection):
