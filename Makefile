@@ -6,6 +6,7 @@ INSTALLED := .venv/.installed
 PROTOS := $(wildcard proto/shortlist/v1/*.proto)
 SERVICE_PROTOS := proto/shortlist/v1/index.proto proto/shortlist/v1/retrieval.proto
 PROTOC := PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc -Iproto
+RELEASED := 925953f
 PYTHON_CLIENT := clients/python/shortlist_client
 
 .PHONY: demo setup test lint format proto clients lock test-clients test-fronts test-engines test-package test-tools drill load bench
@@ -24,6 +25,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/buf lint proto
+	$(BIN)/buf breaking proto --against '.git#ref=$(RELEASED),subdir=proto'
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only

@@ -93,7 +93,9 @@ def precision(data):
         ):
             asked, found = questions(data / folder, count), {}
             for label, models in (("int8", name), ("float32", f"{name}-float32")):
-                server.cli("ingest", f"{folder}-{label}", data / folder / "corpus.jsonl", "--embedder", f"granite-{models}")
+                server.cli(
+                    "ingest", f"{folder}-{label}", data / folder / "corpus.jsonl", "--embedder", f"granite-{models}"
+                )
                 found[label] = ndcg(
                     asked,
                     [ids(server.retrieve(f"{folder}-{label}", each.text, top_k=10, reranker=models)) for each in asked],

@@ -20,6 +20,7 @@ from tests.support.tables import print_table
 _SETS = (*sets.PUBLIC, sets.MANUALS[0])
 _THRESHOLDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.5)
 _SHOWN = 8
+_NOISE = 0.002
 _ASKED = 80
 
 
@@ -101,7 +102,10 @@ def tuning(data):
             rows.append((row(setting, lambda it, fusion=fusion: it.fused(fusion)), fusion))
         rows.sort(key=lambda entry: entry[0]["mean"], reverse=True)
         print_table([entry for entry, _ in rows[:_SHOWN]])
-        best = rows[0][1]
+        # Of those that noise cannot tell from the best, the one that favours neither channel much.
+        tied = [fusion for entry, fusion in rows if float(entry["mean"]) > float(rows[0][0]["mean"]) - _NOISE]
+        best = min(tied, key=lambda fusion: abs(fusion.weight(DENSE) - 1))
+        print(f"Chosen: {best}\n")
         print_table(
             [
                 row({"prior": prior}, lambda it, prior=prior: it.reranked(best, prior))

@@ -126,3 +126,16 @@ def test_mapped_positions_give_neighbors_within_the_scope(start_server, engine, 
     assert hit.location.page == 3
     assert [neighbor.text for neighbor in hit.neighbors] == ["alpha", "delta"]
     assert not running.retrieve("wiki", "charlie", filter={"source": "Other"}, **asked).hits
+
+
+def test_an_attached_collection_takes_its_ranking_settings_from_the_configuration(start_server, attach):
+    running = start_server(attach("postgres", "postgres"))
+    scope = {"tenant": ROWS[0]["org"], "channels": ["keyword"]}
+    assert ids(running.retrieve("wiki", "marmalade", **scope)) == []
+    running.config["attached"]["wiki"]["ranking"] = {"synonyms": [{"terms": ["marmalade", "jam"]}]}
+    assert "restart" not in running.reload()
+    assert ids(running.retrieve("wiki", "marmalade", **scope)) == ["4"]
+    running.config["attached"]["wiki"]["ranking"] = {"prior": -1}
+    assert "attached.wiki.ranking.prior" in running.reload()
+    assert "[attached.NAME.ranking]" in refusal(running.call, "UpdateCollection", name="wiki")[2]
+    assert refusal(running.call, "ReindexCollection", name="wiki")[0] == "FAILED_PRECONDITION"

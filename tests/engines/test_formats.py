@@ -10,6 +10,7 @@ import pytest
 from shortlist.stores.engines.connection import EngineConnection
 from shortlist.stores.engines.protocol import Record
 from shortlist.stores.engines.settings import EngineSettings
+from tests.support.reindexing import reindex
 from tests.support.server import document, ids, refusal
 
 
@@ -48,3 +49,7 @@ def test_a_collection_of_each_version_opens_whole(start_server, engine, kind, ve
     running.call("DeleteDocuments", collection="handbook", tenant="acme", ids=["invoice"])
     assert running.call("ListTenants", collection="handbook").has_held_restricted
     assert running.call("GetCollection", name="handbook").collection.ranking.fusion.rrf.k == 7
+
+    reindex(running, "handbook")
+    assert ids(running.retrieve("handbook", "發", channels=["keyword"], **scope)) == ["new"]
+    assert ids(running.retrieve("handbook", "发票", filter={"source": "a"})) == []

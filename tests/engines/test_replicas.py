@@ -6,6 +6,9 @@ import httpx
 import pytest
 
 from shortlist_client import Client
+from tests.support import provider as mock
+from tests.support.reindexing import Model, described, finished
+from tests.support.relay import Relay
 from tests.support.server import document, ids, refusal, scores, wait_until
 
 
@@ -64,3 +67,42 @@ def test_a_partly_failed_write_or_search_is_never_passed_as_whole(start_server, 
         client.put("/partial_lost?wait_for_active_shards=0", json=nowhere).raise_for_status()
         assert refusal(running.retrieve, name, "apple")[0] == "UNAVAILABLE"
         client.delete("/partial_lost")
+
+
+@pytest.mark.parametrize("kind", ["postgres", "opensearch"])
+def test_replicas_follow_a_reindex_and_one_finishes_it_when_its_runner_is_killed(start_server, engine, provider, kind):
+    provider.behaviour["replicated"] = mock.slow(0.1, mock.openai)
+    config = on(engine, kind) | {"embedders": {"new": provider.settings("replicated", "openai", max_concurrency=1)}}
+    runner, other, idle = (start_server(config) for _ in range(3))
+    name = runner.collection([document(f"d{n}", f"passage {n}") for n in range(300)])
+    assert ids(idle.retrieve(name, "passage 7"))[0] == "d7"
+    idle.process.send_signal(signal.SIGSTOP)
+    model = Model([other], name, count=10)
+    try:
+        with model.running(0.02):
+            runner.call("ReindexCollection", name=name, embedder="new")
+            wait_until(lambda: described(runner, name).reindex.copied)
+            runner.stop(signal.SIGKILL)
+            model.servers.append(start_server(config))
+            assert finished(other, name, 120).embedder == "new"
+        other.upsert(name, [document("d7", "passage 7", allowed_principals=["hr"])])
+    finally:
+        idle.process.send_signal(signal.SIGCONT)
+    response = idle.retrieve(name, "passage 7")
+    assert "d7" not in ids(response)
+    assert len(response.hits[0].recall) == 2
+    model.check(idle)
+    other.call("DeleteCollection", name=name)
+
+
+def test_a_collection_whose_engine_hangs_does_not_hold_up_the_others(start_server, engine):
+    with Relay(engine("postgres")["url"]) as relay:
+        running = start_server(
+            on(engine, "postgres") | {"stores": {"postgres": engine("postgres") | {"url": relay.url}}}
+        )
+        names = [running.collection([document("a", "apple")], store=store) for store in ("postgres", "embedded")]
+        relay.mode = "hung"
+        response = running.call("Retrieve", collections=names, query="apple", timeout=1)
+        relay.mode = "up"
+    assert [hit.collection for hit in response.hits] == names[1:]
+    assert (response.degradations[-1].stage, response.degradations[-1].dependency) == ("collection", names[0])

@@ -135,8 +135,7 @@ class Server(Api):
         self.process = None
 
     def start(self, listen="127.0.0.1:0"):
-        telemetry = {"metrics_listen": ""} | self.config.get("telemetry", {})
-        self.config_file.write_text(tomli_w.dumps(self.config | {"telemetry": telemetry}))
+        self._write_config()
         notice = self.data_dir / "server.json"
         notice.unlink(missing_ok=True)
         arguments = ["serve", "--config", self.config_file, "--data-dir", self.data_dir, "--listen", listen]
@@ -159,6 +158,18 @@ class Server(Api):
     def restart(self, how=signal.SIGTERM):
         self.stop(how)
         return self.start()
+
+    def reload(self):
+        """Returns what it logged in answer."""
+        self._write_config()
+        seen = len(self.log)
+        self.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: "configuration" in self.log[seen:], 120)
+        return self.log[seen:]
+
+    def _write_config(self):
+        telemetry = {"metrics_listen": ""} | self.config.get("telemetry", {})
+        self.config_file.write_text(tomli_w.dumps(self.config | {"telemetry": telemetry}))
 
     def seen_by_it(self, path):
         """A server with a command of its own may have mounts of its own too."""

@@ -43,9 +43,17 @@ type Document struct {
 	Vector []float32 `protobuf:"fixed32,7,rep,packed,name=vector,proto3" json:"vector,omitempty"`
 	// The headings above the passage, outermost first; shown in citations. Default none. At most 4,096 characters.
 	Section string `protobuf:"bytes,8,opt,name=section,proto3" json:"section,omitempty"`
-	// What wrote the document: `shortlist ingest` puts the file's full path here. ListManifest finds documents by it.
-	// Never part of a hit. Default none. At most 4,096 characters.
-	Origin        string `protobuf:"bytes,9,opt,name=origin,proto3" json:"origin,omitempty"`
+	// What wrote the document: `shortlist ingest` puts the file's full path here, or with --as its path in the named tree.
+	// ListManifest finds documents by it. Never part of a hit. Default none. At most 4,096 characters.
+	Origin string `protobuf:"bytes,9,opt,name=origin,proto3" json:"origin,omitempty"`
+	// Where in its source the passage starts. Default: not known.
+	Location *Location `protobuf:"bytes,10,opt,name=location,proto3" json:"location,omitempty"`
+	// Its place among the passages that have the same source and origin: neighbours have consecutive numbers, and
+	// `shortlist ingest` counts from 1. Not negative. Default none: it then has no neighbours.
+	Position *int32 `protobuf:"varint,11,opt,name=position,proto3,oneof" json:"position,omitempty"`
+	// Other names for what it is about, such as a note's tags. Searched and reranked like the title, but never part of a
+	// hit. Default none. At most 64, of 1 to 512 characters each.
+	Aliases       []string `protobuf:"bytes,12,rep,name=aliases,proto3" json:"aliases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -143,6 +151,91 @@ func (x *Document) GetOrigin() string {
 	return ""
 }
 
+func (x *Document) GetLocation() *Location {
+	if x != nil {
+		return x.Location
+	}
+	return nil
+}
+
+func (x *Document) GetPosition() int32 {
+	if x != nil && x.Position != nil {
+		return *x.Position
+	}
+	return 0
+}
+
+func (x *Document) GetAliases() []string {
+	if x != nil {
+		return x.Aliases
+	}
+	return nil
+}
+
+// A place in a source.
+type Location struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The page, slide or sheet, from 1. 0 when the source has none.
+	Page int32 `protobuf:"varint,1,opt,name=page,proto3" json:"page,omitempty"`
+	// The line, or a sheet's row, from 1. 0 when the source has none.
+	Line int32 `protobuf:"varint,2,opt,name=line,proto3" json:"line,omitempty"`
+	// The nearest heading's id: the source, "#" and this make a link. Default none. At most 512 characters.
+	Anchor        string `protobuf:"bytes,3,opt,name=anchor,proto3" json:"anchor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Location) Reset() {
+	*x = Location{}
+	mi := &file_shortlist_v1_document_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Location) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Location) ProtoMessage() {}
+
+func (x *Location) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_document_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Location.ProtoReflect.Descriptor instead.
+func (*Location) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_document_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Location) GetPage() int32 {
+	if x != nil {
+		return x.Page
+	}
+	return 0
+}
+
+func (x *Location) GetLine() int32 {
+	if x != nil {
+		return x.Line
+	}
+	return 0
+}
+
+func (x *Location) GetAnchor() string {
+	if x != nil {
+		return x.Anchor
+	}
+	return ""
+}
+
 // A metadata value.
 type Value struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -162,7 +255,7 @@ type Value struct {
 
 func (x *Value) Reset() {
 	*x = Value{}
-	mi := &file_shortlist_v1_document_proto_msgTypes[1]
+	mi := &file_shortlist_v1_document_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -174,7 +267,7 @@ func (x *Value) String() string {
 func (*Value) ProtoMessage() {}
 
 func (x *Value) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_document_proto_msgTypes[1]
+	mi := &file_shortlist_v1_document_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -187,7 +280,7 @@ func (x *Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value.ProtoReflect.Descriptor instead.
 func (*Value) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_document_proto_rawDescGZIP(), []int{1}
+	return file_shortlist_v1_document_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Value) GetKind() isValue_Kind {
@@ -292,7 +385,7 @@ type ListValue struct {
 
 func (x *ListValue) Reset() {
 	*x = ListValue{}
-	mi := &file_shortlist_v1_document_proto_msgTypes[2]
+	mi := &file_shortlist_v1_document_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -304,7 +397,7 @@ func (x *ListValue) String() string {
 func (*ListValue) ProtoMessage() {}
 
 func (x *ListValue) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_document_proto_msgTypes[2]
+	mi := &file_shortlist_v1_document_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -317,7 +410,7 @@ func (x *ListValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListValue.ProtoReflect.Descriptor instead.
 func (*ListValue) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_document_proto_rawDescGZIP(), []int{2}
+	return file_shortlist_v1_document_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ListValue) GetValues() []*Value {
@@ -331,7 +424,7 @@ var File_shortlist_v1_document_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_document_proto_rawDesc = "" +
 	"\n" +
-	"\x1bshortlist/v1/document.proto\x12\fshortlist.v1\"\xe9\x02\n" +
+	"\x1bshortlist/v1/document.proto\x12\fshortlist.v1\"\xe5\x03\n" +
 	"\bDocument\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x14\n" +
@@ -341,10 +434,19 @@ const file_shortlist_v1_document_proto_rawDesc = "" +
 	"\x12allowed_principals\x18\x06 \x03(\tR\x11allowedPrincipals\x12\x16\n" +
 	"\x06vector\x18\a \x03(\x02R\x06vector\x12\x18\n" +
 	"\asection\x18\b \x01(\tR\asection\x12\x16\n" +
-	"\x06origin\x18\t \x01(\tR\x06origin\x1aP\n" +
+	"\x06origin\x18\t \x01(\tR\x06origin\x122\n" +
+	"\blocation\x18\n" +
+	" \x01(\v2\x16.shortlist.v1.LocationR\blocation\x12\x1f\n" +
+	"\bposition\x18\v \x01(\x05H\x00R\bposition\x88\x01\x01\x12\x18\n" +
+	"\aaliases\x18\f \x03(\tR\aaliases\x1aP\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12)\n" +
-	"\x05value\x18\x02 \x01(\v2\x13.shortlist.v1.ValueR\x05value:\x028\x01\"\xd3\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x13.shortlist.v1.ValueR\x05value:\x028\x01B\v\n" +
+	"\t_position\"J\n" +
+	"\bLocation\x12\x12\n" +
+	"\x04page\x18\x01 \x01(\x05R\x04page\x12\x12\n" +
+	"\x04line\x18\x02 \x01(\x05R\x04line\x12\x16\n" +
+	"\x06anchor\x18\x03 \x01(\tR\x06anchor\"\xd3\x01\n" +
 	"\x05Value\x12#\n" +
 	"\fstring_value\x18\x01 \x01(\tH\x00R\vstringValue\x12\x1d\n" +
 	"\tint_value\x18\x02 \x01(\x03H\x00R\bintValue\x12#\n" +
@@ -370,23 +472,25 @@ func file_shortlist_v1_document_proto_rawDescGZIP() []byte {
 	return file_shortlist_v1_document_proto_rawDescData
 }
 
-var file_shortlist_v1_document_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_shortlist_v1_document_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_shortlist_v1_document_proto_goTypes = []any{
 	(*Document)(nil),  // 0: shortlist.v1.Document
-	(*Value)(nil),     // 1: shortlist.v1.Value
-	(*ListValue)(nil), // 2: shortlist.v1.ListValue
-	nil,               // 3: shortlist.v1.Document.MetadataEntry
+	(*Location)(nil),  // 1: shortlist.v1.Location
+	(*Value)(nil),     // 2: shortlist.v1.Value
+	(*ListValue)(nil), // 3: shortlist.v1.ListValue
+	nil,               // 4: shortlist.v1.Document.MetadataEntry
 }
 var file_shortlist_v1_document_proto_depIdxs = []int32{
-	3, // 0: shortlist.v1.Document.metadata:type_name -> shortlist.v1.Document.MetadataEntry
-	2, // 1: shortlist.v1.Value.list_value:type_name -> shortlist.v1.ListValue
-	1, // 2: shortlist.v1.ListValue.values:type_name -> shortlist.v1.Value
-	1, // 3: shortlist.v1.Document.MetadataEntry.value:type_name -> shortlist.v1.Value
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	4, // 0: shortlist.v1.Document.metadata:type_name -> shortlist.v1.Document.MetadataEntry
+	1, // 1: shortlist.v1.Document.location:type_name -> shortlist.v1.Location
+	3, // 2: shortlist.v1.Value.list_value:type_name -> shortlist.v1.ListValue
+	2, // 3: shortlist.v1.ListValue.values:type_name -> shortlist.v1.Value
+	2, // 4: shortlist.v1.Document.MetadataEntry.value:type_name -> shortlist.v1.Value
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_document_proto_init() }
@@ -394,7 +498,8 @@ func file_shortlist_v1_document_proto_init() {
 	if File_shortlist_v1_document_proto != nil {
 		return
 	}
-	file_shortlist_v1_document_proto_msgTypes[1].OneofWrappers = []any{
+	file_shortlist_v1_document_proto_msgTypes[0].OneofWrappers = []any{}
+	file_shortlist_v1_document_proto_msgTypes[2].OneofWrappers = []any{
 		(*Value_StringValue)(nil),
 		(*Value_IntValue)(nil),
 		(*Value_DoubleValue)(nil),
@@ -407,7 +512,7 @@ func file_shortlist_v1_document_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shortlist_v1_document_proto_rawDesc), len(file_shortlist_v1_document_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

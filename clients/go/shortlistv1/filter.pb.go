@@ -21,8 +21,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A condition on a document's metadata. At most 16 levels deep, with 1,000 conditions and 10,000 values in all;
-// beyond that, INVALID_ARGUMENT.
+// A condition on a document's metadata or source. At most 16 levels deep, with 1,000 conditions and 10,000 values in
+// all; beyond that, INVALID_ARGUMENT.
 //
 // A test on a missing field is false, and so is a test between different types (text, number, bool). A test on a
 // list is true when it is true of any element. A field's name is taken literally: a dot is not a path.
@@ -39,6 +39,8 @@ type Filter struct {
 	//	*Filter_OneOf
 	//	*Filter_Range
 	//	*Filter_Exists
+	//	*Filter_Source
+	//	*Filter_SourcePrefix
 	Condition     isFilter_Condition `protobuf_oneof:"condition"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -144,6 +146,24 @@ func (x *Filter) GetExists() *Exists {
 	return nil
 }
 
+func (x *Filter) GetSource() string {
+	if x != nil {
+		if x, ok := x.Condition.(*Filter_Source); ok {
+			return x.Source
+		}
+	}
+	return ""
+}
+
+func (x *Filter) GetSourcePrefix() string {
+	if x != nil {
+		if x, ok := x.Condition.(*Filter_SourcePrefix); ok {
+			return x.SourcePrefix
+		}
+	}
+	return ""
+}
+
 type isFilter_Condition interface {
 	isFilter_Condition()
 }
@@ -183,6 +203,17 @@ type Filter_Exists struct {
 	Exists *Exists `protobuf:"bytes,7,opt,name=exists,proto3,oneof"`
 }
 
+type Filter_Source struct {
+	// True when the document's source is exactly this. Not empty; at most 4,096 characters. FAILED_PRECONDITION in an
+	// engine's collection that was made before sources were indexed.
+	Source string `protobuf:"bytes,8,opt,name=source,proto3,oneof"`
+}
+
+type Filter_SourcePrefix struct {
+	// True when the document's source starts with this. Not empty; at most 250 bytes. Otherwise as source.
+	SourcePrefix string `protobuf:"bytes,9,opt,name=source_prefix,json=sourcePrefix,proto3,oneof"`
+}
+
 func (*Filter_AllOf) isFilter_Condition() {}
 
 func (*Filter_AnyOf) isFilter_Condition() {}
@@ -196,6 +227,10 @@ func (*Filter_OneOf) isFilter_Condition() {}
 func (*Filter_Range) isFilter_Condition() {}
 
 func (*Filter_Exists) isFilter_Condition() {}
+
+func (*Filter_Source) isFilter_Condition() {}
+
+func (*Filter_SourcePrefix) isFilter_Condition() {}
 
 // The operands of all_of, any_of or none_of.
 type FilterList struct {
@@ -488,7 +523,7 @@ var File_shortlist_v1_filter_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_filter_proto_rawDesc = "" +
 	"\n" +
-	"\x19shortlist/v1/filter.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\"\xeb\x02\n" +
+	"\x19shortlist/v1/filter.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\"\xac\x03\n" +
 	"\x06Filter\x121\n" +
 	"\x06all_of\x18\x01 \x01(\v2\x18.shortlist.v1.FilterListH\x00R\x05allOf\x121\n" +
 	"\x06any_of\x18\x02 \x01(\v2\x18.shortlist.v1.FilterListH\x00R\x05anyOf\x123\n" +
@@ -496,7 +531,9 @@ const file_shortlist_v1_filter_proto_rawDesc = "" +
 	"\x06equals\x18\x04 \x01(\v2\x14.shortlist.v1.EqualsH\x00R\x06equals\x12,\n" +
 	"\x06one_of\x18\x05 \x01(\v2\x13.shortlist.v1.OneOfH\x00R\x05oneOf\x12+\n" +
 	"\x05range\x18\x06 \x01(\v2\x13.shortlist.v1.RangeH\x00R\x05range\x12.\n" +
-	"\x06exists\x18\a \x01(\v2\x14.shortlist.v1.ExistsH\x00R\x06existsB\v\n" +
+	"\x06exists\x18\a \x01(\v2\x14.shortlist.v1.ExistsH\x00R\x06exists\x12\x18\n" +
+	"\x06source\x18\b \x01(\tH\x00R\x06source\x12%\n" +
+	"\rsource_prefix\x18\t \x01(\tH\x00R\fsourcePrefixB\v\n" +
 	"\tcondition\"<\n" +
 	"\n" +
 	"FilterList\x12.\n" +
@@ -575,6 +612,8 @@ func file_shortlist_v1_filter_proto_init() {
 		(*Filter_OneOf)(nil),
 		(*Filter_Range)(nil),
 		(*Filter_Exists)(nil),
+		(*Filter_Source)(nil),
+		(*Filter_SourcePrefix)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

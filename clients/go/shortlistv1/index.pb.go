@@ -41,7 +41,11 @@ type Collection struct {
 	// The fusion that a request gets when it sets none.
 	DefaultFusion *Fusion `protobuf:"bytes,8,opt,name=default_fusion,json=defaultFusion,proto3" json:"default_fusion,omitempty"`
 	// The recall channels that it has: "keyword" and "dense", or for an attached collection perhaps one of them.
-	Channels      []string `protobuf:"bytes,9,rep,name=channels,proto3" json:"channels,omitempty"`
+	Channels []string `protobuf:"bytes,9,rep,name=channels,proto3" json:"channels,omitempty"`
+	// Names its present index, and so changes when a reindex switches.
+	IndexId string `protobuf:"bytes,10,opt,name=index_id,json=indexId,proto3" json:"index_id,omitempty"`
+	// Set from the start of a reindex until the old index is gone. Only admin access sees it.
+	Reindex       *Reindex `protobuf:"bytes,11,opt,name=reindex,proto3" json:"reindex,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -139,12 +143,376 @@ func (x *Collection) GetChannels() []string {
 	return nil
 }
 
+func (x *Collection) GetIndexId() string {
+	if x != nil {
+		return x.IndexId
+	}
+	return ""
+}
+
+func (x *Collection) GetReindex() *Reindex {
+	if x != nil {
+		return x.Reindex
+	}
+	return nil
+}
+
+// A reindex in progress.
+type Reindex struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the collection's index_id is after the switch.
+	IndexId string `protobuf:"bytes,1,opt,name=index_id,json=indexId,proto3" json:"index_id,omitempty"`
+	// How many documents have been copied, of every tenant. After a restart it counts again from 0, quickly.
+	Copied int64 `protobuf:"varint,2,opt,name=copied,proto3" json:"copied,omitempty"`
+	// How many there were when the copying began.
+	Total int64 `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
+	// What holds it up, if anything. It keeps trying until it is cancelled.
+	Error         string `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reindex) Reset() {
+	*x = Reindex{}
+	mi := &file_shortlist_v1_index_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reindex) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reindex) ProtoMessage() {}
+
+func (x *Reindex) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_index_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reindex.ProtoReflect.Descriptor instead.
+func (*Reindex) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Reindex) GetIndexId() string {
+	if x != nil {
+		return x.IndexId
+	}
+	return ""
+}
+
+func (x *Reindex) GetCopied() int64 {
+	if x != nil {
+		return x.Copied
+	}
+	return 0
+}
+
+func (x *Reindex) GetTotal() int64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *Reindex) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+// What to build.
+type ReindexCollectionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A configured embedder, or "none". Default: the present one. If it is the same model, vectors are copied.
+	Embedder string `protobuf:"bytes,2,opt,name=embedder,proto3" json:"embedder,omitempty"`
+	// A configured store. Default: the present one.
+	Store         string `protobuf:"bytes,3,opt,name=store,proto3" json:"store,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReindexCollectionRequest) Reset() {
+	*x = ReindexCollectionRequest{}
+	mi := &file_shortlist_v1_index_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReindexCollectionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReindexCollectionRequest) ProtoMessage() {}
+
+func (x *ReindexCollectionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_index_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReindexCollectionRequest.ProtoReflect.Descriptor instead.
+func (*ReindexCollectionRequest) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ReindexCollectionRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ReindexCollectionRequest) GetEmbedder() string {
+	if x != nil {
+		return x.Embedder
+	}
+	return ""
+}
+
+func (x *ReindexCollectionRequest) GetStore() string {
+	if x != nil {
+		return x.Store
+	}
+	return ""
+}
+
+// The reindex has begun.
+type ReindexCollectionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With its reindex.
+	Collection    *Collection `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReindexCollectionResponse) Reset() {
+	*x = ReindexCollectionResponse{}
+	mi := &file_shortlist_v1_index_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReindexCollectionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReindexCollectionResponse) ProtoMessage() {}
+
+func (x *ReindexCollectionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_index_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReindexCollectionResponse.ProtoReflect.Descriptor instead.
+func (*ReindexCollectionResponse) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ReindexCollectionResponse) GetCollection() *Collection {
+	if x != nil {
+		return x.Collection
+	}
+	return nil
+}
+
+// Names a collection that is being reindexed.
+type CancelReindexRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelReindexRequest) Reset() {
+	*x = CancelReindexRequest{}
+	mi := &file_shortlist_v1_index_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelReindexRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelReindexRequest) ProtoMessage() {}
+
+func (x *CancelReindexRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_index_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelReindexRequest.ProtoReflect.Descriptor instead.
+func (*CancelReindexRequest) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *CancelReindexRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// The new index is gone.
+type CancelReindexResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelReindexResponse) Reset() {
+	*x = CancelReindexResponse{}
+	mi := &file_shortlist_v1_index_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelReindexResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelReindexResponse) ProtoMessage() {}
+
+func (x *CancelReindexResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_index_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelReindexResponse.ProtoReflect.Descriptor instead.
+func (*CancelReindexResponse) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{5}
+}
+
+// Asks which release the server is.
+type GetVersionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetVersionRequest) Reset() {
+	*x = GetVersionRequest{}
+	mi := &file_shortlist_v1_index_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetVersionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetVersionRequest) ProtoMessage() {}
+
+func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_index_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetVersionRequest.ProtoReflect.Descriptor instead.
+func (*GetVersionRequest) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{6}
+}
+
+// The server's release.
+type GetVersionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As `shortlist --version` prints it, such as "0.2.0".
+	Version       string `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetVersionResponse) Reset() {
+	*x = GetVersionResponse{}
+	mi := &file_shortlist_v1_index_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetVersionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetVersionResponse) ProtoMessage() {}
+
+func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_index_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetVersionResponse.ProtoReflect.Descriptor instead.
+func (*GetVersionResponse) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GetVersionResponse) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
 // Describes a new collection.
 type CreateCollectionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required: 1 to 128 letters, digits, "_", "-" or ".", in any script. A server holds at most 1,000 collections.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// A language tag. "en" (or "en-…") picks the English models, which are faster. Default, and any other: multilingual.
+	// It also picks the stemmer for keywords, which is English for a language that has none.
 	Language string `protobuf:"bytes,2,opt,name=language,proto3" json:"language,omitempty"`
 	// A configured embedder; or "none", for callers who bring their own vectors or want keywords only. Default: the
 	// built-in one for the language. An unknown name is INVALID_ARGUMENT.
@@ -163,7 +531,7 @@ type CreateCollectionRequest struct {
 
 func (x *CreateCollectionRequest) Reset() {
 	*x = CreateCollectionRequest{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[1]
+	mi := &file_shortlist_v1_index_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -175,7 +543,7 @@ func (x *CreateCollectionRequest) String() string {
 func (*CreateCollectionRequest) ProtoMessage() {}
 
 func (x *CreateCollectionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[1]
+	mi := &file_shortlist_v1_index_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -188,7 +556,7 @@ func (x *CreateCollectionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateCollectionRequest.ProtoReflect.Descriptor instead.
 func (*CreateCollectionRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{1}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CreateCollectionRequest) GetName() string {
@@ -251,7 +619,7 @@ type CreateCollectionResponse struct {
 
 func (x *CreateCollectionResponse) Reset() {
 	*x = CreateCollectionResponse{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[2]
+	mi := &file_shortlist_v1_index_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -263,7 +631,7 @@ func (x *CreateCollectionResponse) String() string {
 func (*CreateCollectionResponse) ProtoMessage() {}
 
 func (x *CreateCollectionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[2]
+	mi := &file_shortlist_v1_index_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -276,7 +644,7 @@ func (x *CreateCollectionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateCollectionResponse.ProtoReflect.Descriptor instead.
 func (*CreateCollectionResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{2}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CreateCollectionResponse) GetCollection() *Collection {
@@ -299,7 +667,7 @@ type GetCollectionRequest struct {
 
 func (x *GetCollectionRequest) Reset() {
 	*x = GetCollectionRequest{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[3]
+	mi := &file_shortlist_v1_index_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -311,7 +679,7 @@ func (x *GetCollectionRequest) String() string {
 func (*GetCollectionRequest) ProtoMessage() {}
 
 func (x *GetCollectionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[3]
+	mi := &file_shortlist_v1_index_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -324,7 +692,7 @@ func (x *GetCollectionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCollectionRequest.ProtoReflect.Descriptor instead.
 func (*GetCollectionRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{3}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetCollectionRequest) GetName() string {
@@ -355,7 +723,7 @@ type GetCollectionResponse struct {
 
 func (x *GetCollectionResponse) Reset() {
 	*x = GetCollectionResponse{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[4]
+	mi := &file_shortlist_v1_index_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -367,7 +735,7 @@ func (x *GetCollectionResponse) String() string {
 func (*GetCollectionResponse) ProtoMessage() {}
 
 func (x *GetCollectionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[4]
+	mi := &file_shortlist_v1_index_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -380,7 +748,7 @@ func (x *GetCollectionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCollectionResponse.ProtoReflect.Descriptor instead.
 func (*GetCollectionResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{4}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetCollectionResponse) GetCollection() *Collection {
@@ -406,7 +774,7 @@ type ListCollectionsRequest struct {
 
 func (x *ListCollectionsRequest) Reset() {
 	*x = ListCollectionsRequest{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[5]
+	mi := &file_shortlist_v1_index_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -418,7 +786,7 @@ func (x *ListCollectionsRequest) String() string {
 func (*ListCollectionsRequest) ProtoMessage() {}
 
 func (x *ListCollectionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[5]
+	mi := &file_shortlist_v1_index_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -431,7 +799,7 @@ func (x *ListCollectionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCollectionsRequest.ProtoReflect.Descriptor instead.
 func (*ListCollectionsRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{5}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{12}
 }
 
 // All collections.
@@ -447,7 +815,7 @@ type ListCollectionsResponse struct {
 
 func (x *ListCollectionsResponse) Reset() {
 	*x = ListCollectionsResponse{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[6]
+	mi := &file_shortlist_v1_index_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -459,7 +827,7 @@ func (x *ListCollectionsResponse) String() string {
 func (*ListCollectionsResponse) ProtoMessage() {}
 
 func (x *ListCollectionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[6]
+	mi := &file_shortlist_v1_index_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -472,7 +840,7 @@ func (x *ListCollectionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCollectionsResponse.ProtoReflect.Descriptor instead.
 func (*ListCollectionsResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{6}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListCollectionsResponse) GetCollections() []*Collection {
@@ -502,7 +870,7 @@ type UpdateCollectionRequest struct {
 
 func (x *UpdateCollectionRequest) Reset() {
 	*x = UpdateCollectionRequest{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[7]
+	mi := &file_shortlist_v1_index_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -514,7 +882,7 @@ func (x *UpdateCollectionRequest) String() string {
 func (*UpdateCollectionRequest) ProtoMessage() {}
 
 func (x *UpdateCollectionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[7]
+	mi := &file_shortlist_v1_index_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -527,7 +895,7 @@ func (x *UpdateCollectionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateCollectionRequest.ProtoReflect.Descriptor instead.
 func (*UpdateCollectionRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{7}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *UpdateCollectionRequest) GetName() string {
@@ -555,7 +923,7 @@ type UpdateCollectionResponse struct {
 
 func (x *UpdateCollectionResponse) Reset() {
 	*x = UpdateCollectionResponse{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[8]
+	mi := &file_shortlist_v1_index_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +935,7 @@ func (x *UpdateCollectionResponse) String() string {
 func (*UpdateCollectionResponse) ProtoMessage() {}
 
 func (x *UpdateCollectionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[8]
+	mi := &file_shortlist_v1_index_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +948,7 @@ func (x *UpdateCollectionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateCollectionResponse.ProtoReflect.Descriptor instead.
 func (*UpdateCollectionResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{8}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *UpdateCollectionResponse) GetCollection() *Collection {
@@ -601,7 +969,7 @@ type DeleteCollectionRequest struct {
 
 func (x *DeleteCollectionRequest) Reset() {
 	*x = DeleteCollectionRequest{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[9]
+	mi := &file_shortlist_v1_index_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -613,7 +981,7 @@ func (x *DeleteCollectionRequest) String() string {
 func (*DeleteCollectionRequest) ProtoMessage() {}
 
 func (x *DeleteCollectionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[9]
+	mi := &file_shortlist_v1_index_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -626,7 +994,7 @@ func (x *DeleteCollectionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteCollectionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteCollectionRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{9}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DeleteCollectionRequest) GetName() string {
@@ -645,7 +1013,7 @@ type DeleteCollectionResponse struct {
 
 func (x *DeleteCollectionResponse) Reset() {
 	*x = DeleteCollectionResponse{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[10]
+	mi := &file_shortlist_v1_index_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -657,7 +1025,7 @@ func (x *DeleteCollectionResponse) String() string {
 func (*DeleteCollectionResponse) ProtoMessage() {}
 
 func (x *DeleteCollectionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[10]
+	mi := &file_shortlist_v1_index_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -670,7 +1038,7 @@ func (x *DeleteCollectionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteCollectionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteCollectionResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{10}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{17}
 }
 
 // A batch to write.
@@ -688,7 +1056,7 @@ type UpsertDocumentsRequest struct {
 
 func (x *UpsertDocumentsRequest) Reset() {
 	*x = UpsertDocumentsRequest{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[11]
+	mi := &file_shortlist_v1_index_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -700,7 +1068,7 @@ func (x *UpsertDocumentsRequest) String() string {
 func (*UpsertDocumentsRequest) ProtoMessage() {}
 
 func (x *UpsertDocumentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[11]
+	mi := &file_shortlist_v1_index_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -713,7 +1081,7 @@ func (x *UpsertDocumentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpsertDocumentsRequest.ProtoReflect.Descriptor instead.
 func (*UpsertDocumentsRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{11}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *UpsertDocumentsRequest) GetCollection() string {
@@ -750,7 +1118,7 @@ type UpsertDocumentsResponse struct {
 
 func (x *UpsertDocumentsResponse) Reset() {
 	*x = UpsertDocumentsResponse{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[12]
+	mi := &file_shortlist_v1_index_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +1130,7 @@ func (x *UpsertDocumentsResponse) String() string {
 func (*UpsertDocumentsResponse) ProtoMessage() {}
 
 func (x *UpsertDocumentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[12]
+	mi := &file_shortlist_v1_index_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +1143,7 @@ func (x *UpsertDocumentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpsertDocumentsResponse.ProtoReflect.Descriptor instead.
 func (*UpsertDocumentsResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{12}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *UpsertDocumentsResponse) GetUpserted() int32 {
@@ -809,7 +1177,7 @@ type GetDocumentsRequest struct {
 
 func (x *GetDocumentsRequest) Reset() {
 	*x = GetDocumentsRequest{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[13]
+	mi := &file_shortlist_v1_index_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -821,7 +1189,7 @@ func (x *GetDocumentsRequest) String() string {
 func (*GetDocumentsRequest) ProtoMessage() {}
 
 func (x *GetDocumentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[13]
+	mi := &file_shortlist_v1_index_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -834,7 +1202,7 @@ func (x *GetDocumentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDocumentsRequest.ProtoReflect.Descriptor instead.
 func (*GetDocumentsRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{13}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetDocumentsRequest) GetCollection() string {
@@ -876,7 +1244,7 @@ type GetDocumentsResponse struct {
 
 func (x *GetDocumentsResponse) Reset() {
 	*x = GetDocumentsResponse{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[14]
+	mi := &file_shortlist_v1_index_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1256,7 @@ func (x *GetDocumentsResponse) String() string {
 func (*GetDocumentsResponse) ProtoMessage() {}
 
 func (x *GetDocumentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[14]
+	mi := &file_shortlist_v1_index_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1269,7 @@ func (x *GetDocumentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDocumentsResponse.ProtoReflect.Descriptor instead.
 func (*GetDocumentsResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{14}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetDocumentsResponse) GetDocuments() []*Document {
@@ -932,7 +1300,7 @@ type ListDocumentsRequest struct {
 
 func (x *ListDocumentsRequest) Reset() {
 	*x = ListDocumentsRequest{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[15]
+	mi := &file_shortlist_v1_index_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -944,7 +1312,7 @@ func (x *ListDocumentsRequest) String() string {
 func (*ListDocumentsRequest) ProtoMessage() {}
 
 func (x *ListDocumentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[15]
+	mi := &file_shortlist_v1_index_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -957,7 +1325,7 @@ func (x *ListDocumentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDocumentsRequest.ProtoReflect.Descriptor instead.
 func (*ListDocumentsRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{15}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListDocumentsRequest) GetCollection() string {
@@ -1015,7 +1383,7 @@ type ListDocumentsResponse struct {
 
 func (x *ListDocumentsResponse) Reset() {
 	*x = ListDocumentsResponse{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[16]
+	mi := &file_shortlist_v1_index_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1027,7 +1395,7 @@ func (x *ListDocumentsResponse) String() string {
 func (*ListDocumentsResponse) ProtoMessage() {}
 
 func (x *ListDocumentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[16]
+	mi := &file_shortlist_v1_index_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1040,7 +1408,7 @@ func (x *ListDocumentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDocumentsResponse.ProtoReflect.Descriptor instead.
 func (*ListDocumentsResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{16}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListDocumentsResponse) GetDocuments() []*Document {
@@ -1078,7 +1446,7 @@ type ListManifestRequest struct {
 
 func (x *ListManifestRequest) Reset() {
 	*x = ListManifestRequest{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[17]
+	mi := &file_shortlist_v1_index_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1090,7 +1458,7 @@ func (x *ListManifestRequest) String() string {
 func (*ListManifestRequest) ProtoMessage() {}
 
 func (x *ListManifestRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[17]
+	mi := &file_shortlist_v1_index_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1103,7 +1471,7 @@ func (x *ListManifestRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListManifestRequest.ProtoReflect.Descriptor instead.
 func (*ListManifestRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{17}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListManifestRequest) GetCollection() string {
@@ -1161,7 +1529,7 @@ type ListManifestResponse struct {
 
 func (x *ListManifestResponse) Reset() {
 	*x = ListManifestResponse{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[18]
+	mi := &file_shortlist_v1_index_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1173,7 +1541,7 @@ func (x *ListManifestResponse) String() string {
 func (*ListManifestResponse) ProtoMessage() {}
 
 func (x *ListManifestResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[18]
+	mi := &file_shortlist_v1_index_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1186,7 +1554,7 @@ func (x *ListManifestResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListManifestResponse.ProtoReflect.Descriptor instead.
 func (*ListManifestResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{18}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListManifestResponse) GetEntries() []*ManifestEntry {
@@ -1212,13 +1580,15 @@ type ManifestEntry struct {
 	Origin string `protobuf:"bytes,2,opt,name=origin,proto3" json:"origin,omitempty"`
 	// The document's allowed_principals.
 	AllowedPrincipals []string `protobuf:"bytes,3,rep,name=allowed_principals,json=allowedPrincipals,proto3" json:"allowed_principals,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The document's source.
+	Source        string `protobuf:"bytes,4,opt,name=source,proto3" json:"source,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ManifestEntry) Reset() {
 	*x = ManifestEntry{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[19]
+	mi := &file_shortlist_v1_index_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1230,7 +1600,7 @@ func (x *ManifestEntry) String() string {
 func (*ManifestEntry) ProtoMessage() {}
 
 func (x *ManifestEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[19]
+	mi := &file_shortlist_v1_index_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1243,7 +1613,7 @@ func (x *ManifestEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManifestEntry.ProtoReflect.Descriptor instead.
 func (*ManifestEntry) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{19}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ManifestEntry) GetId() string {
@@ -1267,6 +1637,13 @@ func (x *ManifestEntry) GetAllowedPrincipals() []string {
 	return nil
 }
 
+func (x *ManifestEntry) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
 // Asks which tenants have documents.
 type ListTenantsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1282,7 +1659,7 @@ type ListTenantsRequest struct {
 
 func (x *ListTenantsRequest) Reset() {
 	*x = ListTenantsRequest{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[20]
+	mi := &file_shortlist_v1_index_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1294,7 +1671,7 @@ func (x *ListTenantsRequest) String() string {
 func (*ListTenantsRequest) ProtoMessage() {}
 
 func (x *ListTenantsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[20]
+	mi := &file_shortlist_v1_index_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1307,7 +1684,7 @@ func (x *ListTenantsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTenantsRequest.ProtoReflect.Descriptor instead.
 func (*ListTenantsRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{20}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListTenantsRequest) GetCollection() string {
@@ -1346,7 +1723,7 @@ type ListTenantsResponse struct {
 
 func (x *ListTenantsResponse) Reset() {
 	*x = ListTenantsResponse{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[21]
+	mi := &file_shortlist_v1_index_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1358,7 +1735,7 @@ func (x *ListTenantsResponse) String() string {
 func (*ListTenantsResponse) ProtoMessage() {}
 
 func (x *ListTenantsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[21]
+	mi := &file_shortlist_v1_index_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1371,7 +1748,7 @@ func (x *ListTenantsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTenantsResponse.ProtoReflect.Descriptor instead.
 func (*ListTenantsResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{21}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListTenantsResponse) GetTenants() []string {
@@ -1413,7 +1790,7 @@ type DeleteDocumentsRequest struct {
 
 func (x *DeleteDocumentsRequest) Reset() {
 	*x = DeleteDocumentsRequest{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[22]
+	mi := &file_shortlist_v1_index_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1425,7 +1802,7 @@ func (x *DeleteDocumentsRequest) String() string {
 func (*DeleteDocumentsRequest) ProtoMessage() {}
 
 func (x *DeleteDocumentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[22]
+	mi := &file_shortlist_v1_index_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1438,7 +1815,7 @@ func (x *DeleteDocumentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteDocumentsRequest.ProtoReflect.Descriptor instead.
 func (*DeleteDocumentsRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{22}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DeleteDocumentsRequest) GetCollection() string {
@@ -1480,7 +1857,7 @@ type DeleteDocumentsResponse struct {
 
 func (x *DeleteDocumentsResponse) Reset() {
 	*x = DeleteDocumentsResponse{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[23]
+	mi := &file_shortlist_v1_index_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1492,7 +1869,7 @@ func (x *DeleteDocumentsResponse) String() string {
 func (*DeleteDocumentsResponse) ProtoMessage() {}
 
 func (x *DeleteDocumentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[23]
+	mi := &file_shortlist_v1_index_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1505,7 +1882,7 @@ func (x *DeleteDocumentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteDocumentsResponse.ProtoReflect.Descriptor instead.
 func (*DeleteDocumentsResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{23}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DeleteDocumentsResponse) GetDeleted() int64 {
@@ -1526,7 +1903,7 @@ type ExportCollectionRequest struct {
 
 func (x *ExportCollectionRequest) Reset() {
 	*x = ExportCollectionRequest{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[24]
+	mi := &file_shortlist_v1_index_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1538,7 +1915,7 @@ func (x *ExportCollectionRequest) String() string {
 func (*ExportCollectionRequest) ProtoMessage() {}
 
 func (x *ExportCollectionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[24]
+	mi := &file_shortlist_v1_index_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1551,7 +1928,7 @@ func (x *ExportCollectionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportCollectionRequest.ProtoReflect.Descriptor instead.
 func (*ExportCollectionRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{24}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ExportCollectionRequest) GetName() string {
@@ -1576,7 +1953,7 @@ type ExportCollectionResponse struct {
 
 func (x *ExportCollectionResponse) Reset() {
 	*x = ExportCollectionResponse{}
-	mi := &file_shortlist_v1_index_proto_msgTypes[25]
+	mi := &file_shortlist_v1_index_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +1965,7 @@ func (x *ExportCollectionResponse) String() string {
 func (*ExportCollectionResponse) ProtoMessage() {}
 
 func (x *ExportCollectionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_index_proto_msgTypes[25]
+	mi := &file_shortlist_v1_index_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1601,7 +1978,7 @@ func (x *ExportCollectionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportCollectionResponse.ProtoReflect.Descriptor instead.
 func (*ExportCollectionResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{25}
+	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ExportCollectionResponse) GetCollection() *Collection {
@@ -1629,7 +2006,7 @@ var File_shortlist_v1_index_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_index_proto_rawDesc = "" +
 	"\n" +
-	"\x18shortlist/v1/index.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\"\xc3\x02\n" +
+	"\x18shortlist/v1/index.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\"\x8f\x03\n" +
 	"\n" +
 	"Collection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
@@ -1642,7 +2019,29 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"dimensions\x127\n" +
 	"\aranking\x18\a \x01(\v2\x1d.shortlist.v1.RankingSettingsR\aranking\x12;\n" +
 	"\x0edefault_fusion\x18\b \x01(\v2\x14.shortlist.v1.FusionR\rdefaultFusion\x12\x1a\n" +
-	"\bchannels\x18\t \x03(\tR\bchannels\"\x99\x02\n" +
+	"\bchannels\x18\t \x03(\tR\bchannels\x12\x19\n" +
+	"\bindex_id\x18\n" +
+	" \x01(\tR\aindexId\x12/\n" +
+	"\areindex\x18\v \x01(\v2\x15.shortlist.v1.ReindexR\areindex\"h\n" +
+	"\aReindex\x12\x19\n" +
+	"\bindex_id\x18\x01 \x01(\tR\aindexId\x12\x16\n" +
+	"\x06copied\x18\x02 \x01(\x03R\x06copied\x12\x14\n" +
+	"\x05total\x18\x03 \x01(\x03R\x05total\x12\x14\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\"`\n" +
+	"\x18ReindexCollectionRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bembedder\x18\x02 \x01(\tR\bembedder\x12\x14\n" +
+	"\x05store\x18\x03 \x01(\tR\x05store\"U\n" +
+	"\x19ReindexCollectionResponse\x128\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\v2\x18.shortlist.v1.CollectionR\n" +
+	"collection\"*\n" +
+	"\x14CancelReindexRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x17\n" +
+	"\x15CancelReindexResponse\"\x13\n" +
+	"\x11GetVersionRequest\".\n" +
+	"\x12GetVersionResponse\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\tR\aversion\"\x99\x02\n" +
 	"\x17CreateCollectionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\blanguage\x18\x02 \x01(\tR\blanguage\x12\x1a\n" +
@@ -1725,11 +2124,12 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"\x0frestricted_only\x18\x06 \x01(\bR\x0erestrictedOnly\"u\n" +
 	"\x14ListManifestResponse\x125\n" +
 	"\aentries\x18\x01 \x03(\v2\x1b.shortlist.v1.ManifestEntryR\aentries\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"f\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"~\n" +
 	"\rManifestEntry\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06origin\x18\x02 \x01(\tR\x06origin\x12-\n" +
-	"\x12allowed_principals\x18\x03 \x03(\tR\x11allowedPrincipals\"u\n" +
+	"\x12allowed_principals\x18\x03 \x03(\tR\x11allowedPrincipals\x12\x16\n" +
+	"\x06source\x18\x04 \x01(\tR\x06source\"u\n" +
 	"\x12ListTenantsRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -1756,20 +2156,24 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"collection\x18\x01 \x01(\v2\x18.shortlist.v1.CollectionR\n" +
 	"collection\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x124\n" +
-	"\tdocuments\x18\x03 \x03(\v2\x16.shortlist.v1.DocumentR\tdocuments2\xf2\b\n" +
+	"\tdocuments\x18\x03 \x03(\v2\x16.shortlist.v1.DocumentR\tdocuments2\x83\v\n" +
 	"\fIndexService\x12a\n" +
 	"\x10CreateCollection\x12%.shortlist.v1.CreateCollectionRequest\x1a&.shortlist.v1.CreateCollectionResponse\x12X\n" +
 	"\rGetCollection\x12\".shortlist.v1.GetCollectionRequest\x1a#.shortlist.v1.GetCollectionResponse\x12^\n" +
 	"\x0fListCollections\x12$.shortlist.v1.ListCollectionsRequest\x1a%.shortlist.v1.ListCollectionsResponse\x12a\n" +
 	"\x10UpdateCollection\x12%.shortlist.v1.UpdateCollectionRequest\x1a&.shortlist.v1.UpdateCollectionResponse\x12a\n" +
-	"\x10DeleteCollection\x12%.shortlist.v1.DeleteCollectionRequest\x1a&.shortlist.v1.DeleteCollectionResponse\x12^\n" +
+	"\x10DeleteCollection\x12%.shortlist.v1.DeleteCollectionRequest\x1a&.shortlist.v1.DeleteCollectionResponse\x12d\n" +
+	"\x11ReindexCollection\x12&.shortlist.v1.ReindexCollectionRequest\x1a'.shortlist.v1.ReindexCollectionResponse\x12X\n" +
+	"\rCancelReindex\x12\".shortlist.v1.CancelReindexRequest\x1a#.shortlist.v1.CancelReindexResponse\x12^\n" +
 	"\x0fUpsertDocuments\x12$.shortlist.v1.UpsertDocumentsRequest\x1a%.shortlist.v1.UpsertDocumentsResponse\x12U\n" +
 	"\fGetDocuments\x12!.shortlist.v1.GetDocumentsRequest\x1a\".shortlist.v1.GetDocumentsResponse\x12X\n" +
 	"\rListDocuments\x12\".shortlist.v1.ListDocumentsRequest\x1a#.shortlist.v1.ListDocumentsResponse\x12U\n" +
 	"\fListManifest\x12!.shortlist.v1.ListManifestRequest\x1a\".shortlist.v1.ListManifestResponse\x12R\n" +
 	"\vListTenants\x12 .shortlist.v1.ListTenantsRequest\x1a!.shortlist.v1.ListTenantsResponse\x12^\n" +
 	"\x0fDeleteDocuments\x12$.shortlist.v1.DeleteDocumentsRequest\x1a%.shortlist.v1.DeleteDocumentsResponse\x12c\n" +
-	"\x10ExportCollection\x12%.shortlist.v1.ExportCollectionRequest\x1a&.shortlist.v1.ExportCollectionResponse0\x01BF\n" +
+	"\x10ExportCollection\x12%.shortlist.v1.ExportCollectionRequest\x1a&.shortlist.v1.ExportCollectionResponse0\x01\x12O\n" +
+	"\n" +
+	"GetVersion\x12\x1f.shortlist.v1.GetVersionRequest\x1a .shortlist.v1.GetVersionResponseBF\n" +
 	"\fshortlist.v1B\n" +
 	"IndexProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3"
 
@@ -1785,85 +2189,100 @@ func file_shortlist_v1_index_proto_rawDescGZIP() []byte {
 	return file_shortlist_v1_index_proto_rawDescData
 }
 
-var file_shortlist_v1_index_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_shortlist_v1_index_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_shortlist_v1_index_proto_goTypes = []any{
-	(*Collection)(nil),               // 0: shortlist.v1.Collection
-	(*CreateCollectionRequest)(nil),  // 1: shortlist.v1.CreateCollectionRequest
-	(*CreateCollectionResponse)(nil), // 2: shortlist.v1.CreateCollectionResponse
-	(*GetCollectionRequest)(nil),     // 3: shortlist.v1.GetCollectionRequest
-	(*GetCollectionResponse)(nil),    // 4: shortlist.v1.GetCollectionResponse
-	(*ListCollectionsRequest)(nil),   // 5: shortlist.v1.ListCollectionsRequest
-	(*ListCollectionsResponse)(nil),  // 6: shortlist.v1.ListCollectionsResponse
-	(*UpdateCollectionRequest)(nil),  // 7: shortlist.v1.UpdateCollectionRequest
-	(*UpdateCollectionResponse)(nil), // 8: shortlist.v1.UpdateCollectionResponse
-	(*DeleteCollectionRequest)(nil),  // 9: shortlist.v1.DeleteCollectionRequest
-	(*DeleteCollectionResponse)(nil), // 10: shortlist.v1.DeleteCollectionResponse
-	(*UpsertDocumentsRequest)(nil),   // 11: shortlist.v1.UpsertDocumentsRequest
-	(*UpsertDocumentsResponse)(nil),  // 12: shortlist.v1.UpsertDocumentsResponse
-	(*GetDocumentsRequest)(nil),      // 13: shortlist.v1.GetDocumentsRequest
-	(*GetDocumentsResponse)(nil),     // 14: shortlist.v1.GetDocumentsResponse
-	(*ListDocumentsRequest)(nil),     // 15: shortlist.v1.ListDocumentsRequest
-	(*ListDocumentsResponse)(nil),    // 16: shortlist.v1.ListDocumentsResponse
-	(*ListManifestRequest)(nil),      // 17: shortlist.v1.ListManifestRequest
-	(*ListManifestResponse)(nil),     // 18: shortlist.v1.ListManifestResponse
-	(*ManifestEntry)(nil),            // 19: shortlist.v1.ManifestEntry
-	(*ListTenantsRequest)(nil),       // 20: shortlist.v1.ListTenantsRequest
-	(*ListTenantsResponse)(nil),      // 21: shortlist.v1.ListTenantsResponse
-	(*DeleteDocumentsRequest)(nil),   // 22: shortlist.v1.DeleteDocumentsRequest
-	(*DeleteDocumentsResponse)(nil),  // 23: shortlist.v1.DeleteDocumentsResponse
-	(*ExportCollectionRequest)(nil),  // 24: shortlist.v1.ExportCollectionRequest
-	(*ExportCollectionResponse)(nil), // 25: shortlist.v1.ExportCollectionResponse
-	(*RankingSettings)(nil),          // 26: shortlist.v1.RankingSettings
-	(*Fusion)(nil),                   // 27: shortlist.v1.Fusion
-	(*Document)(nil),                 // 28: shortlist.v1.Document
-	(*Filter)(nil),                   // 29: shortlist.v1.Filter
+	(*Collection)(nil),                // 0: shortlist.v1.Collection
+	(*Reindex)(nil),                   // 1: shortlist.v1.Reindex
+	(*ReindexCollectionRequest)(nil),  // 2: shortlist.v1.ReindexCollectionRequest
+	(*ReindexCollectionResponse)(nil), // 3: shortlist.v1.ReindexCollectionResponse
+	(*CancelReindexRequest)(nil),      // 4: shortlist.v1.CancelReindexRequest
+	(*CancelReindexResponse)(nil),     // 5: shortlist.v1.CancelReindexResponse
+	(*GetVersionRequest)(nil),         // 6: shortlist.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),        // 7: shortlist.v1.GetVersionResponse
+	(*CreateCollectionRequest)(nil),   // 8: shortlist.v1.CreateCollectionRequest
+	(*CreateCollectionResponse)(nil),  // 9: shortlist.v1.CreateCollectionResponse
+	(*GetCollectionRequest)(nil),      // 10: shortlist.v1.GetCollectionRequest
+	(*GetCollectionResponse)(nil),     // 11: shortlist.v1.GetCollectionResponse
+	(*ListCollectionsRequest)(nil),    // 12: shortlist.v1.ListCollectionsRequest
+	(*ListCollectionsResponse)(nil),   // 13: shortlist.v1.ListCollectionsResponse
+	(*UpdateCollectionRequest)(nil),   // 14: shortlist.v1.UpdateCollectionRequest
+	(*UpdateCollectionResponse)(nil),  // 15: shortlist.v1.UpdateCollectionResponse
+	(*DeleteCollectionRequest)(nil),   // 16: shortlist.v1.DeleteCollectionRequest
+	(*DeleteCollectionResponse)(nil),  // 17: shortlist.v1.DeleteCollectionResponse
+	(*UpsertDocumentsRequest)(nil),    // 18: shortlist.v1.UpsertDocumentsRequest
+	(*UpsertDocumentsResponse)(nil),   // 19: shortlist.v1.UpsertDocumentsResponse
+	(*GetDocumentsRequest)(nil),       // 20: shortlist.v1.GetDocumentsRequest
+	(*GetDocumentsResponse)(nil),      // 21: shortlist.v1.GetDocumentsResponse
+	(*ListDocumentsRequest)(nil),      // 22: shortlist.v1.ListDocumentsRequest
+	(*ListDocumentsResponse)(nil),     // 23: shortlist.v1.ListDocumentsResponse
+	(*ListManifestRequest)(nil),       // 24: shortlist.v1.ListManifestRequest
+	(*ListManifestResponse)(nil),      // 25: shortlist.v1.ListManifestResponse
+	(*ManifestEntry)(nil),             // 26: shortlist.v1.ManifestEntry
+	(*ListTenantsRequest)(nil),        // 27: shortlist.v1.ListTenantsRequest
+	(*ListTenantsResponse)(nil),       // 28: shortlist.v1.ListTenantsResponse
+	(*DeleteDocumentsRequest)(nil),    // 29: shortlist.v1.DeleteDocumentsRequest
+	(*DeleteDocumentsResponse)(nil),   // 30: shortlist.v1.DeleteDocumentsResponse
+	(*ExportCollectionRequest)(nil),   // 31: shortlist.v1.ExportCollectionRequest
+	(*ExportCollectionResponse)(nil),  // 32: shortlist.v1.ExportCollectionResponse
+	(*RankingSettings)(nil),           // 33: shortlist.v1.RankingSettings
+	(*Fusion)(nil),                    // 34: shortlist.v1.Fusion
+	(*Document)(nil),                  // 35: shortlist.v1.Document
+	(*Filter)(nil),                    // 36: shortlist.v1.Filter
 }
 var file_shortlist_v1_index_proto_depIdxs = []int32{
-	26, // 0: shortlist.v1.Collection.ranking:type_name -> shortlist.v1.RankingSettings
-	27, // 1: shortlist.v1.Collection.default_fusion:type_name -> shortlist.v1.Fusion
-	26, // 2: shortlist.v1.CreateCollectionRequest.ranking:type_name -> shortlist.v1.RankingSettings
-	0,  // 3: shortlist.v1.CreateCollectionResponse.collection:type_name -> shortlist.v1.Collection
-	0,  // 4: shortlist.v1.GetCollectionResponse.collection:type_name -> shortlist.v1.Collection
-	0,  // 5: shortlist.v1.ListCollectionsResponse.collections:type_name -> shortlist.v1.Collection
-	26, // 6: shortlist.v1.UpdateCollectionRequest.ranking:type_name -> shortlist.v1.RankingSettings
-	0,  // 7: shortlist.v1.UpdateCollectionResponse.collection:type_name -> shortlist.v1.Collection
-	28, // 8: shortlist.v1.UpsertDocumentsRequest.documents:type_name -> shortlist.v1.Document
-	28, // 9: shortlist.v1.GetDocumentsResponse.documents:type_name -> shortlist.v1.Document
-	29, // 10: shortlist.v1.ListDocumentsRequest.filter:type_name -> shortlist.v1.Filter
-	28, // 11: shortlist.v1.ListDocumentsResponse.documents:type_name -> shortlist.v1.Document
-	19, // 12: shortlist.v1.ListManifestResponse.entries:type_name -> shortlist.v1.ManifestEntry
-	29, // 13: shortlist.v1.DeleteDocumentsRequest.filter:type_name -> shortlist.v1.Filter
-	0,  // 14: shortlist.v1.ExportCollectionResponse.collection:type_name -> shortlist.v1.Collection
-	28, // 15: shortlist.v1.ExportCollectionResponse.documents:type_name -> shortlist.v1.Document
-	1,  // 16: shortlist.v1.IndexService.CreateCollection:input_type -> shortlist.v1.CreateCollectionRequest
-	3,  // 17: shortlist.v1.IndexService.GetCollection:input_type -> shortlist.v1.GetCollectionRequest
-	5,  // 18: shortlist.v1.IndexService.ListCollections:input_type -> shortlist.v1.ListCollectionsRequest
-	7,  // 19: shortlist.v1.IndexService.UpdateCollection:input_type -> shortlist.v1.UpdateCollectionRequest
-	9,  // 20: shortlist.v1.IndexService.DeleteCollection:input_type -> shortlist.v1.DeleteCollectionRequest
-	11, // 21: shortlist.v1.IndexService.UpsertDocuments:input_type -> shortlist.v1.UpsertDocumentsRequest
-	13, // 22: shortlist.v1.IndexService.GetDocuments:input_type -> shortlist.v1.GetDocumentsRequest
-	15, // 23: shortlist.v1.IndexService.ListDocuments:input_type -> shortlist.v1.ListDocumentsRequest
-	17, // 24: shortlist.v1.IndexService.ListManifest:input_type -> shortlist.v1.ListManifestRequest
-	20, // 25: shortlist.v1.IndexService.ListTenants:input_type -> shortlist.v1.ListTenantsRequest
-	22, // 26: shortlist.v1.IndexService.DeleteDocuments:input_type -> shortlist.v1.DeleteDocumentsRequest
-	24, // 27: shortlist.v1.IndexService.ExportCollection:input_type -> shortlist.v1.ExportCollectionRequest
-	2,  // 28: shortlist.v1.IndexService.CreateCollection:output_type -> shortlist.v1.CreateCollectionResponse
-	4,  // 29: shortlist.v1.IndexService.GetCollection:output_type -> shortlist.v1.GetCollectionResponse
-	6,  // 30: shortlist.v1.IndexService.ListCollections:output_type -> shortlist.v1.ListCollectionsResponse
-	8,  // 31: shortlist.v1.IndexService.UpdateCollection:output_type -> shortlist.v1.UpdateCollectionResponse
-	10, // 32: shortlist.v1.IndexService.DeleteCollection:output_type -> shortlist.v1.DeleteCollectionResponse
-	12, // 33: shortlist.v1.IndexService.UpsertDocuments:output_type -> shortlist.v1.UpsertDocumentsResponse
-	14, // 34: shortlist.v1.IndexService.GetDocuments:output_type -> shortlist.v1.GetDocumentsResponse
-	16, // 35: shortlist.v1.IndexService.ListDocuments:output_type -> shortlist.v1.ListDocumentsResponse
-	18, // 36: shortlist.v1.IndexService.ListManifest:output_type -> shortlist.v1.ListManifestResponse
-	21, // 37: shortlist.v1.IndexService.ListTenants:output_type -> shortlist.v1.ListTenantsResponse
-	23, // 38: shortlist.v1.IndexService.DeleteDocuments:output_type -> shortlist.v1.DeleteDocumentsResponse
-	25, // 39: shortlist.v1.IndexService.ExportCollection:output_type -> shortlist.v1.ExportCollectionResponse
-	28, // [28:40] is the sub-list for method output_type
-	16, // [16:28] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	33, // 0: shortlist.v1.Collection.ranking:type_name -> shortlist.v1.RankingSettings
+	34, // 1: shortlist.v1.Collection.default_fusion:type_name -> shortlist.v1.Fusion
+	1,  // 2: shortlist.v1.Collection.reindex:type_name -> shortlist.v1.Reindex
+	0,  // 3: shortlist.v1.ReindexCollectionResponse.collection:type_name -> shortlist.v1.Collection
+	33, // 4: shortlist.v1.CreateCollectionRequest.ranking:type_name -> shortlist.v1.RankingSettings
+	0,  // 5: shortlist.v1.CreateCollectionResponse.collection:type_name -> shortlist.v1.Collection
+	0,  // 6: shortlist.v1.GetCollectionResponse.collection:type_name -> shortlist.v1.Collection
+	0,  // 7: shortlist.v1.ListCollectionsResponse.collections:type_name -> shortlist.v1.Collection
+	33, // 8: shortlist.v1.UpdateCollectionRequest.ranking:type_name -> shortlist.v1.RankingSettings
+	0,  // 9: shortlist.v1.UpdateCollectionResponse.collection:type_name -> shortlist.v1.Collection
+	35, // 10: shortlist.v1.UpsertDocumentsRequest.documents:type_name -> shortlist.v1.Document
+	35, // 11: shortlist.v1.GetDocumentsResponse.documents:type_name -> shortlist.v1.Document
+	36, // 12: shortlist.v1.ListDocumentsRequest.filter:type_name -> shortlist.v1.Filter
+	35, // 13: shortlist.v1.ListDocumentsResponse.documents:type_name -> shortlist.v1.Document
+	26, // 14: shortlist.v1.ListManifestResponse.entries:type_name -> shortlist.v1.ManifestEntry
+	36, // 15: shortlist.v1.DeleteDocumentsRequest.filter:type_name -> shortlist.v1.Filter
+	0,  // 16: shortlist.v1.ExportCollectionResponse.collection:type_name -> shortlist.v1.Collection
+	35, // 17: shortlist.v1.ExportCollectionResponse.documents:type_name -> shortlist.v1.Document
+	8,  // 18: shortlist.v1.IndexService.CreateCollection:input_type -> shortlist.v1.CreateCollectionRequest
+	10, // 19: shortlist.v1.IndexService.GetCollection:input_type -> shortlist.v1.GetCollectionRequest
+	12, // 20: shortlist.v1.IndexService.ListCollections:input_type -> shortlist.v1.ListCollectionsRequest
+	14, // 21: shortlist.v1.IndexService.UpdateCollection:input_type -> shortlist.v1.UpdateCollectionRequest
+	16, // 22: shortlist.v1.IndexService.DeleteCollection:input_type -> shortlist.v1.DeleteCollectionRequest
+	2,  // 23: shortlist.v1.IndexService.ReindexCollection:input_type -> shortlist.v1.ReindexCollectionRequest
+	4,  // 24: shortlist.v1.IndexService.CancelReindex:input_type -> shortlist.v1.CancelReindexRequest
+	18, // 25: shortlist.v1.IndexService.UpsertDocuments:input_type -> shortlist.v1.UpsertDocumentsRequest
+	20, // 26: shortlist.v1.IndexService.GetDocuments:input_type -> shortlist.v1.GetDocumentsRequest
+	22, // 27: shortlist.v1.IndexService.ListDocuments:input_type -> shortlist.v1.ListDocumentsRequest
+	24, // 28: shortlist.v1.IndexService.ListManifest:input_type -> shortlist.v1.ListManifestRequest
+	27, // 29: shortlist.v1.IndexService.ListTenants:input_type -> shortlist.v1.ListTenantsRequest
+	29, // 30: shortlist.v1.IndexService.DeleteDocuments:input_type -> shortlist.v1.DeleteDocumentsRequest
+	31, // 31: shortlist.v1.IndexService.ExportCollection:input_type -> shortlist.v1.ExportCollectionRequest
+	6,  // 32: shortlist.v1.IndexService.GetVersion:input_type -> shortlist.v1.GetVersionRequest
+	9,  // 33: shortlist.v1.IndexService.CreateCollection:output_type -> shortlist.v1.CreateCollectionResponse
+	11, // 34: shortlist.v1.IndexService.GetCollection:output_type -> shortlist.v1.GetCollectionResponse
+	13, // 35: shortlist.v1.IndexService.ListCollections:output_type -> shortlist.v1.ListCollectionsResponse
+	15, // 36: shortlist.v1.IndexService.UpdateCollection:output_type -> shortlist.v1.UpdateCollectionResponse
+	17, // 37: shortlist.v1.IndexService.DeleteCollection:output_type -> shortlist.v1.DeleteCollectionResponse
+	3,  // 38: shortlist.v1.IndexService.ReindexCollection:output_type -> shortlist.v1.ReindexCollectionResponse
+	5,  // 39: shortlist.v1.IndexService.CancelReindex:output_type -> shortlist.v1.CancelReindexResponse
+	19, // 40: shortlist.v1.IndexService.UpsertDocuments:output_type -> shortlist.v1.UpsertDocumentsResponse
+	21, // 41: shortlist.v1.IndexService.GetDocuments:output_type -> shortlist.v1.GetDocumentsResponse
+	23, // 42: shortlist.v1.IndexService.ListDocuments:output_type -> shortlist.v1.ListDocumentsResponse
+	25, // 43: shortlist.v1.IndexService.ListManifest:output_type -> shortlist.v1.ListManifestResponse
+	28, // 44: shortlist.v1.IndexService.ListTenants:output_type -> shortlist.v1.ListTenantsResponse
+	30, // 45: shortlist.v1.IndexService.DeleteDocuments:output_type -> shortlist.v1.DeleteDocumentsResponse
+	32, // 46: shortlist.v1.IndexService.ExportCollection:output_type -> shortlist.v1.ExportCollectionResponse
+	7,  // 47: shortlist.v1.IndexService.GetVersion:output_type -> shortlist.v1.GetVersionResponse
+	33, // [33:48] is the sub-list for method output_type
+	18, // [18:33] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_index_proto_init() }
@@ -1874,14 +2293,14 @@ func file_shortlist_v1_index_proto_init() {
 	file_shortlist_v1_document_proto_init()
 	file_shortlist_v1_filter_proto_init()
 	file_shortlist_v1_ranking_proto_init()
-	file_shortlist_v1_index_proto_msgTypes[4].OneofWrappers = []any{}
+	file_shortlist_v1_index_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shortlist_v1_index_proto_rawDesc), len(file_shortlist_v1_index_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

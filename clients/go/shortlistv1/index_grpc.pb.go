@@ -19,18 +19,21 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	IndexService_CreateCollection_FullMethodName = "/shortlist.v1.IndexService/CreateCollection"
-	IndexService_GetCollection_FullMethodName    = "/shortlist.v1.IndexService/GetCollection"
-	IndexService_ListCollections_FullMethodName  = "/shortlist.v1.IndexService/ListCollections"
-	IndexService_UpdateCollection_FullMethodName = "/shortlist.v1.IndexService/UpdateCollection"
-	IndexService_DeleteCollection_FullMethodName = "/shortlist.v1.IndexService/DeleteCollection"
-	IndexService_UpsertDocuments_FullMethodName  = "/shortlist.v1.IndexService/UpsertDocuments"
-	IndexService_GetDocuments_FullMethodName     = "/shortlist.v1.IndexService/GetDocuments"
-	IndexService_ListDocuments_FullMethodName    = "/shortlist.v1.IndexService/ListDocuments"
-	IndexService_ListManifest_FullMethodName     = "/shortlist.v1.IndexService/ListManifest"
-	IndexService_ListTenants_FullMethodName      = "/shortlist.v1.IndexService/ListTenants"
-	IndexService_DeleteDocuments_FullMethodName  = "/shortlist.v1.IndexService/DeleteDocuments"
-	IndexService_ExportCollection_FullMethodName = "/shortlist.v1.IndexService/ExportCollection"
+	IndexService_CreateCollection_FullMethodName  = "/shortlist.v1.IndexService/CreateCollection"
+	IndexService_GetCollection_FullMethodName     = "/shortlist.v1.IndexService/GetCollection"
+	IndexService_ListCollections_FullMethodName   = "/shortlist.v1.IndexService/ListCollections"
+	IndexService_UpdateCollection_FullMethodName  = "/shortlist.v1.IndexService/UpdateCollection"
+	IndexService_DeleteCollection_FullMethodName  = "/shortlist.v1.IndexService/DeleteCollection"
+	IndexService_ReindexCollection_FullMethodName = "/shortlist.v1.IndexService/ReindexCollection"
+	IndexService_CancelReindex_FullMethodName     = "/shortlist.v1.IndexService/CancelReindex"
+	IndexService_UpsertDocuments_FullMethodName   = "/shortlist.v1.IndexService/UpsertDocuments"
+	IndexService_GetDocuments_FullMethodName      = "/shortlist.v1.IndexService/GetDocuments"
+	IndexService_ListDocuments_FullMethodName     = "/shortlist.v1.IndexService/ListDocuments"
+	IndexService_ListManifest_FullMethodName      = "/shortlist.v1.IndexService/ListManifest"
+	IndexService_ListTenants_FullMethodName       = "/shortlist.v1.IndexService/ListTenants"
+	IndexService_DeleteDocuments_FullMethodName   = "/shortlist.v1.IndexService/DeleteDocuments"
+	IndexService_ExportCollection_FullMethodName  = "/shortlist.v1.IndexService/ExportCollection"
+	IndexService_GetVersion_FullMethodName        = "/shortlist.v1.IndexService/GetVersion"
 )
 
 // IndexServiceClient is the client API for IndexService service.
@@ -51,6 +54,13 @@ type IndexServiceClient interface {
 	UpdateCollection(ctx context.Context, in *UpdateCollectionRequest, opts ...grpc.CallOption) (*UpdateCollectionResponse, error)
 	// Deletes a collection with every tenant's documents. Needs admin access.
 	DeleteCollection(ctx context.Context, in *DeleteCollectionRequest, opts ...grpc.CallOption) (*DeleteCollectionResponse, error)
+	// Starts to build the collection anew beside itself, and returns at once; GetCollection shows the progress. The server
+	// carries on after a restart, and switches when the new index has everything. Asking again for the same is no error;
+	// asking for something else meanwhile is FAILED_PRECONDITION. Needs admin access.
+	ReindexCollection(ctx context.Context, in *ReindexCollectionRequest, opts ...grpc.CallOption) (*ReindexCollectionResponse, error)
+	// Drops the new index, and leaves the collection as it is. FAILED_PRECONDITION when there is no reindex, or it has
+	// switched already. Needs admin access.
+	CancelReindex(ctx context.Context, in *CancelReindexRequest, opts ...grpc.CallOption) (*CancelReindexResponse, error)
 	// Adds documents, replacing whole any that have the same id. Once it returns they are durable and searchable; a
 	// rejected batch changes nothing, though an outside engine that fails midway may keep a part, and the error says so.
 	// It never degrades: UNAVAILABLE when it cannot embed; FAILED_PRECONDITION when the embedder is not the one that made
@@ -61,8 +71,8 @@ type IndexServiceClient interface {
 	GetDocuments(ctx context.Context, in *GetDocumentsRequest, opts ...grpc.CallOption) (*GetDocumentsResponse, error)
 	// Pages through the documents that the principals may read. Needs read access.
 	ListDocuments(ctx context.Context, in *ListDocumentsRequest, opts ...grpc.CallOption) (*ListDocumentsResponse, error)
-	// Pages through ids, origins and permissions, restricted documents included but never their text, so that a writer
-	// can keep a collection in step with its files. Needs write access.
+	// Pages through ids, origins, sources and permissions, restricted documents included but never their text, so that a
+	// writer can keep a collection in step with its files. Needs write access.
 	ListManifest(ctx context.Context, in *ListManifestRequest, opts ...grpc.CallOption) (*ListManifestResponse, error)
 	// Lists the tenants that have documents, as far as the key covers them. Needs write access.
 	ListTenants(ctx context.Context, in *ListTenantsRequest, opts ...grpc.CallOption) (*ListTenantsResponse, error)
@@ -70,6 +80,8 @@ type IndexServiceClient interface {
 	DeleteDocuments(ctx context.Context, in *DeleteDocumentsRequest, opts ...grpc.CallOption) (*DeleteDocumentsResponse, error)
 	// Streams the collection with every tenant, permission and vector. Needs admin access.
 	ExportCollection(ctx context.Context, in *ExportCollectionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportCollectionResponse], error)
+	// Needs read access.
+	GetVersion(ctx context.Context, in *GetVersionRequest, opts ...grpc.CallOption) (*GetVersionResponse, error)
 }
 
 type indexServiceClient struct {
@@ -124,6 +136,26 @@ func (c *indexServiceClient) DeleteCollection(ctx context.Context, in *DeleteCol
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteCollectionResponse)
 	err := c.cc.Invoke(ctx, IndexService_DeleteCollection_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *indexServiceClient) ReindexCollection(ctx context.Context, in *ReindexCollectionRequest, opts ...grpc.CallOption) (*ReindexCollectionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReindexCollectionResponse)
+	err := c.cc.Invoke(ctx, IndexService_ReindexCollection_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *indexServiceClient) CancelReindex(ctx context.Context, in *CancelReindexRequest, opts ...grpc.CallOption) (*CancelReindexResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CancelReindexResponse)
+	err := c.cc.Invoke(ctx, IndexService_CancelReindex_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -209,6 +241,16 @@ func (c *indexServiceClient) ExportCollection(ctx context.Context, in *ExportCol
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type IndexService_ExportCollectionClient = grpc.ServerStreamingClient[ExportCollectionResponse]
 
+func (c *indexServiceClient) GetVersion(ctx context.Context, in *GetVersionRequest, opts ...grpc.CallOption) (*GetVersionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetVersionResponse)
+	err := c.cc.Invoke(ctx, IndexService_GetVersion_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // IndexServiceServer is the server API for IndexService service.
 // All implementations must embed UnimplementedIndexServiceServer
 // for forward compatibility.
@@ -227,6 +269,13 @@ type IndexServiceServer interface {
 	UpdateCollection(context.Context, *UpdateCollectionRequest) (*UpdateCollectionResponse, error)
 	// Deletes a collection with every tenant's documents. Needs admin access.
 	DeleteCollection(context.Context, *DeleteCollectionRequest) (*DeleteCollectionResponse, error)
+	// Starts to build the collection anew beside itself, and returns at once; GetCollection shows the progress. The server
+	// carries on after a restart, and switches when the new index has everything. Asking again for the same is no error;
+	// asking for something else meanwhile is FAILED_PRECONDITION. Needs admin access.
+	ReindexCollection(context.Context, *ReindexCollectionRequest) (*ReindexCollectionResponse, error)
+	// Drops the new index, and leaves the collection as it is. FAILED_PRECONDITION when there is no reindex, or it has
+	// switched already. Needs admin access.
+	CancelReindex(context.Context, *CancelReindexRequest) (*CancelReindexResponse, error)
 	// Adds documents, replacing whole any that have the same id. Once it returns they are durable and searchable; a
 	// rejected batch changes nothing, though an outside engine that fails midway may keep a part, and the error says so.
 	// It never degrades: UNAVAILABLE when it cannot embed; FAILED_PRECONDITION when the embedder is not the one that made
@@ -237,8 +286,8 @@ type IndexServiceServer interface {
 	GetDocuments(context.Context, *GetDocumentsRequest) (*GetDocumentsResponse, error)
 	// Pages through the documents that the principals may read. Needs read access.
 	ListDocuments(context.Context, *ListDocumentsRequest) (*ListDocumentsResponse, error)
-	// Pages through ids, origins and permissions, restricted documents included but never their text, so that a writer
-	// can keep a collection in step with its files. Needs write access.
+	// Pages through ids, origins, sources and permissions, restricted documents included but never their text, so that a
+	// writer can keep a collection in step with its files. Needs write access.
 	ListManifest(context.Context, *ListManifestRequest) (*ListManifestResponse, error)
 	// Lists the tenants that have documents, as far as the key covers them. Needs write access.
 	ListTenants(context.Context, *ListTenantsRequest) (*ListTenantsResponse, error)
@@ -246,6 +295,8 @@ type IndexServiceServer interface {
 	DeleteDocuments(context.Context, *DeleteDocumentsRequest) (*DeleteDocumentsResponse, error)
 	// Streams the collection with every tenant, permission and vector. Needs admin access.
 	ExportCollection(*ExportCollectionRequest, grpc.ServerStreamingServer[ExportCollectionResponse]) error
+	// Needs read access.
+	GetVersion(context.Context, *GetVersionRequest) (*GetVersionResponse, error)
 	mustEmbedUnimplementedIndexServiceServer()
 }
 
@@ -271,6 +322,12 @@ func (UnimplementedIndexServiceServer) UpdateCollection(context.Context, *Update
 func (UnimplementedIndexServiceServer) DeleteCollection(context.Context, *DeleteCollectionRequest) (*DeleteCollectionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteCollection not implemented")
 }
+func (UnimplementedIndexServiceServer) ReindexCollection(context.Context, *ReindexCollectionRequest) (*ReindexCollectionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReindexCollection not implemented")
+}
+func (UnimplementedIndexServiceServer) CancelReindex(context.Context, *CancelReindexRequest) (*CancelReindexResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CancelReindex not implemented")
+}
 func (UnimplementedIndexServiceServer) UpsertDocuments(context.Context, *UpsertDocumentsRequest) (*UpsertDocumentsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method UpsertDocuments not implemented")
 }
@@ -291,6 +348,9 @@ func (UnimplementedIndexServiceServer) DeleteDocuments(context.Context, *DeleteD
 }
 func (UnimplementedIndexServiceServer) ExportCollection(*ExportCollectionRequest, grpc.ServerStreamingServer[ExportCollectionResponse]) error {
 	return status.Error(codes.Unimplemented, "method ExportCollection not implemented")
+}
+func (UnimplementedIndexServiceServer) GetVersion(context.Context, *GetVersionRequest) (*GetVersionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetVersion not implemented")
 }
 func (UnimplementedIndexServiceServer) mustEmbedUnimplementedIndexServiceServer() {}
 func (UnimplementedIndexServiceServer) testEmbeddedByValue()                      {}
@@ -399,6 +459,42 @@ func _IndexService_DeleteCollection_Handler(srv interface{}, ctx context.Context
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(IndexServiceServer).DeleteCollection(ctx, req.(*DeleteCollectionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _IndexService_ReindexCollection_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReindexCollectionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(IndexServiceServer).ReindexCollection(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: IndexService_ReindexCollection_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(IndexServiceServer).ReindexCollection(ctx, req.(*ReindexCollectionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _IndexService_CancelReindex_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CancelReindexRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(IndexServiceServer).CancelReindex(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: IndexService_CancelReindex_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(IndexServiceServer).CancelReindex(ctx, req.(*CancelReindexRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -522,6 +618,24 @@ func _IndexService_ExportCollection_Handler(srv interface{}, stream grpc.ServerS
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type IndexService_ExportCollectionServer = grpc.ServerStreamingServer[ExportCollectionResponse]
 
+func _IndexService_GetVersion_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetVersionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(IndexServiceServer).GetVersion(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: IndexService_GetVersion_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(IndexServiceServer).GetVersion(ctx, req.(*GetVersionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // IndexService_ServiceDesc is the grpc.ServiceDesc for IndexService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -550,6 +664,14 @@ var IndexService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _IndexService_DeleteCollection_Handler,
 		},
 		{
+			MethodName: "ReindexCollection",
+			Handler:    _IndexService_ReindexCollection_Handler,
+		},
+		{
+			MethodName: "CancelReindex",
+			Handler:    _IndexService_CancelReindex_Handler,
+		},
+		{
 			MethodName: "UpsertDocuments",
 			Handler:    _IndexService_UpsertDocuments_Handler,
 		},
@@ -572,6 +694,10 @@ var IndexService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteDocuments",
 			Handler:    _IndexService_DeleteDocuments_Handler,
+		},
+		{
+			MethodName: "GetVersion",
+			Handler:    _IndexService_GetVersion_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

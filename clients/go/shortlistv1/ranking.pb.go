@@ -21,6 +21,60 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// How much of each passage a reranker reads.
+type Reading int32
+
+const (
+	// In a request or a setting, the default. In a reply, no model scored anything.
+	Reading_READING_UNSPECIFIED Reading = 0
+	// All of it, as far as the model's windows reach.
+	Reading_READING_WHOLE Reading = 1
+	// Its title and section, and the sentences that bear on the query: about 96 tokens in all. A passage is still read
+	// whole when it is short, or its text shares no telling word with the query or is in another script.
+	Reading_READING_EXCERPT Reading = 2
+)
+
+// Enum value maps for Reading.
+var (
+	Reading_name = map[int32]string{
+		0: "READING_UNSPECIFIED",
+		1: "READING_WHOLE",
+		2: "READING_EXCERPT",
+	}
+	Reading_value = map[string]int32{
+		"READING_UNSPECIFIED": 0,
+		"READING_WHOLE":       1,
+		"READING_EXCERPT":     2,
+	}
+)
+
+func (x Reading) Enum() *Reading {
+	p := new(Reading)
+	*p = x
+	return p
+}
+
+func (x Reading) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Reading) Descriptor() protoreflect.EnumDescriptor {
+	return file_shortlist_v1_ranking_proto_enumTypes[0].Descriptor()
+}
+
+func (Reading) Type() protoreflect.EnumType {
+	return &file_shortlist_v1_ranking_proto_enumTypes[0]
+}
+
+func (x Reading) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Reading.Descriptor instead.
+func (Reading) EnumDescriptor() ([]byte, []int) {
+	return file_shortlist_v1_ranking_proto_rawDescGZIP(), []int{0}
+}
+
 // How several rankings become one. Ranks start at 1, a ranking that lacks a document adds nothing to it, and equal
 // scores are ordered by id.
 type Fusion struct {
@@ -36,7 +90,11 @@ type Fusion struct {
 	Method isFusion_Method `protobuf_oneof:"method"`
 	// A weight for each channel ("keyword", "dense") or, in Rerank, each ranking's name: from 0 to 1,000,000, and not
 	// all 0. Default: 1 when a method is set here, else the collection's. An unknown name is INVALID_ARGUMENT.
-	Weights       map[string]float64 `protobuf:"bytes,5,rep,name=weights,proto3" json:"weights,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Weights map[string]float64 `protobuf:"bytes,5,rep,name=weights,proto3" json:"weights,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// How far the embedder's best cosine for a query usually stands above its fiftieth, from 0.001 to 2. Where it is
+	// known, dense margins are (score - lowest) / dense_spread. Default: the collection's, which is 0.1 with the Granite
+	// embedders and otherwise unknown (0). Not in Rerank.
+	DenseSpread   float64 `protobuf:"fixed64,6,opt,name=dense_spread,json=denseSpread,proto3" json:"dense_spread,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -121,6 +179,13 @@ func (x *Fusion) GetWeights() map[string]float64 {
 	return nil
 }
 
+func (x *Fusion) GetDenseSpread() float64 {
+	if x != nil {
+		return x.DenseSpread
+	}
+	return 0
+}
+
 type isFusion_Method interface {
 	isFusion_Method()
 }
@@ -157,7 +222,10 @@ func (*Fusion_Margin) isFusion_Method() {}
 type Rrf struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Default 60. From 0 to 1,000,000. A small k trusts each ranking's first places more.
-	K             *float64 `protobuf:"fixed64,1,opt,name=k,proto3,oneof" json:"k,omitempty"`
+	K *float64 `protobuf:"fixed64,1,opt,name=k,proto3,oneof" json:"k,omitempty"`
+	// Multiply each channel's weight, for each query, by the margin of its best hit (see Margin), so that a channel with
+	// no clear favourite has little say. Not in Rerank.
+	ByLead        bool `protobuf:"varint,2,opt,name=by_lead,json=byLead,proto3" json:"by_lead,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -197,6 +265,13 @@ func (x *Rrf) GetK() float64 {
 		return *x.K
 	}
 	return 0
+}
+
+func (x *Rrf) GetByLead() bool {
+	if x != nil {
+		return x.ByLead
+	}
+	return false
 }
 
 // The sum over rankings of weight * (score - lowest) / (highest - lowest). A ranking whose scores are all equal
@@ -277,7 +352,7 @@ func (*Distribution) Descriptor() ([]byte, []int) {
 
 // The sum over rankings of weight * (score - floor) / (highest - min(floor, 0)). The floor is the lowest score of a
 // ranking of 50 or more, and otherwise 0, or the lowest score if that is negative. Unlike the other methods, it gives
-// less say to a channel whose scores are all much alike.
+// less say to a channel whose scores are all much alike. See also Fusion.dense_spread.
 type Margin struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -333,7 +408,14 @@ type RankingSettings struct {
 	SkipRerankWhenAgreed *int32 `protobuf:"varint,6,opt,name=skip_rerank_when_agreed,json=skipRerankWhenAgreed,proto3,oneof" json:"skip_rerank_when_agreed,omitempty"`
 	// By a reranker's configured name; an unknown one is INVALID_ARGUMENT. An entry applies whenever that reranker
 	// answers: first in the chain, as a spare, or named by the request.
-	Rerankers     map[string]*Calibration `protobuf:"bytes,7,rep,name=rerankers,proto3" json:"rerankers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Rerankers map[string]*Calibration `protobuf:"bytes,7,rep,name=rerankers,proto3" json:"rerankers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// As in RetrieveRequest.
+	Reading Reading `protobuf:"varint,8,opt,name=reading,proto3,enum=shortlist.v1.Reading" json:"reading,omitempty"`
+	// As in RetrieveRequest. Default none.
+	Boosts *Boosts `protobuf:"bytes,9,opt,name=boosts,proto3" json:"boosts,omitempty"`
+	// Where a query has one term of a group, the others are added after it, for recall and the reranker alike. At most
+	// 32 are added to a query. Default none; at most 10,000 terms in all.
+	Synonyms      []*SynonymGroup `protobuf:"bytes,10,rep,name=synonyms,proto3" json:"synonyms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -417,6 +499,259 @@ func (x *RankingSettings) GetRerankers() map[string]*Calibration {
 	return nil
 }
 
+func (x *RankingSettings) GetReading() Reading {
+	if x != nil {
+		return x.Reading
+	}
+	return Reading_READING_UNSPECIFIED
+}
+
+func (x *RankingSettings) GetBoosts() *Boosts {
+	if x != nil {
+		return x.Boosts
+	}
+	return nil
+}
+
+func (x *RankingSettings) GetSynonyms() []*SynonymGroup {
+	if x != nil {
+		return x.Synonyms
+	}
+	return nil
+}
+
+// Words or phrases that mean the same.
+type SynonymGroup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From 2 to 32, each of at most 128 characters. They match whatever their case, accents and endings.
+	Terms         []string `protobuf:"bytes,1,rep,name=terms,proto3" json:"terms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SynonymGroup) Reset() {
+	*x = SynonymGroup{}
+	mi := &file_shortlist_v1_ranking_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SynonymGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SynonymGroup) ProtoMessage() {}
+
+func (x *SynonymGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_ranking_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SynonymGroup.ProtoReflect.Descriptor instead.
+func (*SynonymGroup) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_ranking_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *SynonymGroup) GetTerms() []string {
+	if x != nil {
+		return x.Terms
+	}
+	return nil
+}
+
+// Moves hits up or down by their metadata. A document's boost is the sum of those that apply, kept from -10 to 10, and
+// is added to the logit that orders it (to the score, on a raw scale). With the built-in rerankers, a right answer and
+// an irrelevant one are usually more than 10 apart. A boost never changes rerank_score, or what passes a threshold.
+type Boosts struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Default none.
+	Recency *Recency `protobuf:"bytes,1,opt,name=recency,proto3" json:"recency,omitempty"`
+	// At most 100.
+	Values        []*ValueBoost `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Boosts) Reset() {
+	*x = Boosts{}
+	mi := &file_shortlist_v1_ranking_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Boosts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Boosts) ProtoMessage() {}
+
+func (x *Boosts) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_ranking_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Boosts.ProtoReflect.Descriptor instead.
+func (*Boosts) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_ranking_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Boosts) GetRecency() *Recency {
+	if x != nil {
+		return x.Recency
+	}
+	return nil
+}
+
+func (x *Boosts) GetValues() []*ValueBoost {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+// A boost of weight * 0.5 ^ (age / half-life). A document with no such date gets none, and one in the future all.
+type Recency struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required: the metadata key. It holds an ISO 8601 date or time, a year from 1000 to 9999, or seconds since 1970. Of
+	// a list, the latest counts.
+	Field string `protobuf:"bytes,1,opt,name=field,proto3" json:"field,omitempty"`
+	// Required: from 0.001 to 1,000,000.
+	HalfLifeDays float64 `protobuf:"fixed64,2,opt,name=half_life_days,json=halfLifeDays,proto3" json:"half_life_days,omitempty"`
+	// From 0 to 10. Default 4.
+	Weight        *float64 `protobuf:"fixed64,3,opt,name=weight,proto3,oneof" json:"weight,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Recency) Reset() {
+	*x = Recency{}
+	mi := &file_shortlist_v1_ranking_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Recency) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Recency) ProtoMessage() {}
+
+func (x *Recency) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_ranking_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Recency.ProtoReflect.Descriptor instead.
+func (*Recency) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_ranking_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Recency) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *Recency) GetHalfLifeDays() float64 {
+	if x != nil {
+		return x.HalfLifeDays
+	}
+	return 0
+}
+
+func (x *Recency) GetWeight() float64 {
+	if x != nil && x.Weight != nil {
+		return *x.Weight
+	}
+	return 0
+}
+
+// A boost for the documents that have a value.
+type ValueBoost struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required: the metadata key.
+	Field string `protobuf:"bytes,1,opt,name=field,proto3" json:"field,omitempty"`
+	// Compared exactly with the value, or with each of a list. Write a number or a bool as JSON does: "3", "true".
+	Value string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// From -10 to 10.
+	Weight        float64 `protobuf:"fixed64,3,opt,name=weight,proto3" json:"weight,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ValueBoost) Reset() {
+	*x = ValueBoost{}
+	mi := &file_shortlist_v1_ranking_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ValueBoost) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ValueBoost) ProtoMessage() {}
+
+func (x *ValueBoost) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_ranking_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ValueBoost.ProtoReflect.Descriptor instead.
+func (*ValueBoost) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_ranking_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ValueBoost) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *ValueBoost) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *ValueBoost) GetWeight() float64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
 // The settings that depend on one reranker's scale.
 type Calibration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -430,7 +765,7 @@ type Calibration struct {
 
 func (x *Calibration) Reset() {
 	*x = Calibration{}
-	mi := &file_shortlist_v1_ranking_proto_msgTypes[6]
+	mi := &file_shortlist_v1_ranking_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -442,7 +777,7 @@ func (x *Calibration) String() string {
 func (*Calibration) ProtoMessage() {}
 
 func (x *Calibration) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_ranking_proto_msgTypes[6]
+	mi := &file_shortlist_v1_ranking_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -455,7 +790,7 @@ func (x *Calibration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Calibration.ProtoReflect.Descriptor instead.
 func (*Calibration) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_ranking_proto_rawDescGZIP(), []int{6}
+	return file_shortlist_v1_ranking_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Calibration) GetPrior() float64 {
@@ -476,23 +811,25 @@ var File_shortlist_v1_ranking_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_ranking_proto_rawDesc = "" +
 	"\n" +
-	"\x1ashortlist/v1/ranking.proto\x12\fshortlist.v1\"\xd5\x02\n" +
+	"\x1ashortlist/v1/ranking.proto\x12\fshortlist.v1\"\xf8\x02\n" +
 	"\x06Fusion\x12%\n" +
 	"\x03rrf\x18\x01 \x01(\v2\x11.shortlist.v1.RrfH\x00R\x03rrf\x12/\n" +
 	"\amin_max\x18\x02 \x01(\v2\x14.shortlist.v1.MinMaxH\x00R\x06minMax\x12@\n" +
 	"\fdistribution\x18\x03 \x01(\v2\x1a.shortlist.v1.DistributionH\x00R\fdistribution\x12.\n" +
 	"\x06margin\x18\x04 \x01(\v2\x14.shortlist.v1.MarginH\x00R\x06margin\x12;\n" +
-	"\aweights\x18\x05 \x03(\v2!.shortlist.v1.Fusion.WeightsEntryR\aweights\x1a:\n" +
+	"\aweights\x18\x05 \x03(\v2!.shortlist.v1.Fusion.WeightsEntryR\aweights\x12!\n" +
+	"\fdense_spread\x18\x06 \x01(\x01R\vdenseSpread\x1a:\n" +
 	"\fWeightsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\b\n" +
-	"\x06method\"\x1e\n" +
+	"\x06method\"7\n" +
 	"\x03Rrf\x12\x11\n" +
-	"\x01k\x18\x01 \x01(\x01H\x00R\x01k\x88\x01\x01B\x04\n" +
+	"\x01k\x18\x01 \x01(\x01H\x00R\x01k\x88\x01\x01\x12\x17\n" +
+	"\aby_lead\x18\x02 \x01(\bR\x06byLeadB\x04\n" +
 	"\x02_k\"\b\n" +
 	"\x06MinMax\"\x0e\n" +
 	"\fDistribution\"\b\n" +
-	"\x06Margin\"\xa8\x04\n" +
+	"\x06Margin\"\xbf\x05\n" +
 	"\x0fRankingSettings\x12,\n" +
 	"\x06fusion\x18\x01 \x01(\v2\x14.shortlist.v1.FusionR\x06fusion\x12#\n" +
 	"\n" +
@@ -502,7 +839,11 @@ const file_shortlist_v1_ranking_proto_rawDesc = "" +
 	"\x10min_rerank_score\x18\x04 \x01(\x01H\x02R\x0eminRerankScore\x88\x01\x01\x124\n" +
 	"\x14skip_rerank_when_few\x18\x05 \x01(\bH\x03R\x11skipRerankWhenFew\x88\x01\x01\x12:\n" +
 	"\x17skip_rerank_when_agreed\x18\x06 \x01(\x05H\x04R\x14skipRerankWhenAgreed\x88\x01\x01\x12J\n" +
-	"\trerankers\x18\a \x03(\v2,.shortlist.v1.RankingSettings.RerankersEntryR\trerankers\x1aW\n" +
+	"\trerankers\x18\a \x03(\v2,.shortlist.v1.RankingSettings.RerankersEntryR\trerankers\x12/\n" +
+	"\areading\x18\b \x01(\x0e2\x15.shortlist.v1.ReadingR\areading\x12,\n" +
+	"\x06boosts\x18\t \x01(\v2\x14.shortlist.v1.BoostsR\x06boosts\x126\n" +
+	"\bsynonyms\x18\n" +
+	" \x03(\v2\x1a.shortlist.v1.SynonymGroupR\bsynonyms\x1aW\n" +
 	"\x0eRerankersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
 	"\x05value\x18\x02 \x01(\v2\x19.shortlist.v1.CalibrationR\x05value:\x028\x01B\r\n" +
@@ -510,12 +851,31 @@ const file_shortlist_v1_ranking_proto_rawDesc = "" +
 	"\x06_priorB\x13\n" +
 	"\x11_min_rerank_scoreB\x17\n" +
 	"\x15_skip_rerank_when_fewB\x1a\n" +
-	"\x18_skip_rerank_when_agreed\"v\n" +
+	"\x18_skip_rerank_when_agreed\"$\n" +
+	"\fSynonymGroup\x12\x14\n" +
+	"\x05terms\x18\x01 \x03(\tR\x05terms\"k\n" +
+	"\x06Boosts\x12/\n" +
+	"\arecency\x18\x01 \x01(\v2\x15.shortlist.v1.RecencyR\arecency\x120\n" +
+	"\x06values\x18\x02 \x03(\v2\x18.shortlist.v1.ValueBoostR\x06values\"m\n" +
+	"\aRecency\x12\x14\n" +
+	"\x05field\x18\x01 \x01(\tR\x05field\x12$\n" +
+	"\x0ehalf_life_days\x18\x02 \x01(\x01R\fhalfLifeDays\x12\x1b\n" +
+	"\x06weight\x18\x03 \x01(\x01H\x00R\x06weight\x88\x01\x01B\t\n" +
+	"\a_weight\"P\n" +
+	"\n" +
+	"ValueBoost\x12\x14\n" +
+	"\x05field\x18\x01 \x01(\tR\x05field\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\x12\x16\n" +
+	"\x06weight\x18\x03 \x01(\x01R\x06weight\"v\n" +
 	"\vCalibration\x12\x19\n" +
 	"\x05prior\x18\x01 \x01(\x01H\x00R\x05prior\x88\x01\x01\x12-\n" +
 	"\x10min_rerank_score\x18\x02 \x01(\x01H\x01R\x0eminRerankScore\x88\x01\x01B\b\n" +
 	"\x06_priorB\x13\n" +
-	"\x11_min_rerank_scoreBH\n" +
+	"\x11_min_rerank_score*J\n" +
+	"\aReading\x12\x17\n" +
+	"\x13READING_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rREADING_WHOLE\x10\x01\x12\x13\n" +
+	"\x0fREADING_EXCERPT\x10\x02BH\n" +
 	"\fshortlist.v1B\fRankingProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3"
 
 var (
@@ -530,32 +890,43 @@ func file_shortlist_v1_ranking_proto_rawDescGZIP() []byte {
 	return file_shortlist_v1_ranking_proto_rawDescData
 }
 
-var file_shortlist_v1_ranking_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_shortlist_v1_ranking_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_shortlist_v1_ranking_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_shortlist_v1_ranking_proto_goTypes = []any{
-	(*Fusion)(nil),          // 0: shortlist.v1.Fusion
-	(*Rrf)(nil),             // 1: shortlist.v1.Rrf
-	(*MinMax)(nil),          // 2: shortlist.v1.MinMax
-	(*Distribution)(nil),    // 3: shortlist.v1.Distribution
-	(*Margin)(nil),          // 4: shortlist.v1.Margin
-	(*RankingSettings)(nil), // 5: shortlist.v1.RankingSettings
-	(*Calibration)(nil),     // 6: shortlist.v1.Calibration
-	nil,                     // 7: shortlist.v1.Fusion.WeightsEntry
-	nil,                     // 8: shortlist.v1.RankingSettings.RerankersEntry
+	(Reading)(0),            // 0: shortlist.v1.Reading
+	(*Fusion)(nil),          // 1: shortlist.v1.Fusion
+	(*Rrf)(nil),             // 2: shortlist.v1.Rrf
+	(*MinMax)(nil),          // 3: shortlist.v1.MinMax
+	(*Distribution)(nil),    // 4: shortlist.v1.Distribution
+	(*Margin)(nil),          // 5: shortlist.v1.Margin
+	(*RankingSettings)(nil), // 6: shortlist.v1.RankingSettings
+	(*SynonymGroup)(nil),    // 7: shortlist.v1.SynonymGroup
+	(*Boosts)(nil),          // 8: shortlist.v1.Boosts
+	(*Recency)(nil),         // 9: shortlist.v1.Recency
+	(*ValueBoost)(nil),      // 10: shortlist.v1.ValueBoost
+	(*Calibration)(nil),     // 11: shortlist.v1.Calibration
+	nil,                     // 12: shortlist.v1.Fusion.WeightsEntry
+	nil,                     // 13: shortlist.v1.RankingSettings.RerankersEntry
 }
 var file_shortlist_v1_ranking_proto_depIdxs = []int32{
-	1, // 0: shortlist.v1.Fusion.rrf:type_name -> shortlist.v1.Rrf
-	2, // 1: shortlist.v1.Fusion.min_max:type_name -> shortlist.v1.MinMax
-	3, // 2: shortlist.v1.Fusion.distribution:type_name -> shortlist.v1.Distribution
-	4, // 3: shortlist.v1.Fusion.margin:type_name -> shortlist.v1.Margin
-	7, // 4: shortlist.v1.Fusion.weights:type_name -> shortlist.v1.Fusion.WeightsEntry
-	0, // 5: shortlist.v1.RankingSettings.fusion:type_name -> shortlist.v1.Fusion
-	8, // 6: shortlist.v1.RankingSettings.rerankers:type_name -> shortlist.v1.RankingSettings.RerankersEntry
-	6, // 7: shortlist.v1.RankingSettings.RerankersEntry.value:type_name -> shortlist.v1.Calibration
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	2,  // 0: shortlist.v1.Fusion.rrf:type_name -> shortlist.v1.Rrf
+	3,  // 1: shortlist.v1.Fusion.min_max:type_name -> shortlist.v1.MinMax
+	4,  // 2: shortlist.v1.Fusion.distribution:type_name -> shortlist.v1.Distribution
+	5,  // 3: shortlist.v1.Fusion.margin:type_name -> shortlist.v1.Margin
+	12, // 4: shortlist.v1.Fusion.weights:type_name -> shortlist.v1.Fusion.WeightsEntry
+	1,  // 5: shortlist.v1.RankingSettings.fusion:type_name -> shortlist.v1.Fusion
+	13, // 6: shortlist.v1.RankingSettings.rerankers:type_name -> shortlist.v1.RankingSettings.RerankersEntry
+	0,  // 7: shortlist.v1.RankingSettings.reading:type_name -> shortlist.v1.Reading
+	8,  // 8: shortlist.v1.RankingSettings.boosts:type_name -> shortlist.v1.Boosts
+	7,  // 9: shortlist.v1.RankingSettings.synonyms:type_name -> shortlist.v1.SynonymGroup
+	9,  // 10: shortlist.v1.Boosts.recency:type_name -> shortlist.v1.Recency
+	10, // 11: shortlist.v1.Boosts.values:type_name -> shortlist.v1.ValueBoost
+	11, // 12: shortlist.v1.RankingSettings.RerankersEntry.value:type_name -> shortlist.v1.Calibration
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_ranking_proto_init() }
@@ -571,19 +942,21 @@ func file_shortlist_v1_ranking_proto_init() {
 	}
 	file_shortlist_v1_ranking_proto_msgTypes[1].OneofWrappers = []any{}
 	file_shortlist_v1_ranking_proto_msgTypes[5].OneofWrappers = []any{}
-	file_shortlist_v1_ranking_proto_msgTypes[6].OneofWrappers = []any{}
+	file_shortlist_v1_ranking_proto_msgTypes[8].OneofWrappers = []any{}
+	file_shortlist_v1_ranking_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shortlist_v1_ranking_proto_rawDesc), len(file_shortlist_v1_ranking_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   9,
+			NumEnums:      1,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_shortlist_v1_ranking_proto_goTypes,
 		DependencyIndexes: file_shortlist_v1_ranking_proto_depIdxs,
+		EnumInfos:         file_shortlist_v1_ranking_proto_enumTypes,
 		MessageInfos:      file_shortlist_v1_ranking_proto_msgTypes,
 	}.Build()
 	File_shortlist_v1_ranking_proto = out.File

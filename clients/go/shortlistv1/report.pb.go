@@ -241,9 +241,10 @@ func (SkipReason) EnumDescriptor() ([]byte, []int) {
 // Something that was asked for and not fully done. The answer is the best that could be made without it.
 type Degradation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "embed", "recall", "read", "rerank" or "diversity".
+	// "embed", "recall", "read", "rerank", "diversity", "excerpt" or "neighbors"; or "collection", when one of several
+	// was lost whole.
 	Stage string `protobuf:"bytes,1,opt,name=stage,proto3" json:"stage,omitempty"`
-	// The embedder's or reranker's configured name, or the channel.
+	// The embedder's or reranker's configured name, or the channel, or the collection.
 	Dependency string `protobuf:"bytes,2,opt,name=dependency,proto3" json:"dependency,omitempty"`
 	// Why.
 	Reason DegradationReason `protobuf:"varint,3,opt,name=reason,proto3,enum=shortlist.v1.DegradationReason" json:"reason,omitempty"`
@@ -323,7 +324,9 @@ type RerankReport struct {
 	// Why no model scored anything. Unspecified when one did.
 	SkipReason SkipReason `protobuf:"varint,4,opt,name=skip_reason,json=skipReason,proto3,enum=shortlist.v1.SkipReason" json:"skip_reason,omitempty"`
 	// The prior that ordered the hits of a Retrieve. 0 in Rerank, and when no model scored anything.
-	Prior         float64 `protobuf:"fixed64,5,opt,name=prior,proto3" json:"prior,omitempty"`
+	Prior float64 `protobuf:"fixed64,5,opt,name=prior,proto3" json:"prior,omitempty"`
+	// How the scored candidates were read. With EXCERPT, clipped_ids has those of which something was left out.
+	Reading       Reading `protobuf:"varint,6,opt,name=reading,proto3,enum=shortlist.v1.Reading" json:"reading,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -393,6 +396,13 @@ func (x *RerankReport) GetPrior() float64 {
 	return 0
 }
 
+func (x *RerankReport) GetReading() Reading {
+	if x != nil {
+		return x.Reading
+	}
+	return Reading_READING_UNSPECIFIED
+}
+
 // Wall time by stage, queueing included. A stage that did not run is unset. The two channels run side by side.
 type Timings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -407,7 +417,9 @@ type Timings struct {
 	// All rerank attempts.
 	Rerank *durationpb.Duration `protobuf:"bytes,5,opt,name=rerank,proto3" json:"rerank,omitempty"`
 	// The whole request in the server.
-	Total         *durationpb.Duration `protobuf:"bytes,6,opt,name=total,proto3" json:"total,omitempty"`
+	Total *durationpb.Duration `protobuf:"bytes,6,opt,name=total,proto3" json:"total,omitempty"`
+	// Reading the passages around the hits.
+	Neighbors     *durationpb.Duration `protobuf:"bytes,7,opt,name=neighbors,proto3" json:"neighbors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -484,6 +496,13 @@ func (x *Timings) GetTotal() *durationpb.Duration {
 	return nil
 }
 
+func (x *Timings) GetNeighbors() *durationpb.Duration {
+	if x != nil {
+		return x.Neighbors
+	}
+	return nil
+}
+
 // What the models were asked to read. Tokens are as the model or provider counts them, and 0 where it does not say.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -552,14 +571,14 @@ var File_shortlist_v1_report_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_report_proto_rawDesc = "" +
 	"\n" +
-	"\x19shortlist/v1/report.proto\x12\fshortlist.v1\x1a\x1egoogle/protobuf/duration.proto\"\x94\x01\n" +
+	"\x19shortlist/v1/report.proto\x12\fshortlist.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1ashortlist/v1/ranking.proto\"\x94\x01\n" +
 	"\vDegradation\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x1e\n" +
 	"\n" +
 	"dependency\x18\x02 \x01(\tR\n" +
 	"dependency\x127\n" +
 	"\x06reason\x18\x03 \x01(\x0e2\x1f.shortlist.v1.DegradationReasonR\x06reason\x12\x16\n" +
-	"\x06detail\x18\x04 \x01(\tR\x06detail\"\xb8\x01\n" +
+	"\x06detail\x18\x04 \x01(\tR\x06detail\"\xe9\x01\n" +
 	"\fRerankReport\x12\x1e\n" +
 	"\n" +
 	"candidates\x18\x01 \x01(\x05R\n" +
@@ -569,14 +588,16 @@ const file_shortlist_v1_report_proto_rawDesc = "" +
 	"clippedIds\x129\n" +
 	"\vskip_reason\x18\x04 \x01(\x0e2\x18.shortlist.v1.SkipReasonR\n" +
 	"skipReason\x12\x14\n" +
-	"\x05prior\x18\x05 \x01(\x01R\x05prior\"\xb3\x02\n" +
+	"\x05prior\x18\x05 \x01(\x01R\x05prior\x12/\n" +
+	"\areading\x18\x06 \x01(\x0e2\x15.shortlist.v1.ReadingR\areading\"\xec\x02\n" +
 	"\aTimings\x12/\n" +
 	"\x05embed\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05embed\x123\n" +
 	"\akeyword\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\akeyword\x12/\n" +
 	"\x05dense\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x05dense\x12-\n" +
 	"\x04fuse\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x04fuse\x121\n" +
 	"\x06rerank\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x06rerank\x12/\n" +
-	"\x05total\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x05total\"t\n" +
+	"\x05total\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x05total\x127\n" +
+	"\tneighbors\x18\a \x01(\v2\x19.google.protobuf.DurationR\tneighbors\"t\n" +
 	"\x05Usage\x12!\n" +
 	"\fembed_tokens\x18\x01 \x01(\x03R\vembedTokens\x12#\n" +
 	"\rrerank_tokens\x18\x02 \x01(\x03R\frerankTokens\x12#\n" +
@@ -633,22 +654,25 @@ var file_shortlist_v1_report_proto_goTypes = []any{
 	(*RerankReport)(nil),        // 4: shortlist.v1.RerankReport
 	(*Timings)(nil),             // 5: shortlist.v1.Timings
 	(*Usage)(nil),               // 6: shortlist.v1.Usage
-	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
+	(Reading)(0),                // 7: shortlist.v1.Reading
+	(*durationpb.Duration)(nil), // 8: google.protobuf.Duration
 }
 var file_shortlist_v1_report_proto_depIdxs = []int32{
-	0, // 0: shortlist.v1.Degradation.reason:type_name -> shortlist.v1.DegradationReason
-	2, // 1: shortlist.v1.RerankReport.skip_reason:type_name -> shortlist.v1.SkipReason
-	7, // 2: shortlist.v1.Timings.embed:type_name -> google.protobuf.Duration
-	7, // 3: shortlist.v1.Timings.keyword:type_name -> google.protobuf.Duration
-	7, // 4: shortlist.v1.Timings.dense:type_name -> google.protobuf.Duration
-	7, // 5: shortlist.v1.Timings.fuse:type_name -> google.protobuf.Duration
-	7, // 6: shortlist.v1.Timings.rerank:type_name -> google.protobuf.Duration
-	7, // 7: shortlist.v1.Timings.total:type_name -> google.protobuf.Duration
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	0,  // 0: shortlist.v1.Degradation.reason:type_name -> shortlist.v1.DegradationReason
+	2,  // 1: shortlist.v1.RerankReport.skip_reason:type_name -> shortlist.v1.SkipReason
+	7,  // 2: shortlist.v1.RerankReport.reading:type_name -> shortlist.v1.Reading
+	8,  // 3: shortlist.v1.Timings.embed:type_name -> google.protobuf.Duration
+	8,  // 4: shortlist.v1.Timings.keyword:type_name -> google.protobuf.Duration
+	8,  // 5: shortlist.v1.Timings.dense:type_name -> google.protobuf.Duration
+	8,  // 6: shortlist.v1.Timings.fuse:type_name -> google.protobuf.Duration
+	8,  // 7: shortlist.v1.Timings.rerank:type_name -> google.protobuf.Duration
+	8,  // 8: shortlist.v1.Timings.total:type_name -> google.protobuf.Duration
+	8,  // 9: shortlist.v1.Timings.neighbors:type_name -> google.protobuf.Duration
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_report_proto_init() }
@@ -656,6 +680,7 @@ func file_shortlist_v1_report_proto_init() {
 	if File_shortlist_v1_report_proto != nil {
 		return
 	}
+	file_shortlist_v1_ranking_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

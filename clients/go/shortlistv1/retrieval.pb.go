@@ -105,7 +105,7 @@ func (Outcome) EnumDescriptor() ([]byte, []int) {
 // A question for a collection. Any limit broken here is INVALID_ARGUMENT naming the field.
 type RetrieveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Required. NOT_FOUND when there is no such collection.
+	// Required, unless collections is set. NOT_FOUND when there is no such collection.
 	Collection string `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
 	// Plain text, never query syntax. Required and not blank; at most 8,192 characters.
 	Query string `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
@@ -140,7 +140,8 @@ type RetrieveRequest struct {
 	// Also return the hits as text for a prompt. Default: not.
 	Context *ContextOptions `protobuf:"bytes,14,opt,name=context,proto3" json:"context,omitempty"`
 	// How far recall may overrule the reranker: hits are ordered by the model's logit (its score, for a raw scale) plus
-	// prior times recall's support, which is the Margin fusion score divided by the sum of the weights. From 0 to
+	// prior times recall's support, which is the Margin fusion score divided by the sum of the weights. Where
+	// dense_spread is known, a passage in another script than the query gets at least its dense margin. From 0 to
 	// 100. Default: the collection's, then the reranker's, which is 15 for the built-in ones and 0 for others.
 	Prior *float64 `protobuf:"fixed64,15,opt,name=prior,proto3,oneof" json:"prior,omitempty"`
 	// Rewrites of the query. Each is recalled and fused like the query; only the query is reranked against. At most 8,
@@ -160,7 +161,22 @@ type RetrieveRequest struct {
 	BypassCache bool `protobuf:"varint,21,opt,name=bypass_cache,json=bypassCache,proto3" json:"bypass_cache,omitempty"`
 	// Return only hits that passed a threshold. Where hits would go unchecked, as in an outage, there are none, and the
 	// evidence is INCONCLUSIVE. INVALID_ARGUMENT when no threshold applies to the first reranker. Default false.
-	CheckedOnly   bool `protobuf:"varint,22,opt,name=checked_only,json=checkedOnly,proto3" json:"checked_only,omitempty"`
+	CheckedOnly bool `protobuf:"varint,22,opt,name=checked_only,json=checkedOnly,proto3" json:"checked_only,omitempty"`
+	// How much of each candidate the reranker reads. Default: the collection's, and then EXCERPT for a local reranker
+	// and WHOLE for a remote one.
+	Reading Reading `protobuf:"varint,23,opt,name=reading,proto3,enum=shortlist.v1.Reading" json:"reading,omitempty"`
+	// Also return where each hit's excerpt is, for highlighting, however it was read. Default false.
+	ExcerptOffsets bool `protobuf:"varint,24,opt,name=excerpt_offsets,json=excerptOffsets,proto3" json:"excerpt_offsets,omitempty"`
+	// Also return up to this many passages before each hit and as many after it, by their positions. Each is held against
+	// the principals and the filter, as a hit is. At most 10. It is also how far a context reaches around each hit.
+	// Default: none are returned, and a context reaches 3 each way.
+	Neighbors *int32 `protobuf:"varint,25,opt,name=neighbors,proto3,oneof" json:"neighbors,omitempty"`
+	// Several collections to search at once, besides collection if that is set: at most 16 in all. Each is searched with
+	// its own embedder, synonyms and boosts, and the candidates are reranked together, with the first one's other
+	// settings. One that is down is a degradation, unless all are.
+	Collections []string `protobuf:"bytes,26,rep,name=collections,proto3" json:"collections,omitempty"`
+	// Default: the collection's. An empty message turns those off.
+	Boosts        *Boosts `protobuf:"bytes,27,opt,name=boosts,proto3" json:"boosts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -349,6 +365,41 @@ func (x *RetrieveRequest) GetCheckedOnly() bool {
 	return false
 }
 
+func (x *RetrieveRequest) GetReading() Reading {
+	if x != nil {
+		return x.Reading
+	}
+	return Reading_READING_UNSPECIFIED
+}
+
+func (x *RetrieveRequest) GetExcerptOffsets() bool {
+	if x != nil {
+		return x.ExcerptOffsets
+	}
+	return false
+}
+
+func (x *RetrieveRequest) GetNeighbors() int32 {
+	if x != nil && x.Neighbors != nil {
+		return *x.Neighbors
+	}
+	return 0
+}
+
+func (x *RetrieveRequest) GetCollections() []string {
+	if x != nil {
+		return x.Collections
+	}
+	return nil
+}
+
+func (x *RetrieveRequest) GetBoosts() *Boosts {
+	if x != nil {
+		return x.Boosts
+	}
+	return nil
+}
+
 // The passages to read, and how they were chosen. A reply can exceed 4 MiB when documents are large: clients should
 // raise their limit on received messages.
 type RetrieveResponse struct {
@@ -372,7 +423,9 @@ type RetrieveResponse struct {
 	// Set when the request asked for it.
 	Context *Context `protobuf:"bytes,9,opt,name=context,proto3" json:"context,omitempty"`
 	// With explain: every recalled document in fused order, then the other explain_ids.
-	Explanations  []*Explanation `protobuf:"bytes,10,rep,name=explanations,proto3" json:"explanations,omitempty"`
+	Explanations []*Explanation `protobuf:"bytes,10,rep,name=explanations,proto3" json:"explanations,omitempty"`
+	// The query with the synonyms that were added to it. Empty when none were.
+	ExpandedQuery string `protobuf:"bytes,11,opt,name=expanded_query,json=expandedQuery,proto3" json:"expanded_query,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,6 +530,13 @@ func (x *RetrieveResponse) GetExplanations() []*Explanation {
 	return nil
 }
 
+func (x *RetrieveResponse) GetExpandedQuery() string {
+	if x != nil {
+		return x.ExpandedQuery
+	}
+	return ""
+}
+
 // A document that answers the query.
 type Hit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -498,7 +558,17 @@ type Hit struct {
 	// no model scored this hit.
 	RerankScore *float64 `protobuf:"fixed64,8,opt,name=rerank_score,json=rerankScore,proto3,oneof" json:"rerank_score,omitempty"`
 	// The document's section.
-	Section       string `protobuf:"bytes,9,opt,name=section,proto3" json:"section,omitempty"`
+	Section string `protobuf:"bytes,9,opt,name=section,proto3" json:"section,omitempty"`
+	// With excerpt_offsets: the sentences of text that bear on the query, in order. Empty where words give no guidance.
+	Excerpt []*Span `protobuf:"bytes,10,rep,name=excerpt,proto3" json:"excerpt,omitempty"`
+	// The document's location.
+	Location *Location `protobuf:"bytes,11,opt,name=location,proto3" json:"location,omitempty"`
+	// The document's position.
+	Position *int32 `protobuf:"varint,12,opt,name=position,proto3,oneof" json:"position,omitempty"`
+	// The passages around it that were asked for, in order of position. One may be another hit.
+	Neighbors []*Neighbor `protobuf:"bytes,13,rep,name=neighbors,proto3" json:"neighbors,omitempty"`
+	// The collection that has it.
+	Collection    string `protobuf:"bytes,14,opt,name=collection,proto3" json:"collection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -596,6 +666,178 @@ func (x *Hit) GetSection() string {
 	return ""
 }
 
+func (x *Hit) GetExcerpt() []*Span {
+	if x != nil {
+		return x.Excerpt
+	}
+	return nil
+}
+
+func (x *Hit) GetLocation() *Location {
+	if x != nil {
+		return x.Location
+	}
+	return nil
+}
+
+func (x *Hit) GetPosition() int32 {
+	if x != nil && x.Position != nil {
+		return *x.Position
+	}
+	return 0
+}
+
+func (x *Hit) GetNeighbors() []*Neighbor {
+	if x != nil {
+		return x.Neighbors
+	}
+	return nil
+}
+
+func (x *Hit) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+// A passage near a hit, in the same source.
+type Neighbor struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The document's id.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The document's text.
+	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	// The document's section.
+	Section string `protobuf:"bytes,3,opt,name=section,proto3" json:"section,omitempty"`
+	// The document's location.
+	Location *Location `protobuf:"bytes,4,opt,name=location,proto3" json:"location,omitempty"`
+	// The document's position: less than the hit's if it comes before it.
+	Position      int32 `protobuf:"varint,5,opt,name=position,proto3" json:"position,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Neighbor) Reset() {
+	*x = Neighbor{}
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Neighbor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Neighbor) ProtoMessage() {}
+
+func (x *Neighbor) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Neighbor.ProtoReflect.Descriptor instead.
+func (*Neighbor) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Neighbor) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Neighbor) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Neighbor) GetSection() string {
+	if x != nil {
+		return x.Section
+	}
+	return ""
+}
+
+func (x *Neighbor) GetLocation() *Location {
+	if x != nil {
+		return x.Location
+	}
+	return nil
+}
+
+func (x *Neighbor) GetPosition() int32 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+// A part of a text. Offsets count Unicode code points, as Python's strings and Go's runes do, not bytes or UTF-16 units.
+type Span struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its first character, from 0.
+	Start int32 `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
+	// The character after its last.
+	End           int32 `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Span) Reset() {
+	*x = Span{}
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Span) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Span) ProtoMessage() {}
+
+func (x *Span) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Span.ProtoReflect.Descriptor instead.
+func (*Span) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Span) GetStart() int32 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *Span) GetEnd() int32 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
 // A document's place in one channel.
 type Recall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -613,7 +855,7 @@ type Recall struct {
 
 func (x *Recall) Reset() {
 	*x = Recall{}
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[3]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -625,7 +867,7 @@ func (x *Recall) String() string {
 func (*Recall) ProtoMessage() {}
 
 func (x *Recall) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[3]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -638,7 +880,7 @@ func (x *Recall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recall.ProtoReflect.Descriptor instead.
 func (*Recall) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{3}
+	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Recall) GetChannel() string {
@@ -685,14 +927,18 @@ type Explanation struct {
 	// Unset when no model scored it.
 	RerankScore *float64 `protobuf:"fixed64,6,opt,name=rerank_score,json=rerankScore,proto3,oneof" json:"rerank_score,omitempty"`
 	// Whether it was returned, or what dropped it.
-	Outcome       Outcome `protobuf:"varint,7,opt,name=outcome,proto3,enum=shortlist.v1.Outcome" json:"outcome,omitempty"`
+	Outcome Outcome `protobuf:"varint,7,opt,name=outcome,proto3,enum=shortlist.v1.Outcome" json:"outcome,omitempty"`
+	// The collection that has it, or was asked for it.
+	Collection string `protobuf:"bytes,8,opt,name=collection,proto3" json:"collection,omitempty"`
+	// What boosts added to its place in the order. 0 without any.
+	Boost         float64 `protobuf:"fixed64,9,opt,name=boost,proto3" json:"boost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[4]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -704,7 +950,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[4]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -717,7 +963,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{4}
+	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Explanation) GetId() string {
@@ -769,6 +1015,20 @@ func (x *Explanation) GetOutcome() Outcome {
 	return Outcome_OUTCOME_UNSPECIFIED
 }
 
+func (x *Explanation) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *Explanation) GetBoost() float64 {
+	if x != nil {
+		return x.Boost
+	}
+	return 0
+}
+
 // Asks for the hits as text for a prompt.
 type ContextOptions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -780,7 +1040,7 @@ type ContextOptions struct {
 
 func (x *ContextOptions) Reset() {
 	*x = ContextOptions{}
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[5]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -792,7 +1052,7 @@ func (x *ContextOptions) String() string {
 func (*ContextOptions) ProtoMessage() {}
 
 func (x *ContextOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[5]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -805,7 +1065,7 @@ func (x *ContextOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContextOptions.ProtoReflect.Descriptor instead.
 func (*ContextOptions) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{5}
+	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ContextOptions) GetMaxTokens() int32 {
@@ -819,9 +1079,10 @@ func (x *ContextOptions) GetMaxTokens() int32 {
 type Context struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The hits in order, each as "[n] title", then its text with every line behind "> ". A hit that does not fit is
-	// left out, except the first, which is cut.
+	// left out, except the first, which is cut. What is left of the budget goes to the hits' neighbours, nearest first.
+	// Passages that adjoin share one number and stand in their source's order, each section under a line "> # section".
 	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
-	// One for each passage in the text, in order.
+	// One for each number in the text, in order.
 	Citations []*Citation `protobuf:"bytes,2,rep,name=citations,proto3" json:"citations,omitempty"`
 	// The estimated size of the text; never above the budget.
 	Tokens        int32 `protobuf:"varint,3,opt,name=tokens,proto3" json:"tokens,omitempty"`
@@ -831,7 +1092,7 @@ type Context struct {
 
 func (x *Context) Reset() {
 	*x = Context{}
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[6]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +1104,7 @@ func (x *Context) String() string {
 func (*Context) ProtoMessage() {}
 
 func (x *Context) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[6]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +1117,7 @@ func (x *Context) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Context.ProtoReflect.Descriptor instead.
 func (*Context) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{6}
+	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Context) GetText() string {
@@ -885,7 +1146,8 @@ type Citation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The n of "[n]", from 1.
 	Number int32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
-	// The document's id.
+	// The id of the hit, or of the best of several that adjoin. Source, title, section, location and position are
+	// that document's too.
 	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	// The document's source.
 	Source string `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
@@ -894,14 +1156,22 @@ type Citation struct {
 	// The document's section.
 	Section string `protobuf:"bytes,5,opt,name=section,proto3" json:"section,omitempty"`
 	// Whether the passage was cut to fit.
-	Truncated     bool `protobuf:"varint,6,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	Truncated bool `protobuf:"varint,6,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	// The document's location.
+	Location *Location `protobuf:"bytes,7,opt,name=location,proto3" json:"location,omitempty"`
+	// The document's position.
+	Position *int32 `protobuf:"varint,8,opt,name=position,proto3,oneof" json:"position,omitempty"`
+	// Every passage under this number, hits and neighbours, as they stand in the text.
+	PassageIds []string `protobuf:"bytes,9,rep,name=passage_ids,json=passageIds,proto3" json:"passage_ids,omitempty"`
+	// The collection that has them.
+	Collection    string `protobuf:"bytes,10,opt,name=collection,proto3" json:"collection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Citation) Reset() {
 	*x = Citation{}
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[7]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -913,7 +1183,7 @@ func (x *Citation) String() string {
 func (*Citation) ProtoMessage() {}
 
 func (x *Citation) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[7]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -926,7 +1196,7 @@ func (x *Citation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Citation.ProtoReflect.Descriptor instead.
 func (*Citation) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{7}
+	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Citation) GetNumber() int32 {
@@ -971,6 +1241,34 @@ func (x *Citation) GetTruncated() bool {
 	return false
 }
 
+func (x *Citation) GetLocation() *Location {
+	if x != nil {
+		return x.Location
+	}
+	return nil
+}
+
+func (x *Citation) GetPosition() int32 {
+	if x != nil && x.Position != nil {
+		return *x.Position
+	}
+	return 0
+}
+
+func (x *Citation) GetPassageIds() []string {
+	if x != nil {
+		return x.PassageIds
+	}
+	return nil
+}
+
+func (x *Citation) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
 // Documents to order. Any limit broken here is INVALID_ARGUMENT naming the field.
 type RerankRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -998,14 +1296,17 @@ type RerankRequest struct {
 	// As in RetrieveRequest.
 	BypassCache bool `protobuf:"varint,10,opt,name=bypass_cache,json=bypassCache,proto3" json:"bypass_cache,omitempty"`
 	// As in RetrieveRequest.
-	CheckedOnly   bool `protobuf:"varint,11,opt,name=checked_only,json=checkedOnly,proto3" json:"checked_only,omitempty"`
+	CheckedOnly bool `protobuf:"varint,11,opt,name=checked_only,json=checkedOnly,proto3" json:"checked_only,omitempty"`
+	// Default: WHOLE, but when a local reranker could not score every document in time that way, EXCERPT, with a
+	// degradation. A document's first line, if short, is taken for its title.
+	Reading       Reading `protobuf:"varint,12,opt,name=reading,proto3,enum=shortlist.v1.Reading" json:"reading,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RerankRequest) Reset() {
 	*x = RerankRequest{}
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[8]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1017,7 +1318,7 @@ func (x *RerankRequest) String() string {
 func (*RerankRequest) ProtoMessage() {}
 
 func (x *RerankRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[8]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1030,7 +1331,7 @@ func (x *RerankRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankRequest.ProtoReflect.Descriptor instead.
 func (*RerankRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{8}
+	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RerankRequest) GetQuery() string {
@@ -1110,6 +1411,13 @@ func (x *RerankRequest) GetCheckedOnly() bool {
 	return false
 }
 
+func (x *RerankRequest) GetReading() Reading {
+	if x != nil {
+		return x.Reading
+	}
+	return Reading_READING_UNSPECIFIED
+}
+
 // A text to rerank.
 type RerankDocument struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1123,7 +1431,7 @@ type RerankDocument struct {
 
 func (x *RerankDocument) Reset() {
 	*x = RerankDocument{}
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[9]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1135,7 +1443,7 @@ func (x *RerankDocument) String() string {
 func (*RerankDocument) ProtoMessage() {}
 
 func (x *RerankDocument) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[9]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1148,7 +1456,7 @@ func (x *RerankDocument) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankDocument.ProtoReflect.Descriptor instead.
 func (*RerankDocument) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{9}
+	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RerankDocument) GetId() string {
@@ -1180,7 +1488,7 @@ type Ranking struct {
 
 func (x *Ranking) Reset() {
 	*x = Ranking{}
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[10]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1192,7 +1500,7 @@ func (x *Ranking) String() string {
 func (*Ranking) ProtoMessage() {}
 
 func (x *Ranking) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[10]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1205,7 +1513,7 @@ func (x *Ranking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ranking.ProtoReflect.Descriptor instead.
 func (*Ranking) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{10}
+	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Ranking) GetName() string {
@@ -1254,7 +1562,7 @@ type RerankResponse struct {
 
 func (x *RerankResponse) Reset() {
 	*x = RerankResponse{}
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[11]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1266,7 +1574,7 @@ func (x *RerankResponse) String() string {
 func (*RerankResponse) ProtoMessage() {}
 
 func (x *RerankResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[11]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1279,7 +1587,7 @@ func (x *RerankResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankResponse.ProtoReflect.Descriptor instead.
 func (*RerankResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{11}
+	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RerankResponse) GetResults() []*RerankResult {
@@ -1358,7 +1666,7 @@ type RerankResult struct {
 
 func (x *RerankResult) Reset() {
 	*x = RerankResult{}
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[12]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1370,7 +1678,7 @@ func (x *RerankResult) String() string {
 func (*RerankResult) ProtoMessage() {}
 
 func (x *RerankResult) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_retrieval_proto_msgTypes[12]
+	mi := &file_shortlist_v1_retrieval_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1383,7 +1691,7 @@ func (x *RerankResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankResult.ProtoReflect.Descriptor instead.
 func (*RerankResult) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{12}
+	return file_shortlist_v1_retrieval_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RerankResult) GetIndex() int32 {
@@ -1425,7 +1733,7 @@ var File_shortlist_v1_retrieval_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"\n" +
-	"\x1cshortlist/v1/retrieval.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\x1a\x19shortlist/v1/report.proto\"\xa3\x06\n" +
+	"\x1cshortlist/v1/retrieval.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\x1a\x19shortlist/v1/report.proto\"\xfe\a\n" +
 	"\x0fRetrieveRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -1456,9 +1764,16 @@ const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"explainIds\x12 \n" +
 	"\vinstruction\x18\x14 \x01(\tR\vinstruction\x12!\n" +
 	"\fbypass_cache\x18\x15 \x01(\bR\vbypassCache\x12!\n" +
-	"\fchecked_only\x18\x16 \x01(\bR\vcheckedOnlyB\x13\n" +
+	"\fchecked_only\x18\x16 \x01(\bR\vcheckedOnly\x12/\n" +
+	"\areading\x18\x17 \x01(\x0e2\x15.shortlist.v1.ReadingR\areading\x12'\n" +
+	"\x0fexcerpt_offsets\x18\x18 \x01(\bR\x0eexcerptOffsets\x12!\n" +
+	"\tneighbors\x18\x19 \x01(\x05H\x02R\tneighbors\x88\x01\x01\x12 \n" +
+	"\vcollections\x18\x1a \x03(\tR\vcollections\x12,\n" +
+	"\x06boosts\x18\x1b \x01(\v2\x14.shortlist.v1.BoostsR\x06boostsB\x13\n" +
 	"\x11_min_rerank_scoreB\b\n" +
-	"\x06_prior\"\xf0\x03\n" +
+	"\x06_priorB\f\n" +
+	"\n" +
+	"_neighbors\"\x97\x04\n" +
 	"\x10RetrieveResponse\x12%\n" +
 	"\x04hits\x18\x01 \x03(\v2\x11.shortlist.v1.HitR\x04hits\x12\x1a\n" +
 	"\breranker\x18\x02 \x01(\tR\breranker\x12=\n" +
@@ -1470,7 +1785,8 @@ const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"\btrace_id\x18\b \x01(\tR\atraceId\x12/\n" +
 	"\acontext\x18\t \x01(\v2\x15.shortlist.v1.ContextR\acontext\x12=\n" +
 	"\fexplanations\x18\n" +
-	" \x03(\v2\x19.shortlist.v1.ExplanationR\fexplanations\"\x8a\x03\n" +
+	" \x03(\v2\x19.shortlist.v1.ExplanationR\fexplanations\x12%\n" +
+	"\x0eexpanded_query\x18\v \x01(\tR\rexpandedQuery\"\xf0\x04\n" +
 	"\x03Hit\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x14\n" +
@@ -1480,16 +1796,34 @@ const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"\x06recall\x18\x06 \x03(\v2\x14.shortlist.v1.RecallR\x06recall\x12!\n" +
 	"\ffusion_score\x18\a \x01(\x01R\vfusionScore\x12&\n" +
 	"\frerank_score\x18\b \x01(\x01H\x00R\vrerankScore\x88\x01\x01\x12\x18\n" +
-	"\asection\x18\t \x01(\tR\asection\x1aP\n" +
+	"\asection\x18\t \x01(\tR\asection\x12,\n" +
+	"\aexcerpt\x18\n" +
+	" \x03(\v2\x12.shortlist.v1.SpanR\aexcerpt\x122\n" +
+	"\blocation\x18\v \x01(\v2\x16.shortlist.v1.LocationR\blocation\x12\x1f\n" +
+	"\bposition\x18\f \x01(\x05H\x01R\bposition\x88\x01\x01\x124\n" +
+	"\tneighbors\x18\r \x03(\v2\x16.shortlist.v1.NeighborR\tneighbors\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x0e \x01(\tR\n" +
+	"collection\x1aP\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12)\n" +
 	"\x05value\x18\x02 \x01(\v2\x13.shortlist.v1.ValueR\x05value:\x028\x01B\x0f\n" +
-	"\r_rerank_score\"f\n" +
+	"\r_rerank_scoreB\v\n" +
+	"\t_position\"\x98\x01\n" +
+	"\bNeighbor\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12\x18\n" +
+	"\asection\x18\x03 \x01(\tR\asection\x122\n" +
+	"\blocation\x18\x04 \x01(\v2\x16.shortlist.v1.LocationR\blocation\x12\x1a\n" +
+	"\bposition\x18\x05 \x01(\x05R\bposition\".\n" +
+	"\x04Span\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\x05R\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\x05R\x03end\"f\n" +
 	"\x06Recall\x12\x18\n" +
 	"\achannel\x18\x01 \x01(\tR\achannel\x12\x12\n" +
 	"\x04rank\x18\x02 \x01(\x05R\x04rank\x12\x14\n" +
 	"\x05score\x18\x03 \x01(\x01R\x05score\x12\x18\n" +
-	"\avariant\x18\x04 \x01(\x05R\avariant\"\xda\x02\n" +
+	"\avariant\x18\x04 \x01(\x05R\avariant\"\x90\x03\n" +
 	"\vExplanation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
 	"\x06recall\x18\x02 \x03(\v2\x14.shortlist.v1.RecallR\x06recall\x12$\n" +
@@ -1499,7 +1833,11 @@ const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"\vrerank_rank\x18\x05 \x01(\x05H\x02R\n" +
 	"rerankRank\x88\x01\x01\x12&\n" +
 	"\frerank_score\x18\x06 \x01(\x01H\x03R\vrerankScore\x88\x01\x01\x12/\n" +
-	"\aoutcome\x18\a \x01(\x0e2\x15.shortlist.v1.OutcomeR\aoutcomeB\x0e\n" +
+	"\aoutcome\x18\a \x01(\x0e2\x15.shortlist.v1.OutcomeR\aoutcome\x12\x1e\n" +
+	"\n" +
+	"collection\x18\b \x01(\tR\n" +
+	"collection\x12\x14\n" +
+	"\x05boost\x18\t \x01(\x01R\x05boostB\x0e\n" +
 	"\f_fusion_rankB\x0f\n" +
 	"\r_fusion_scoreB\x0e\n" +
 	"\f_rerank_rankB\x0f\n" +
@@ -1510,14 +1848,23 @@ const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"\aContext\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x124\n" +
 	"\tcitations\x18\x02 \x03(\v2\x16.shortlist.v1.CitationR\tcitations\x12\x16\n" +
-	"\x06tokens\x18\x03 \x01(\x05R\x06tokens\"\x98\x01\n" +
+	"\x06tokens\x18\x03 \x01(\x05R\x06tokens\"\xbb\x02\n" +
 	"\bCitation\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
 	"\x06source\x18\x03 \x01(\tR\x06source\x12\x14\n" +
 	"\x05title\x18\x04 \x01(\tR\x05title\x12\x18\n" +
 	"\asection\x18\x05 \x01(\tR\asection\x12\x1c\n" +
-	"\ttruncated\x18\x06 \x01(\bR\ttruncated\"\xb7\x03\n" +
+	"\ttruncated\x18\x06 \x01(\bR\ttruncated\x122\n" +
+	"\blocation\x18\a \x01(\v2\x16.shortlist.v1.LocationR\blocation\x12\x1f\n" +
+	"\bposition\x18\b \x01(\x05H\x00R\bposition\x88\x01\x01\x12\x1f\n" +
+	"\vpassage_ids\x18\t \x03(\tR\n" +
+	"passageIds\x12\x1e\n" +
+	"\n" +
+	"collection\x18\n" +
+	" \x01(\tR\n" +
+	"collectionB\v\n" +
+	"\t_position\"\xe8\x03\n" +
 	"\rRerankRequest\x12\x14\n" +
 	"\x05query\x18\x01 \x01(\tR\x05query\x12:\n" +
 	"\tdocuments\x18\x02 \x03(\v2\x1c.shortlist.v1.RerankDocumentR\tdocuments\x12\x13\n" +
@@ -1530,7 +1877,8 @@ const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"\x06tenant\x18\t \x01(\tR\x06tenant\x12!\n" +
 	"\fbypass_cache\x18\n" +
 	" \x01(\bR\vbypassCache\x12!\n" +
-	"\fchecked_only\x18\v \x01(\bR\vcheckedOnlyB\x13\n" +
+	"\fchecked_only\x18\v \x01(\bR\vcheckedOnly\x12/\n" +
+	"\areading\x18\f \x01(\x0e2\x15.shortlist.v1.ReadingR\areadingB\x13\n" +
 	"\x11_min_rerank_score\"4\n" +
 	"\x0eRerankDocument\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -1587,68 +1935,81 @@ func file_shortlist_v1_retrieval_proto_rawDescGZIP() []byte {
 }
 
 var file_shortlist_v1_retrieval_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shortlist_v1_retrieval_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_shortlist_v1_retrieval_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_shortlist_v1_retrieval_proto_goTypes = []any{
 	(Outcome)(0),             // 0: shortlist.v1.Outcome
 	(*RetrieveRequest)(nil),  // 1: shortlist.v1.RetrieveRequest
 	(*RetrieveResponse)(nil), // 2: shortlist.v1.RetrieveResponse
 	(*Hit)(nil),              // 3: shortlist.v1.Hit
-	(*Recall)(nil),           // 4: shortlist.v1.Recall
-	(*Explanation)(nil),      // 5: shortlist.v1.Explanation
-	(*ContextOptions)(nil),   // 6: shortlist.v1.ContextOptions
-	(*Context)(nil),          // 7: shortlist.v1.Context
-	(*Citation)(nil),         // 8: shortlist.v1.Citation
-	(*RerankRequest)(nil),    // 9: shortlist.v1.RerankRequest
-	(*RerankDocument)(nil),   // 10: shortlist.v1.RerankDocument
-	(*Ranking)(nil),          // 11: shortlist.v1.Ranking
-	(*RerankResponse)(nil),   // 12: shortlist.v1.RerankResponse
-	(*RerankResult)(nil),     // 13: shortlist.v1.RerankResult
-	nil,                      // 14: shortlist.v1.Hit.MetadataEntry
-	(*Filter)(nil),           // 15: shortlist.v1.Filter
-	(*Fusion)(nil),           // 16: shortlist.v1.Fusion
-	(*Degradation)(nil),      // 17: shortlist.v1.Degradation
-	(Evidence)(0),            // 18: shortlist.v1.Evidence
-	(*RerankReport)(nil),     // 19: shortlist.v1.RerankReport
-	(*Timings)(nil),          // 20: shortlist.v1.Timings
-	(*Usage)(nil),            // 21: shortlist.v1.Usage
-	(*Value)(nil),            // 22: shortlist.v1.Value
+	(*Neighbor)(nil),         // 4: shortlist.v1.Neighbor
+	(*Span)(nil),             // 5: shortlist.v1.Span
+	(*Recall)(nil),           // 6: shortlist.v1.Recall
+	(*Explanation)(nil),      // 7: shortlist.v1.Explanation
+	(*ContextOptions)(nil),   // 8: shortlist.v1.ContextOptions
+	(*Context)(nil),          // 9: shortlist.v1.Context
+	(*Citation)(nil),         // 10: shortlist.v1.Citation
+	(*RerankRequest)(nil),    // 11: shortlist.v1.RerankRequest
+	(*RerankDocument)(nil),   // 12: shortlist.v1.RerankDocument
+	(*Ranking)(nil),          // 13: shortlist.v1.Ranking
+	(*RerankResponse)(nil),   // 14: shortlist.v1.RerankResponse
+	(*RerankResult)(nil),     // 15: shortlist.v1.RerankResult
+	nil,                      // 16: shortlist.v1.Hit.MetadataEntry
+	(*Filter)(nil),           // 17: shortlist.v1.Filter
+	(*Fusion)(nil),           // 18: shortlist.v1.Fusion
+	(Reading)(0),             // 19: shortlist.v1.Reading
+	(*Boosts)(nil),           // 20: shortlist.v1.Boosts
+	(*Degradation)(nil),      // 21: shortlist.v1.Degradation
+	(Evidence)(0),            // 22: shortlist.v1.Evidence
+	(*RerankReport)(nil),     // 23: shortlist.v1.RerankReport
+	(*Timings)(nil),          // 24: shortlist.v1.Timings
+	(*Usage)(nil),            // 25: shortlist.v1.Usage
+	(*Location)(nil),         // 26: shortlist.v1.Location
+	(*Value)(nil),            // 27: shortlist.v1.Value
 }
 var file_shortlist_v1_retrieval_proto_depIdxs = []int32{
-	15, // 0: shortlist.v1.RetrieveRequest.filter:type_name -> shortlist.v1.Filter
-	16, // 1: shortlist.v1.RetrieveRequest.fusion:type_name -> shortlist.v1.Fusion
-	6,  // 2: shortlist.v1.RetrieveRequest.context:type_name -> shortlist.v1.ContextOptions
-	3,  // 3: shortlist.v1.RetrieveResponse.hits:type_name -> shortlist.v1.Hit
-	17, // 4: shortlist.v1.RetrieveResponse.degradations:type_name -> shortlist.v1.Degradation
-	18, // 5: shortlist.v1.RetrieveResponse.evidence:type_name -> shortlist.v1.Evidence
-	19, // 6: shortlist.v1.RetrieveResponse.rerank_report:type_name -> shortlist.v1.RerankReport
-	20, // 7: shortlist.v1.RetrieveResponse.timings:type_name -> shortlist.v1.Timings
-	21, // 8: shortlist.v1.RetrieveResponse.usage:type_name -> shortlist.v1.Usage
-	7,  // 9: shortlist.v1.RetrieveResponse.context:type_name -> shortlist.v1.Context
-	5,  // 10: shortlist.v1.RetrieveResponse.explanations:type_name -> shortlist.v1.Explanation
-	14, // 11: shortlist.v1.Hit.metadata:type_name -> shortlist.v1.Hit.MetadataEntry
-	4,  // 12: shortlist.v1.Hit.recall:type_name -> shortlist.v1.Recall
-	4,  // 13: shortlist.v1.Explanation.recall:type_name -> shortlist.v1.Recall
-	0,  // 14: shortlist.v1.Explanation.outcome:type_name -> shortlist.v1.Outcome
-	8,  // 15: shortlist.v1.Context.citations:type_name -> shortlist.v1.Citation
-	10, // 16: shortlist.v1.RerankRequest.documents:type_name -> shortlist.v1.RerankDocument
-	11, // 17: shortlist.v1.RerankRequest.rankings:type_name -> shortlist.v1.Ranking
-	16, // 18: shortlist.v1.RerankRequest.fusion:type_name -> shortlist.v1.Fusion
-	13, // 19: shortlist.v1.RerankResponse.results:type_name -> shortlist.v1.RerankResult
-	17, // 20: shortlist.v1.RerankResponse.degradations:type_name -> shortlist.v1.Degradation
-	18, // 21: shortlist.v1.RerankResponse.evidence:type_name -> shortlist.v1.Evidence
-	19, // 22: shortlist.v1.RerankResponse.rerank_report:type_name -> shortlist.v1.RerankReport
-	20, // 23: shortlist.v1.RerankResponse.timings:type_name -> shortlist.v1.Timings
-	21, // 24: shortlist.v1.RerankResponse.usage:type_name -> shortlist.v1.Usage
-	22, // 25: shortlist.v1.Hit.MetadataEntry.value:type_name -> shortlist.v1.Value
-	1,  // 26: shortlist.v1.RetrievalService.Retrieve:input_type -> shortlist.v1.RetrieveRequest
-	9,  // 27: shortlist.v1.RetrievalService.Rerank:input_type -> shortlist.v1.RerankRequest
-	2,  // 28: shortlist.v1.RetrievalService.Retrieve:output_type -> shortlist.v1.RetrieveResponse
-	12, // 29: shortlist.v1.RetrievalService.Rerank:output_type -> shortlist.v1.RerankResponse
-	28, // [28:30] is the sub-list for method output_type
-	26, // [26:28] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	17, // 0: shortlist.v1.RetrieveRequest.filter:type_name -> shortlist.v1.Filter
+	18, // 1: shortlist.v1.RetrieveRequest.fusion:type_name -> shortlist.v1.Fusion
+	8,  // 2: shortlist.v1.RetrieveRequest.context:type_name -> shortlist.v1.ContextOptions
+	19, // 3: shortlist.v1.RetrieveRequest.reading:type_name -> shortlist.v1.Reading
+	20, // 4: shortlist.v1.RetrieveRequest.boosts:type_name -> shortlist.v1.Boosts
+	3,  // 5: shortlist.v1.RetrieveResponse.hits:type_name -> shortlist.v1.Hit
+	21, // 6: shortlist.v1.RetrieveResponse.degradations:type_name -> shortlist.v1.Degradation
+	22, // 7: shortlist.v1.RetrieveResponse.evidence:type_name -> shortlist.v1.Evidence
+	23, // 8: shortlist.v1.RetrieveResponse.rerank_report:type_name -> shortlist.v1.RerankReport
+	24, // 9: shortlist.v1.RetrieveResponse.timings:type_name -> shortlist.v1.Timings
+	25, // 10: shortlist.v1.RetrieveResponse.usage:type_name -> shortlist.v1.Usage
+	9,  // 11: shortlist.v1.RetrieveResponse.context:type_name -> shortlist.v1.Context
+	7,  // 12: shortlist.v1.RetrieveResponse.explanations:type_name -> shortlist.v1.Explanation
+	16, // 13: shortlist.v1.Hit.metadata:type_name -> shortlist.v1.Hit.MetadataEntry
+	6,  // 14: shortlist.v1.Hit.recall:type_name -> shortlist.v1.Recall
+	5,  // 15: shortlist.v1.Hit.excerpt:type_name -> shortlist.v1.Span
+	26, // 16: shortlist.v1.Hit.location:type_name -> shortlist.v1.Location
+	4,  // 17: shortlist.v1.Hit.neighbors:type_name -> shortlist.v1.Neighbor
+	26, // 18: shortlist.v1.Neighbor.location:type_name -> shortlist.v1.Location
+	6,  // 19: shortlist.v1.Explanation.recall:type_name -> shortlist.v1.Recall
+	0,  // 20: shortlist.v1.Explanation.outcome:type_name -> shortlist.v1.Outcome
+	10, // 21: shortlist.v1.Context.citations:type_name -> shortlist.v1.Citation
+	26, // 22: shortlist.v1.Citation.location:type_name -> shortlist.v1.Location
+	12, // 23: shortlist.v1.RerankRequest.documents:type_name -> shortlist.v1.RerankDocument
+	13, // 24: shortlist.v1.RerankRequest.rankings:type_name -> shortlist.v1.Ranking
+	18, // 25: shortlist.v1.RerankRequest.fusion:type_name -> shortlist.v1.Fusion
+	19, // 26: shortlist.v1.RerankRequest.reading:type_name -> shortlist.v1.Reading
+	15, // 27: shortlist.v1.RerankResponse.results:type_name -> shortlist.v1.RerankResult
+	21, // 28: shortlist.v1.RerankResponse.degradations:type_name -> shortlist.v1.Degradation
+	22, // 29: shortlist.v1.RerankResponse.evidence:type_name -> shortlist.v1.Evidence
+	23, // 30: shortlist.v1.RerankResponse.rerank_report:type_name -> shortlist.v1.RerankReport
+	24, // 31: shortlist.v1.RerankResponse.timings:type_name -> shortlist.v1.Timings
+	25, // 32: shortlist.v1.RerankResponse.usage:type_name -> shortlist.v1.Usage
+	27, // 33: shortlist.v1.Hit.MetadataEntry.value:type_name -> shortlist.v1.Value
+	1,  // 34: shortlist.v1.RetrievalService.Retrieve:input_type -> shortlist.v1.RetrieveRequest
+	11, // 35: shortlist.v1.RetrievalService.Rerank:input_type -> shortlist.v1.RerankRequest
+	2,  // 36: shortlist.v1.RetrievalService.Retrieve:output_type -> shortlist.v1.RetrieveResponse
+	14, // 37: shortlist.v1.RetrievalService.Rerank:output_type -> shortlist.v1.RerankResponse
+	36, // [36:38] is the sub-list for method output_type
+	34, // [34:36] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_retrieval_proto_init() }
@@ -1662,17 +2023,18 @@ func file_shortlist_v1_retrieval_proto_init() {
 	file_shortlist_v1_report_proto_init()
 	file_shortlist_v1_retrieval_proto_msgTypes[0].OneofWrappers = []any{}
 	file_shortlist_v1_retrieval_proto_msgTypes[2].OneofWrappers = []any{}
-	file_shortlist_v1_retrieval_proto_msgTypes[4].OneofWrappers = []any{}
-	file_shortlist_v1_retrieval_proto_msgTypes[8].OneofWrappers = []any{}
+	file_shortlist_v1_retrieval_proto_msgTypes[6].OneofWrappers = []any{}
+	file_shortlist_v1_retrieval_proto_msgTypes[9].OneofWrappers = []any{}
 	file_shortlist_v1_retrieval_proto_msgTypes[10].OneofWrappers = []any{}
 	file_shortlist_v1_retrieval_proto_msgTypes[12].OneofWrappers = []any{}
+	file_shortlist_v1_retrieval_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shortlist_v1_retrieval_proto_rawDesc), len(file_shortlist_v1_retrieval_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -34,7 +34,7 @@ class Call(Generic[T]):
 
 
 def retrieve(
-    collection: str,
+    collection: str | Sequence[str],
     query: str,
     *,
     tenant: str = "",
@@ -57,14 +57,16 @@ def retrieve(
     context_tokens: int | None = None,
     excerpt_offsets: bool = False,
     neighbors: int | None = None,
+    boosts: ranking_pb2.Boosts | Mapping[str, Any] | None = None,
     explain: bool = False,
     explain_ids: Sequence[str] = (),
     timeout: float | None = None,
     traceparent: str | None = None,
 ) -> Call[Retrieved]:
-    """The best passages that can be found within `timeout` seconds."""
+    """The best passages that can be found within `timeout` seconds, in one collection or several."""
     request = retrieval_pb2.RetrieveRequest(
-        collection=collection,
+        collection=collection if isinstance(collection, str) else "",
+        collections=() if isinstance(collection, str) else collection,
         query=query,
         tenant=tenant,
         principals=_several(principals),
@@ -86,6 +88,7 @@ def retrieve(
         context=retrieval_pb2.ContextOptions(max_tokens=context_tokens) if context_tokens else None,
         excerpt_offsets=excerpt_offsets,
         neighbors=neighbors,
+        boosts=ranking_pb2.Boosts(**boosts) if isinstance(boosts, Mapping) else boosts,
         explain=explain,
         explain_ids=_several(explain_ids),
     )
@@ -135,6 +138,34 @@ def create_collection(
 
 def list_collections(*, timeout: float | None = None) -> Call[list[index_pb2.Collection]]:
     return Call(index_pb2.ListCollectionsRequest(), lambda reply: list(reply.collections), timeout)
+
+
+def get_collection(name: str, *, timeout: float | None = None) -> Call[index_pb2.Collection]:
+    return Call(index_pb2.GetCollectionRequest(name=name), lambda reply: reply.collection, timeout)
+
+
+def update_collection(
+    name: str, ranking: ranking_pb2.RankingSettings | Mapping[str, Any], *, timeout: float | None = None
+) -> Call[index_pb2.Collection]:
+    """Replaces its ranking settings whole."""
+    settings = ranking_pb2.RankingSettings(**ranking) if isinstance(ranking, Mapping) else ranking
+    return Call(index_pb2.UpdateCollectionRequest(name=name, ranking=settings), lambda reply: reply.collection, timeout)
+
+
+def reindex_collection(
+    name: str, *, embedder: str = "", store: str = "", timeout: float | None = None
+) -> Call[index_pb2.Collection]:
+    """Returns at once. It is done when `get_collection` no longer has a `reindex`."""
+    request = index_pb2.ReindexCollectionRequest(name=name, embedder=embedder, store=store)
+    return Call(request, lambda reply: reply.collection, timeout)
+
+
+def cancel_reindex(name: str, *, timeout: float | None = None) -> Call[None]:
+    return Call(index_pb2.CancelReindexRequest(name=name), lambda _: None, timeout)
+
+
+def server_version(*, timeout: float | None = None) -> Call[str]:
+    return Call(index_pb2.GetVersionRequest(), lambda reply: reply.version, timeout)
 
 
 def delete_collection(name: str, *, timeout: float | None = None) -> Call[None]:
@@ -250,6 +281,7 @@ def _retrieved(reply: retrieval_pb2.RetrieveResponse) -> Retrieved:
                 Neighbor(near.id, near.text, near.section, _location(near.location), near.position)
                 for near in hit.neighbors
             ],
+            hit.collection,
         )
         for hit in reply.hits
     ]

@@ -59,6 +59,7 @@ class Hit:
     location: Location = Location()
     position: int | None = None
     neighbors: Sequence[Neighbor] = ()
+    collection: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
 
-from shortlist.app import make_embedder, make_reranker, start_workers
+from shortlist.app.models import make_embedder, make_reranker, start_workers
 from shortlist.config import Config
 from shortlist.models.built_in import BUILT_IN_EMBEDDERS, BUILT_IN_RERANKERS
 from shortlist.models.local.workers import Workers

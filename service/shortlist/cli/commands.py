@@ -1,5 +1,6 @@
 """The commands and their options. Each imports its work only when run, which keeps `--help` quick."""
 
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -33,6 +34,23 @@ app.add_typer(collections, name="collections")
 app.add_typer(documents, name="documents")
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"shortlist {version('shortlist')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def demo() -> None:
     """Index a small sample, and show a query before reranking, after it, and with the reranker down."""
@@ -48,12 +66,14 @@ def serve(
     http_listen: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve HTTP here too.")] = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Run the server until SIGINT or SIGTERM."""
+    """Run the server until SIGINT or SIGTERM. SIGHUP reloads keys, certificates, providers and the chain."""
+    # Until there is something to reload.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     restart_with_huge_pages()
     from shortlist.cli.serve import run_server
     from shortlist.config import load_config
 
-    run_server(load_config(config, data_dir, listen=listen, http_listen=http_listen))
+    run_server(lambda: load_config(config, data_dir, listen=listen, http_listen=http_listen))
 
 
 app.command()(ingest)
@@ -61,7 +81,7 @@ app.command()(ingest)
 
 @app.command()
 def search(
-    collection: CollectionName,
+    collections: Annotated[str, Argument(metavar="COLLECTION[,COLLECTION...]", show_default=False)],
     query: Annotated[str, Argument(metavar="QUERY", show_default=False)],
     top_k: Annotated[int, Option("--top-k", "-k", min=1, max=1000, help="How many hits.")] = 5,
     candidates: Annotated[
@@ -80,6 +100,7 @@ def search(
     principal: Principals = None,
     where: Filters = None,
     source: SourceFilter = None,
+    boosts: Annotated[str | None, Option(metavar="JSON", help="Boosts for this query; '{}' for none.")] = None,
     deadline_ms: Annotated[int | None, Option(min=1, help="Answer within this time, degrading if need be.")] = None,
     explain: Annotated[bool, Option("--explain", help="Show every candidate and what dropped it.")] = False,
     why_not: Annotated[list[str] | None, Option(metavar="ID", help="Explain this document too. Repeatable.")] = None,
@@ -96,13 +117,14 @@ def search(
     tls: Tls = False,
 ) -> None:
     """Ask a question, and see where each stage placed the hits."""
-    from shortlist.cli.messages import parse_filter
+    from shortlist.cli.messages import parse_boosts, parse_filter
     from shortlist.cli.search import run_search
     from shortlist.v1.retrieval_pb2 import ContextOptions, RetrieveRequest
     from shortlist.wire.ranking import reading_message
 
     request = RetrieveRequest(
-        collection=collection,
+        collections=collections.split(",") if "," in collections else None,
+        collection="" if "," in collections else collections,
         query=query,
         top_k=top_k,
         candidates=candidates,
@@ -116,6 +138,7 @@ def search(
         principals=principal,
         filter=parse_filter(where, source),
         neighbors=neighbors,
+        boosts=None if boosts is None else parse_boosts(boosts),
         explain=explain,
         explain_ids=why_not,
         context=ContextOptions(max_tokens=context) if context else None,

@@ -59,7 +59,7 @@ def open_client(notice: data_folder.Notice, tls: bool = False) -> Iterator[Clien
 @contextmanager
 def private_server(config: "Config") -> Iterator[data_folder.Notice]:
     """A server on a thread of this process, on a free loopback port, behind a key made for the occasion."""
-    from shortlist.app import running
+    from shortlist.app.server import running
     from shortlist.gate.settings import ServerSettings
 
     config = config.model_copy(update={"server": ServerSettings(listen="127.0.0.1:0", shutdown_grace_s=1)})
@@ -67,8 +67,8 @@ def private_server(config: "Config") -> Iterator[data_folder.Notice]:
 
     async def serve() -> None:
         try:
-            async with running(config, private_key=key) as notice:
-                started.set_result(notice.address)
+            async with running(config, private_key=key) as server:
+                started.set_result(server.address)
                 await asyncio.wrap_future(stop)
         except Exception as error:
             if started.done():
@@ -120,7 +120,7 @@ def _local_server(
         if notice := _visit(config.data_dir, stack):
             if target.config and may_start:
                 print(
-                    f"note: using the server at {notice.address}, with the configuration that it started with",
+                    f"note: using the server at {notice.address}, with its own configuration",
                     file=sys.stderr,
                 )
             host, port = split_address(notice.address)

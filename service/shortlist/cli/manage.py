@@ -58,6 +58,9 @@ def list_collections(target: Target, tenant: str, as_json: bool) -> None:
         cells = (listed.name, count, listed.language or "any", listed.embedder, listed.dimensions or "-", listed.store)
         table.add_row(*(Text(one_line(str(cell), limits.COLLECTION_NAME)) for cell in cells))
     Console().print(table if replies else "There are no collections.")
+    for listed in (reply.collection for reply in replies if reply.collection.HasField("reindex")):
+        progress = f"{listed.reindex.copied:,} of {listed.reindex.total:,} documents"
+        print(f"{listed.name} is being reindexed: {progress}. {listed.reindex.error}".strip())
 
 
 def create_collection(target: Target, name: str, language: str, embedder: str, store: str) -> None:

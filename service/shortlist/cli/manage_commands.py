@@ -24,7 +24,7 @@ from shortlist.cli.options import (
     command_group,
 )
 
-collections = command_group("List, create, tune and delete collections.")
+collections = command_group("List, create, tune, reindex and delete collections.")
 documents = command_group("List and delete documents, and list their sources.")
 
 
@@ -67,7 +67,7 @@ def update_collection(
         str,
         Argument(
             metavar="RANKING",
-            help="JSON with fusion, candidates, prior, min_rerank_score… null resets one, and '{}' all.",
+            help="JSON with fusion, candidates, min_rerank_score, boosts, synonyms… null resets one, and '{}' all.",
         ),
     ],
     server: Server = None,
@@ -79,6 +79,31 @@ def update_collection(
     from shortlist.cli import manage
 
     manage.update_collection(Target(server, data_dir, config, tls), collection, ranking)
+
+
+@collections.command("reindex")
+def reindex_collection(
+    collection: CollectionName,
+    embedder: Annotated[str, Option(metavar="NAME", help="Default: the present one.", show_default=False)] = "",
+    store: Annotated[str, Option(metavar="NAME", help="Default: the present one.", show_default=False)] = "",
+    wait: Annotated[bool, Option(help="Show the progress until it has switched.")] = True,
+    cancel: Annotated[bool, Option("--cancel", help="Drop the reindex that is in progress.")] = False,
+    server: Server = None,
+    data_dir: DataDir = None,
+    config: ConfigFile = None,
+    tls: Tls = False,
+) -> None:
+    """Build a collection anew beside itself, and switch to that. It answers and takes writes throughout."""
+    from shortlist.cli import reindex
+    from shortlist.v1.index_pb2 import ReindexCollectionRequest
+
+    target = Target(server, data_dir, config, tls)
+    if cancel:
+        reindex.cancel_reindex(target, collection)
+    else:
+        reindex.run_reindex(
+            target, ReindexCollectionRequest(name=collection, embedder=embedder, store=store), wait=wait
+        )
 
 
 @collections.command("delete")

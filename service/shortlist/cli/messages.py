@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 
 from shortlist.v1.document_pb2 import Location, Value
 from shortlist.v1.filter_pb2 import Filter, FilterList, OneOf, Range
+from shortlist.v1.ranking_pb2 import Boosts
 from shortlist.values.errors import InvalidArgumentError, quoted
 from shortlist.wire.documents import write_value
 
@@ -33,12 +34,16 @@ def parse_json(text: str, message: M, option: str, example: str, *, nulls: bool 
         raise InvalidArgumentError(f"{cause.rstrip('.')}. It should look like {example}", field=option) from None
 
 
+def parse_boosts(text: str) -> Boosts:
+    return parse_json(text, Boosts(), "--boosts", '{"recency": {"field": "updated", "half_life_days": 365}}')
+
+
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
 def apply_patch(patch: Mapping[str, Any], message: Message) -> None:
-    """Changes only the fields that the JSON names, at any depth; null resets one (RFC 7386)."""
+    """Changes only the fields that the JSON names, at any depth; null resets one, and a list is replaced (RFC 7386)."""
     fields = {name: field for field in message.DESCRIPTOR.fields for name in (field.name, field.json_name)}
     for name, value in patch.items():
         if name not in fields:
@@ -46,7 +51,7 @@ def apply_patch(patch: Mapping[str, Any], message: Message) -> None:
         field = fields[name]
         if value is None:
             message.ClearField(field.name)
-        elif field.message_type is None:
+        elif field.message_type is None or isinstance(value, list):
             json_format.ParseDict({name: value}, message)
         elif not isinstance(value, dict):
             raise InvalidArgumentError(f"{quoted(name)} must be a JSON object, or null")

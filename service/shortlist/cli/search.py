@@ -1,7 +1,7 @@
 """`shortlist search`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rich import box
 from rich.console import Console
@@ -40,8 +40,9 @@ def run_search(target: Target, request: pb.RetrieveRequest, deadline_ms: int | N
         print(to_json(response, indent=2))
     elif response.HasField("context"):
         print(plain_lines(response.context.text))
+        label = _labeller(response.context.citations)
         for citation in response.context.citations:
-            place = where_it_is(citation.source or citation.id, citation.location)
+            place = label(citation.collection) + where_it_is(citation.source or citation.id, citation.location)
             print(f"[{citation.number}] {one_line(place, _SNIPPET)}", file=sys.stderr)
         _show_report(Console(stderr=True), response)
     else:
@@ -55,29 +56,37 @@ def run_search(target: Target, request: pb.RetrieveRequest, deadline_ms: int | N
 
 
 def show_hits(console: Console, response: pb.RetrieveResponse) -> None:
-    fused = {explanation.id: explanation.fusion_rank for explanation in response.explanations}
+    fused = {(explanation.collection, explanation.id): explanation.fusion_rank for explanation in response.explanations}
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in ("#", *CHANNELS, "fused", "rerank"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("passage", overflow="fold")
+    label = _labeller([*response.hits, *response.explanations])
     for place, hit in enumerate(response.hits, 1):
         ranks = {recall.channel: str(recall.rank) for recall in hit.recall if not recall.variant}
+        place_in_it = where_it_is(hit.source, hit.location) if hit.position else hit.id
         heading = one_line(hit.section or hit.title, _SNIPPET // 3)
         passage = Text.assemble(
             (f"{heading} " if heading else "", "bold"),
-            (one_line(where_it_is(hit.source, hit.location) if hit.position else hit.id, _SNIPPET), "dim"),
+            (one_line(label(hit.collection) + place_in_it, _SNIPPET), "dim"),
             "\n",
             one_line(" … ".join(hit.text[span.start : span.end] for span in hit.excerpt) or hit.text, _SNIPPET),
         )
         score = f"{hit.rerank_score:.3f}" if hit.HasField("rerank_score") else "-"
         table.add_row(
-            str(place), *(ranks.get(channel, "-") for channel in CHANNELS), str(fused.get(hit.id, "-")), score, passage
+            str(place),
+            *(ranks.get(channel, "-") for channel in CHANNELS),
+            str(fused.get((hit.collection, hit.id), "-")),
+            score,
+            passage,
         )
     console.print(table if response.hits else "No hits.")
     _show_report(console, response)
 
 
 def _show_report(console: Console, response: pb.RetrieveResponse) -> None:
+    if response.expanded_query:
+        console.print(Text(f"with synonyms: {one_line(response.expanded_query, _SNIPPET)}", "dim"))
     report = response.rerank_report
     summary = f"{response.reranker} reranked {report.scored} of {report.candidates} candidates"
     if report.reading == ranking_pb2.READING_EXCERPT and report.clipped_ids:
@@ -97,20 +106,28 @@ def _show_report(console: Console, response: pb.RetrieveResponse) -> None:
 def _explanation_table(explanations: Sequence[pb.Explanation]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, caption="Each cell is a rank and its score.")
     table.add_column("id", no_wrap=True)
-    for heading in (*CHANNELS, "fused", "rerank"):
+    label, is_boosted = _labeller(explanations), any(explanation.boost for explanation in explanations)
+    for heading in (*CHANNELS, "fused", "rerank", *["boost"] * is_boosted):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("outcome")
     for explanation in explanations:
         places = {place.channel: _place(place.rank, place.score) for place in explanation.recall if not place.variant}
         table.add_row(
-            Text(one_line(explanation.id, 80)),
+            Text(one_line(label(explanation.collection) + explanation.id, 80)),
             *(places.get(channel, "-") for channel in CHANNELS),
             _place(explanation.fusion_rank, explanation.fusion_score),
             _place(explanation.rerank_rank, explanation.rerank_score),
+            *[f"{explanation.boost:+.2f}"] * is_boosted,
             _OUTCOMES[explanation.outcome],
             style="green" if explanation.outcome == pb.OUTCOME_RETURNED else None,
         )
     return table
+
+
+def _labeller(found: Sequence[pb.Hit | pb.Explanation | pb.Citation]) -> Callable[[str], str]:
+    """Names a collection only where there are several."""
+    are_several = len({each.collection for each in found}) > 1
+    return lambda collection: f"{collection}: " if are_several else ""
 
 
 def _place(rank: int, score: float) -> str:

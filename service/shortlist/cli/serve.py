@@ -5,34 +5,51 @@ import gc
 import logging
 import signal
 import sys
+from collections.abc import Callable
 
 import uvloop
 
-from shortlist.app import running
+from shortlist.app.server import Running, running
 from shortlist.config import Config
 from shortlist.telemetry.exporters import exporting
-from shortlist.telemetry.logs import configure_logging
+from shortlist.telemetry.logs import UNTHROTTLED, configure_logging
+from shortlist.values.errors import SetupError
 
 log = logging.getLogger(__name__)
 
 
-def run_server(config: Config) -> None:
+def run_server(read_config: Callable[[], Config]) -> None:
     # A query gives up the interpreter lock many times, and by default waits 5 ms each time for a write to hand it back.
     sys.setswitchinterval(0.0005)
+    config = read_config()
     configure_logging(config.telemetry.log_level, config.telemetry.log_format)
     with exporting(config.telemetry.metrics_listen):
-        uvloop.run(_serve(config))
+        uvloop.run(_serve(config, read_config))
 
 
-async def _serve(config: Config) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with running(config) as notice:
+async def _serve(config: Config, read_config: Callable[[], Config]) -> None:
+    stop, hang_up = asyncio.Event(), asyncio.Event()
+    for number, event in ((signal.SIGINT, stop), (signal.SIGTERM, stop), (signal.SIGHUP, hang_up)):
+        asyncio.get_running_loop().add_signal_handler(number, event.set)
+    async with running(config) as server:
         # What exists now lives as long as the process. Left to the collector, it would lengthen every full pass.
         gc.freeze()
-        log.info("listening on %s, with data in %s", notice.address, config.data_dir)
-        if notice.http_address:
-            log.info("serving HTTP on %s", notice.http_address)
+        log.info("listening on %s, with data in %s", server.address, config.data_dir)
+        if server.http_address:
+            log.info("serving HTTP on %s", server.http_address)
+        reloading = asyncio.create_task(_reload_on(hang_up, server, read_config))
         await stop.wait()
+        reloading.cancel()
         log.info("stopping")
+
+
+async def _reload_on(asked: asyncio.Event, server: Running, read_config: Callable[[], Config]) -> None:
+    while await asked.wait():
+        asked.clear()
+        try:
+            await server.reload(await asyncio.to_thread(read_config))
+            log.info("reloaded the configuration")
+        except SetupError as error:
+            log.error("kept the old configuration: %s", error, extra=UNTHROTTLED)
+        except Exception:
+            log.exception("kept the old configuration", extra=UNTHROTTLED)

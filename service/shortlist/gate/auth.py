@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from shortlist.values import limits
 from shortlist.values.errors import PermissionDeniedError, SetupError, UnauthenticatedError, quoted
-from shortlist.values.settings import Section, read_secret
+from shortlist.values.settings import Section, read_secret, read_secret_file
 from shortlist.wire import checks
 
 EVERY_TENANT = "*"
@@ -25,10 +26,25 @@ class Access(IntEnum):
 
 
 class KeySettings(Section):
-    key_env: str
+    key_env: str | None = None
+    key_file: Path | None = None
     access: Literal["read", "write", "admin"] = "read"
     tenants: list[str] = Field(min_length=1)
     principals: list[str] | None = None
+
+    def read(self, name: str) -> list[str]:
+        """A file may hold several, so that a new key and an old one can both be valid for a while."""
+        return (
+            read_secret_file(self.key_file, f"keys.{name}.key_file")
+            if self.key_file
+            else [read_secret(self.key_env or "")]
+        )
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.key_env) == bool(self.key_file):
+            raise ValueError("needs either key_env or key_file")
+        return self
 
     @model_validator(mode="after")
     def _scope_can_be_kept(self) -> Self:
@@ -79,8 +95,8 @@ class Keyring:
     def __init__(self, keys: Mapping[str, KeySettings], admin_key: str = "") -> None:
         # Looked up by digest, so the time that a lookup takes tells nothing about a key.
         self._grants = {_digest(admin_key): Grant()} if admin_key else {}
-        for name, settings in keys.items():
-            key = read_secret(settings.key_env)
+        named = ((name, settings, key) for name, settings in keys.items() for key in set(settings.read(name)))
+        for name, settings, key in named:
             if len(key) < limits.SHORTEST_KEY or not (key.isascii() and key.isprintable()):
                 raise SetupError(
                     f"keys.{name}: a key must be at least {limits.SHORTEST_KEY} printable ASCII characters"
@@ -96,6 +112,9 @@ class Keyring:
     @property
     def is_empty(self) -> bool:
         return not self._grants
+
+    def become(self, other: "Keyring") -> None:
+        self._grants = other._grants
 
     def grant_for(self, authorization: str) -> Grant:
         if self.is_empty:

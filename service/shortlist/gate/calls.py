@@ -1,6 +1,7 @@
 """The gate that every call passes, whatever carried it: span, key, admission, deadline and status."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from time import monotonic
@@ -22,9 +23,12 @@ from shortlist.values.steps import Steps, finish
 from shortlist.wire import checks
 from shortlist.wire.status import status_of
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 _SERVER_FAULTS = {code_pb2.UNKNOWN, code_pb2.DEADLINE_EXCEEDED, code_pb2.INTERNAL, code_pb2.UNAVAILABLE}
+_REFUSALS = {code_pb2.UNAUTHENTICATED, code_pb2.PERMISSION_DENIED}
 _QUICK_BYTES = 64 * 1024
 # A request's tenant is not known until it is parsed, so large ones take turns under a name too long for any tenant.
 _UNPARSED = "?" * (limits.TENANT + 1)
@@ -41,6 +45,7 @@ class Arrival:
     request_bytes: int
     request: Steps[Any]
     send: Callable[[Message, "Call"], Awaitable[None]]
+    peer: Callable[[], str | None]
 
 
 @dataclass(slots=True)
@@ -111,10 +116,17 @@ class Gate:
             except Exception as error:
                 status = status_of(error)
                 code = status.code
+                if code in _REFUSALS:
+                    log_refusal(arrival.method, arrival.peer(), status)
                 return status
             finally:
                 outcome = _outcome(span, code, bool(call and call.degraded))
                 signals.rpc_duration.record(monotonic() - started, labels | outcome)
+
+
+def log_refusal(method: str, peer: str | None, status: status_pb2.Status) -> None:
+    """The log lets one of each kind through in a while, and counts the rest."""
+    log.warning("refused %s from %s: %s", method, peer, status.message, extra={"topic": status.code})
 
 
 def _tenant(request: Message, method: Method, grant: Grant) -> str:

@@ -1,12 +1,15 @@
 """shortlist.v1.IndexService."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
+from importlib.metadata import version
 from typing import TypeVar
 
 from shortlist.gate.auth import Access
 from shortlist.gate.calls import Call, Method
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.indexing import Indexer, Page
+from shortlist.pipeline.reindex.reindexer import Reindexer
 from shortlist.pipeline.rerank_chain import RerankChain
 from shortlist.v1 import index_pb2 as pb
 from shortlist.v1 import ranking_pb2
@@ -15,7 +18,7 @@ from shortlist.values.collections import AccessHistory, Collection, RankingSetti
 from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import InvalidArgumentError
 from shortlist.values.filters import constant_result
-from shortlist.values.steps import Steps, map_steps
+from shortlist.values.steps import Steps, map_steps, one_step
 from shortlist.wire import checks
 from shortlist.wire.documents import document_message, read_document
 from shortlist.wire.filters import read_filter
@@ -23,6 +26,7 @@ from shortlist.wire.ranking import fusion_message, read_settings, settings_messa
 
 R = TypeVar("R", pb.GetDocumentsResponse, pb.ListDocumentsResponse, pb.ExportCollectionResponse)
 
+_VERSION = version("shortlist")
 _DEFAULT_PAGE = 100
 _LANGUAGE_TAG = 35
 _PAGE_TOKEN = 4_096
@@ -33,9 +37,10 @@ class IndexService:
 
     descriptor = pb.DESCRIPTOR.services_by_name["IndexService"]
 
-    def __init__(self, catalog: Catalog, indexer: Indexer, chain: RerankChain) -> None:
+    def __init__(self, catalog: Catalog, indexer: Indexer, reindexer: Reindexer, chain: RerankChain) -> None:
         self._catalog = catalog
         self._indexer = indexer
+        self._reindexer = reindexer
         self._chain = chain
 
     def methods(self) -> dict[str, Method]:
@@ -45,6 +50,8 @@ class IndexService:
             "ListCollections": Method(self._list_collections, Access.READ),
             "UpdateCollection": Method(self._update_collection, Access.ADMIN),
             "DeleteCollection": Method(self._delete_collection, Access.ADMIN),
+            "ReindexCollection": Method(self._reindex_collection, Access.ADMIN),
+            "CancelReindex": Method(self._cancel_reindex, Access.ADMIN),
             "UpsertDocuments": Method(self._upsert_documents, Access.WRITE),
             "GetDocuments": Method(self._get_documents, Access.READ),
             "ListDocuments": Method(self._list_documents, Access.READ),
@@ -52,6 +59,7 @@ class IndexService:
             "ListTenants": Method(self._list_tenants, Access.WRITE),
             "DeleteDocuments": Method(self._delete_documents, Access.WRITE),
             "ExportCollection": Method(self._export_collection, Access.ADMIN),
+            "GetVersion": Method(self._get_version, Access.READ),
         }
 
     async def _create_collection(self, request: pb.CreateCollectionRequest, call: Call) -> pb.CreateCollectionResponse:
@@ -64,30 +72,44 @@ class IndexService:
             AccessHistory(request.has_held_restricted, request.has_held_other_tenants),
             call.caller.deadline,
         )
-        return pb.CreateCollectionResponse(collection=self._describe(collection))
+        return pb.CreateCollectionResponse(collection=self._describe(collection, call))
 
     async def _get_collection(self, request: pb.GetCollectionRequest, call: Call) -> pb.GetCollectionResponse:
         collection = await self._catalog.find(checks.collection(request.name, "name"), "name")
         may_count = call.grant.covers(request.tenant) and call.grant.principals is None
         count = await self._indexer.count(collection, request.tenant) if may_count else None
-        return pb.GetCollectionResponse(collection=self._describe(collection), document_count=count)
+        return pb.GetCollectionResponse(collection=self._describe(collection, call), document_count=count)
 
     async def _list_collections(self, request: pb.ListCollectionsRequest, call: Call) -> pb.ListCollectionsResponse:
         listing = await self._catalog.collections(call.caller.deadline)
         call.degraded = bool(listing.unreachable_stores)
-        described = await call.run(map_steps(self._describe, listing.collections))
+        described = await call.run(map_steps(partial(self._describe, call=call), listing.collections))
         return pb.ListCollectionsResponse(collections=described, unreachable=listing.unreachable_stores)
 
     async def _update_collection(self, request: pb.UpdateCollectionRequest, call: Call) -> pb.UpdateCollectionResponse:
         name = checks.collection(request.name, "name")
         # An entry may outlive its reranker, and must not then block other changes.
-        stored = (await self._catalog.find(name, "name")).ranking.rerankers
-        collection = await self._catalog.update(name, self._read_settings(request.ranking, stored))
-        return pb.UpdateCollectionResponse(collection=self._describe(collection))
+        collection = await self._catalog.find(name, "name")
+        ranking = await call.run(one_step(partial(self._read_settings, request.ranking, collection.ranking.rerankers)))
+        collection = await self._indexer.set_ranking(collection, ranking)
+        return pb.UpdateCollectionResponse(collection=self._describe(collection, call))
 
     async def _delete_collection(self, request: pb.DeleteCollectionRequest, call: Call) -> pb.DeleteCollectionResponse:
-        await self._catalog.delete(checks.collection(request.name, "name"))
+        await self._reindexer.delete(checks.collection(request.name, "name"))
         return pb.DeleteCollectionResponse()
+
+    async def _reindex_collection(
+        self, request: pb.ReindexCollectionRequest, call: Call
+    ) -> pb.ReindexCollectionResponse:
+        starting = self._reindexer.start(checks.collection(request.name, "name"), request.embedder, request.store)
+        return pb.ReindexCollectionResponse(collection=self._describe(await starting, call))
+
+    async def _cancel_reindex(self, request: pb.CancelReindexRequest, call: Call) -> pb.CancelReindexResponse:
+        await self._reindexer.cancel(checks.collection(request.name, "name"))
+        return pb.CancelReindexResponse()
+
+    async def _get_version(self, request: pb.GetVersionRequest, call: Call) -> pb.GetVersionResponse:
+        return pb.GetVersionResponse(version=_VERSION)
 
     async def _upsert_documents(self, request: pb.UpsertDocumentsRequest, call: Call) -> pb.UpsertDocumentsResponse:
         documents = await call.run(_read_documents(request))
@@ -147,7 +169,7 @@ class IndexService:
 
     async def _export_collection(self, request: pb.ExportCollectionRequest, call: Call) -> None:
         collection = await self._catalog.find(checks.collection(request.name, "name"), "name")
-        await call.send(pb.ExportCollectionResponse(collection=self._describe(collection)))
+        await call.send(pb.ExportCollectionResponse(collection=self._describe(collection, call)))
         async for tenant, documents in self._indexer.export(collection):
             await call.send(await call.run(_with_documents(pb.ExportCollectionResponse(tenant=tenant), documents)))
 
@@ -155,7 +177,7 @@ class IndexService:
         self._chain.require_known(sorted(set(message.rerankers).difference(stored)), "ranking.rerankers")
         return read_settings(message)
 
-    def _describe(self, collection: Collection) -> pb.Collection:
+    def _describe(self, collection: Collection, call: Call) -> pb.Collection:
         return pb.Collection(
             name=collection.name,
             language=collection.language,
@@ -166,7 +188,16 @@ class IndexService:
             dimensions=collection.dimensions,
             ranking=settings_message(collection.ranking),
             default_fusion=fusion_message(self._catalog.default_fusion(collection)),
+            index_id=collection.uid,
+            # Its counts are of every tenant.
+            reindex=_reindex_message(collection) if call.grant.access is Access.ADMIN else None,
         )
+
+
+def _reindex_message(collection: Collection) -> pb.Reindex | None:
+    if reindex := collection.reindex:
+        return pb.Reindex(index_id=reindex.successor, copied=reindex.copied, total=reindex.total, error=reindex.error)
+    return None if collection.state == "open" else pb.Reindex(index_id=collection.uid)
 
 
 def _writer_scope(tenant: str, request: pb.ListManifestRequest | pb.ListTenantsRequest) -> Scope:

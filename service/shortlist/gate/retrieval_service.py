@@ -35,7 +35,7 @@ class RetrievalService:
 
     async def _retrieve(self, request: pb.RetrieveRequest, call: Call) -> pb.RetrieveResponse:
         asked = await call.run(read_retrieve(request, call.grant.principals_for(request.principals)))
-        call.span.set_attributes({signals.DATA_SOURCE: asked.collection, signals.TOP_K: asked.top_k})
+        call.span.set_attributes({signals.DATA_SOURCE: ",".join(asked.collections), signals.TOP_K: asked.top_k})
         retrieved = await self._retriever.retrieve(asked, call.caller)
         self._conclude(call, retrieved.report, asked.query, [hit.document.text for hit in retrieved.hits])
         return await call.run(retrieve_response(retrieved))

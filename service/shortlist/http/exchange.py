@@ -87,7 +87,16 @@ class Exchange:
         headers = {name.lower(): value for name, value in request.headers.items()}
         headers["authorization"] = _authorization(request)
         seconds_left = None if timeout_ms is None else timeout_ms / 1000 - (monotonic() - started)
-        arrival = Arrival("connectrpc", method, headers, seconds_left, len(body), api.request(body, grant), send)
+        arrival = Arrival(
+            "connectrpc",
+            method,
+            headers,
+            seconds_left,
+            len(body),
+            api.request(body, grant),
+            send,
+            lambda: request.remote,
+        )
         try:
             async with asyncio.timeout(seconds_left):
                 failure = await gate.serve(arrival)

@@ -1,6 +1,6 @@
 """Which path speaks which API."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from aiohttp import web
@@ -8,7 +8,7 @@ from aiohttp.typedefs import Handler, Middleware
 from google.protobuf.descriptor import MethodDescriptor
 
 from shortlist.gate.auth import Keyring
-from shortlist.gate.calls import Gate
+from shortlist.gate.calls import Gate, log_refusal
 from shortlist.gate.settings import ServerSettings
 from shortlist.http import connect, dify, rerank
 from shortlist.http.browsers import refuse_web_pages
@@ -21,13 +21,13 @@ _HEALTH = "/health"
 
 
 def make_application(
-    settings: ServerSettings, gates: Sequence[Gate], keyring: Keyring, rerankers: Sequence[str]
+    settings: ServerSettings, gates: Sequence[Gate], keyring: Keyring, rerankers: Callable[[], Iterable[str]]
 ) -> web.Application:
-    exchange, models = Exchange(settings, keyring), [*rerankers, NOOP]
+    exchange = Exchange(settings, keyring)
     retrieval = next(gate for gate in gates if "Rerank" in gate.descriptor.methods_by_name)
 
     async def rerank_documents(request: web.Request) -> web.Response:
-        api = rerank.RerankCall(models, fails_in_an_outage=settings.http_outage == "error")
+        api = rerank.RerankCall([*rerankers(), NOOP], fails_in_an_outage=settings.http_outage == "error")
         return await exchange.carry(request, retrieval, "Rerank", api, rerank.refuse, settings.http_timeout_ms)
 
     async def retrieve_for_dify(request: web.Request) -> web.Response:
@@ -39,14 +39,18 @@ def make_application(
         api = connect.ConnectCall(method, is_binary=request.content_type == connect.PROTOBUF)
         return await exchange.carry(request, gate, method.name, api, connect.refuse, None)
 
-    async def describe(description: object, request: web.Request) -> web.Response:
+    async def describe(description: Callable[[], object], request: web.Request) -> web.Response:
         try:
             exchange.grant_for(request)
         except UnauthenticatedError as error:
-            return rerank.refuse(status_of(error))
-        return web.json_response(description)
+            log_refusal(request.path, request.remote, status := status_of(error))
+            return rerank.refuse(status)
+        return web.json_response(description())
 
-    listing = {"object": "list", "data": [{"id": name, "object": "model", "owned_by": "shortlist"} for name in models]}
+    def listing() -> object:
+        models = [{"id": name, "object": "model", "owned_by": "shortlist"} for name in (*rerankers(), NOOP)]
+        return {"object": "list", "data": models}
+
     application = web.Application(middlewares=[_screening(settings, keyring)])
     application.add_routes(
         [
@@ -58,7 +62,7 @@ def make_application(
                 for method in gate.descriptor.methods
                 if not method.server_streaming
             ),
-            web.get("/info", partial(describe, rerank.TEI_INFO)),
+            web.get("/info", partial(describe, lambda: rerank.TEI_INFO)),
             web.get("/v1/models", partial(describe, listing)),
             web.get(_HEALTH, _health),
         ]

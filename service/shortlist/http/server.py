@@ -2,7 +2,7 @@
 
 import logging
 import ssl
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -10,6 +10,7 @@ from aiohttp.http import HttpProcessingError
 
 from shortlist.gate.auth import Keyring
 from shortlist.gate.calls import Gate
+from shortlist.gate.certificates import Certificates
 from shortlist.gate.settings import ServerSettings
 from shortlist.http.routes import make_application
 from shortlist.values.addresses import split_address
@@ -28,7 +29,11 @@ _BACKLOG = 1_024
 
 @asynccontextmanager
 async def serving_http(
-    settings: ServerSettings, gates: Sequence[Gate], keyring: Keyring, rerankers: Sequence[str]
+    settings: ServerSettings,
+    gates: Sequence[Gate],
+    keyring: Keyring,
+    certificates: Certificates,
+    rerankers: Callable[[], Iterable[str]],
 ) -> AsyncIterator[str]:
     """Serves until the block ends, and yields the address, whose port is real even if 0 was asked for."""
     runner = web.AppRunner(
@@ -45,7 +50,7 @@ async def serving_http(
     try:
         host, port = split_address(settings.http_listen)
         try:
-            await web.TCPSite(runner, host, port, ssl_context=_tls(settings), backlog=_BACKLOG).start()
+            await web.TCPSite(runner, host, port, ssl_context=_tls(certificates), backlog=_BACKLOG).start()
         except OSError as error:
             raise SetupError(f"cannot listen on {settings.http_listen}: {error.strerror}") from None
         yield f"{settings.http_listen.rpartition(':')[0]}:{runner.addresses[0][1]}"
@@ -53,12 +58,13 @@ async def serving_http(
         await runner.cleanup()
 
 
-def _tls(settings: ServerSettings) -> ssl.SSLContext | None:
-    if not settings.tls_cert:
+def _tls(certificates: Certificates) -> ssl.SSLContext | None:
+    def use_current(connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+        assert certificates.current is not None
+        connection.context = certificates.current.context
+
+    if certificates.current is None:
         return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(settings.tls_cert, settings.tls_key)
-    if settings.tls_client_ca:
-        context.load_verify_locations(settings.tls_client_ca)
-        context.verify_mode = ssl.CERT_REQUIRED
-    return context
+    # It is called for every handshake, whether or not the client names a server.
+    certificates.current.context.sni_callback = use_current
+    return certificates.current.context

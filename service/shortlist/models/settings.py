@@ -1,12 +1,13 @@
 """The `[rerankers.NAME]` and `[embedders.NAME]` sections of the configuration."""
 
+from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
 from shortlist.resilience.breaker import BreakerSettings
-from shortlist.values.settings import Section
+from shortlist.values.settings import Section, read_secret, read_secret_file
 
 Scale = Literal["probability", "logit", "raw"]
 Precision = Literal["int8", "float32"]
@@ -24,6 +25,7 @@ class Remote(Section):
     url: str
     model: str = ""
     api_key_env: str | None = None
+    api_key_file: Path | None = None
     timeout_ms: int = Field(5_000, ge=1)
     max_batch: int | None = Field(None, ge=1)
     max_tokens: int | None = Field(None, ge=32)
@@ -42,6 +44,17 @@ class Remote(Section):
         if parts.username or parts.password:
             raise ValueError("must not hold credentials; use api_key_env")
         return url
+
+    @model_validator(mode="after")
+    def _has_one_key(self) -> Self:
+        if self.api_key_env and self.api_key_file:
+            raise ValueError("takes api_key_env or api_key_file, not both")
+        return self
+
+    def read_api_key(self) -> str | None:
+        if self.api_key_file:
+            return read_secret_file(self.api_key_file, "an api_key_file")[0]
+        return read_secret(self.api_key_env) if self.api_key_env else None
 
 
 class _Reranking(Section):
@@ -70,7 +83,7 @@ class RemoteRerankerSettings(Remote, _Reranking):
     @model_validator(mode="after")
     def _key_pair_is_whole(self) -> Self:
         if self.access_key_env or self.secret_key_env:
-            if self.kind != "volcengine" or self.api_key_env:
+            if self.kind != "volcengine" or self.api_key_env or self.api_key_file:
                 raise ValueError("an access-key pair is only for volcengine, in place of api_key_env")
             if not (self.access_key_env and self.secret_key_env):
                 raise ValueError("an access-key pair needs both access_key_env and secret_key_env")

@@ -1,6 +1,7 @@
 """A bounded cache keyed by digests, so that it holds no text."""
 
 import hashlib
+import uuid
 from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
@@ -11,6 +12,11 @@ from shortlist.telemetry import signals
 from shortlist.values.steps import Steps
 
 T = TypeVar("T")
+
+
+def new_space() -> str:
+    """Keeps one model's entries apart. Its name would not, since a reload may give that to another."""
+    return uuid.uuid4().hex
 
 
 class Cache(Generic[T]):

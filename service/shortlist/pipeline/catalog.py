@@ -4,7 +4,6 @@ import asyncio
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import chain
 
 from shortlist.pipeline.embedding import GuardedEmbedder
 from shortlist.pipeline.storage import GuardedStore
@@ -13,6 +12,7 @@ from shortlist.resilience.deadline import NO_DEADLINE, Deadline
 from shortlist.resilience.racing import as_they_come
 from shortlist.values import limits
 from shortlist.values.collections import (
+    EMBEDDED_STORE,
     NO_EMBEDDER,
     AccessHistory,
     Collection,
@@ -38,49 +38,67 @@ class Listing:
 
 
 class Catalog:
-    """Finds, creates and changes collections, whichever store has them."""
+    """Finds and creates collections, whichever store has them."""
 
-    def __init__(
-        self,
-        stores: Mapping[str, GuardedStore],
-        embedders: Mapping[str, GuardedEmbedder],
-        default_store: str,
-        configured_embedder: str,
-    ) -> None:
+    def __init__(self, stores: Mapping[str, GuardedStore]) -> None:
         self._stores = stores
-        self._embedders = embedders
-        self._default_store = default_store
-        self._configured_embedder = configured_embedder
+        self._embedders: Mapping[str, GuardedEmbedder] = {}
+        self._default_store = EMBEDDED_STORE
+        self._configured_embedder = ""
         self._homes: dict[str, GuardedStore] = {}
         self._creating = asyncio.Lock()
 
+    def configure(self, embedders: Mapping[str, GuardedEmbedder], default_store: str, default_embedder: str) -> None:
+        self._embedders, self._default_store, self._configured_embedder = embedders, default_store, default_embedder
+
     async def find(self, name: str, field: str = "collection") -> Collection:
-        """Asks the store that had it last, and only then all at once: one silent engine must not hold up the others."""
-        home = self._homes.get(name)
-        if home and (collection := await home.collection(name)):
-            return collection
-        self._homes.pop(name, None)
-        async with as_they_come(store.collection(name) for store in self._stores.values()) as answers:
-            async for found in answers:
-                if found:
-                    self._homes[name] = self.store_of(found)
+        """As it was a moment ago. During a reindex, it is whichever index answers queries."""
+        collection = await self._find_saved(name, field)
+        while collection.reindex and collection.phase == "switched":
+            successor = await self.shown(collection.reindex.successor)
+            if successor is None:
+                raise NotFoundError(f"{quoted(name)} has moved to a store that this server lacks", field=field)
+            collection = successor
+        return collection
+
+    async def find_again(self, collection: Collection) -> Collection:
+        """It or its successor, as the store has it now."""
+        await self.store_of(collection).collections(NO_DEADLINE)
+        now = await self.find(collection.name)
+        if now.uid != collection.uid and not now.succeeds(collection):
+            raise NotFoundError(f"{quoted(collection.name)} was deleted", field="collection")
+        return now
+
+    async def shown(self, uid: str) -> Collection | None:
+        """What was seen of a hidden one may be long out of date."""
+        seen = (other for other in self.last_seen() if other.uid == uid and other.state != "hidden")
+        return next(seen, None) or await self.saved(uid)
+
+    async def saved(self, uid: str) -> Collection | None:
+        """As it is now, hidden or not. None only when every store has answered."""
+        async with as_they_come(store.collections(NO_DEADLINE) for store in self._stores.values()) as answers:
+            async for listed in answers:
+                if found := next((other for other in listed if other.uid == uid), None):
                     return found
-        raise NotFoundError(f"there is no collection named {quoted(name)}", field=field)
+        return None
+
+    def last_seen(self) -> list[Collection]:
+        """Hidden ones included."""
+        return [collection for store in self._stores.values() for collection in store.last_seen_collections()]
 
     async def collections(self, deadline: Deadline = NO_DEADLINE) -> Listing:
         """A store that is slow to answer gives the collections that it had when it last did."""
         deadline = deadline.within(budgets.listing_budget(deadline.remaining))
         unreachable = []
 
-        async def ask(store: GuardedStore) -> list[Collection]:
+        async def ask(store: GuardedStore) -> None:
             try:
-                return await store.collections(deadline)
+                await store.collections(deadline)
             except DependencyError:
                 unreachable.append(store.name)
-                return store.last_seen_collections()
 
-        listed = chain.from_iterable(await asyncio.gather(*map(ask, self._stores.values())))
-        return Listing(sorted(listed, key=lambda collection: collection.name), sorted(unreachable))
+        await asyncio.gather(*map(ask, self._stores.values()))
+        return Listing(sorted(self._listed(), key=lambda collection: collection.name), sorted(unreachable))
 
     async def create(
         self,
@@ -93,59 +111,74 @@ class Catalog:
         deadline: Deadline,
     ) -> Collection:
         embedder = embedder or self._configured_embedder or default_embedder(language)
-        store = store or self._default_store
-        if embedder != NO_EMBEDDER and embedder not in self._embedders:
-            raise unknown_name("embedder", embedder, [*self._embedders, NO_EMBEDDER])
-        if store not in self._stores:
-            raise unknown_name("store", store, self._stores)
-        collection = Collection(
-            name, uuid.uuid4().hex, store, language, embedder, ranking=ranking, access_history=history
-        )
-        if guarded := self._embedders.get(embedder):
-            space, dimensions = guarded.embedder.vector_space, guarded.configured_dimensions or 0
-            collection = replace(collection, vector_space=space, dimensions=dimensions)
+        collection = self.draft(name, language, embedder, store or self._default_store)
+        collection = replace(collection, ranking=ranking, access_history=history)
         await self.collections(deadline)
         async with self._creating:
-            existing = [
-                other for guarded_store in self._stores.values() for other in guarded_store.last_seen_collections()
-            ]
+            existing = self._listed()
             if any(other.name == name for other in existing):
                 raise AlreadyExistsError(f"{quoted(name)} already exists", field="name")
             if len(existing) >= limits.COLLECTIONS:
                 raise InvalidArgumentError(
                     f"there are {limits.COLLECTIONS} collections already; use tenants", field="name"
                 )
-            await self._stores[store].create_collection(collection)
+            await self.store_of(collection).create_collection(collection)
         return collection
 
-    async def update(self, name: str, ranking: RankingSettings) -> Collection:
-        collection = replace(await self.find(name, "name"), ranking=ranking)
-        await self.store_of(collection).change_collection(collection, lambda saved: replace(saved, ranking=ranking))
+    def draft(self, name: str, language: str, embedder: str, store: str) -> Collection:
+        """A collection that is not saved yet."""
+        if embedder != NO_EMBEDDER and embedder not in self._embedders:
+            raise unknown_name("embedder", embedder, [*self._embedders, NO_EMBEDDER])
+        if store not in (owned := [known for known, guarded in self._stores.items() if guarded.is_owned]):
+            raise unknown_name("store", store, owned)
+        collection = Collection(name, uuid.uuid4().hex, store, language, embedder)
+        if guarded := self._embedders.get(embedder):
+            space, dimensions = guarded.embedder.vector_space, guarded.configured_dimensions or 0
+            return replace(collection, vector_space=space, dimensions=dimensions)
         return collection
-
-    async def delete(self, name: str) -> None:
-        collection = await self.find(name, "name")
-        await self.store_of(collection).delete_collection(collection)
 
     def store_of(self, collection: Collection) -> GuardedStore:
         return self._stores[collection.store]
 
     def embedder_of(self, collection: Collection) -> GuardedEmbedder:
-        """Refuses an embedder that is not the model that made the collection's vectors."""
-        guarded = self._embedders.get(collection.embedder)
-        if guarded and guarded.embedder.vector_space == collection.vector_space:
-            if collection.dimensions and guarded.configured_dimensions not in (None, collection.dimensions):
-                raise EmbedderMismatchError(
-                    f"{quoted(collection.name)} holds vectors of {collection.dimensions} dimensions, "
-                    f"but embedder {collection.embedder!r} is now set to {guarded.configured_dimensions}"
-                )
-            return guarded
-        now = f"is now {guarded.embedder.vector_space}" if guarded else "is no longer configured"
-        raise EmbedderMismatchError(
-            f"the vectors of {quoted(collection.name)} were made by {collection.vector_space}, but embedder "
-            f"{collection.embedder!r} {now}. Restore that setting, or export it and ingest that into a new collection"
-        )
+        return embedder_for(collection, self._embedders)
 
     def default_fusion(self, collection: Collection) -> Fusion:
         embedder = self._embedders.get(collection.embedder)
         return collection.ranking.fusion.over(embedder.default_fusion if embedder else Fusion())
+
+    async def _find_saved(self, name: str, field: str) -> Collection:
+        """Asks the store that had it last, and only then all at once: one silent engine must not hold up the others."""
+        home = self._homes.get(name)
+        if home and (collection := await home.collection(name)):
+            return collection
+        self._homes.pop(name, None)
+        async with as_they_come(store.collection(name) for store in self._stores.values()) as answers:
+            async for found in answers:
+                if found:
+                    self._homes[name] = self.store_of(found)
+                    return found
+        raise NotFoundError(f"there is no collection named {quoted(name)}", field=field)
+
+    def _listed(self) -> list[Collection]:
+        seen = self.last_seen()
+        successors = {other.reindex.successor for other in seen if other.reindex and other.phase == "switched"}
+        serving = (other for other in seen if other.state != "hidden" or other.uid in successors)
+        return [other for other in serving if other.phase != "switched"]
+
+
+def embedder_for(collection: Collection, embedders: Mapping[str, GuardedEmbedder]) -> GuardedEmbedder:
+    """Refuses an embedder that is not the model that made the collection's vectors."""
+    guarded = embedders.get(collection.embedder)
+    if guarded and guarded.embedder.vector_space == collection.vector_space:
+        if collection.dimensions and guarded.configured_dimensions not in (None, collection.dimensions):
+            raise EmbedderMismatchError(
+                f"{quoted(collection.name)} holds vectors of {collection.dimensions} dimensions, "
+                f"but embedder {collection.embedder!r} is now set to {guarded.configured_dimensions}"
+            )
+        return guarded
+    now = f"is now {guarded.embedder.vector_space}" if guarded else "is no longer configured"
+    raise EmbedderMismatchError(
+        f"the vectors of {quoted(collection.name)} were made by {collection.vector_space}, but embedder "
+        f"{collection.embedder!r} {now}. Restore that setting, or run `shortlist collections reindex`"
+    )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from shortlist.models.protocol import Embedder, Embeddings
 from shortlist.models.settings import EmbedderSettings
-from shortlist.pipeline.cache import Cache
+from shortlist.pipeline.cache import Cache, new_space
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.guard import Guard, timed
 from shortlist.telemetry import signals
@@ -23,7 +23,8 @@ class GuardedEmbedder:
         self.embedder = embedder
         self.configured_dimensions = settings.dimensions
         self.default_fusion = fusion
-        self._cache = cache
+        self._cache, self._cache_space = cache, new_space()
+        self.settings = settings
         in_process = settings.kind == "local"
         self.guard = Guard("embed", name, settings.breaker, in_process=in_process)
         # A bulk write that exhausts a quota must not open the breaker that queries depend on.
@@ -36,8 +37,15 @@ class GuardedEmbedder:
             signals.MODEL: embedder.model,
         }
 
+    def retire(self) -> None:
+        self.guard.retire()
+        self._ingest_guard.retire()
+
+    async def close(self) -> None:
+        await self.embedder.close()
+
     async def embed_query(self, collection: Collection, query: str, caller: Caller, report: Report) -> Vector:
-        [key] = finish(self._cache.keys((caller.tenant, self.name, str(collection.dimensions)), [query]))
+        [key] = finish(self._cache.keys((caller.tenant, self._cache_space, str(collection.dimensions)), [query]))
         [vector] = self._cache.get([key], caller)
         attributes: signals.Attributes = {**self._attributes, signals.CACHE_HITS: int(vector is not None)}
         with (

@@ -25,6 +25,7 @@ class Outcomes:
 
     by_id: dict[str, Outcome] = field(default_factory=dict)
     reranked: dict[str, float] = field(default_factory=dict)
+    boosts: dict[str, float] = field(default_factory=dict)
 
     def settle(self, documents: Iterable[Document], outcome: Outcome) -> None:
         for document in documents:
@@ -36,7 +37,14 @@ class Outcomes:
         rerank_ranks = {id_: rank for rank, id_ in enumerate(self.reranked, 1)}
         return [
             Explanation(
-                id_, self.by_id[id_], places[id_], rank, fused[id_], rerank_ranks.get(id_), self.reranked.get(id_)
+                id_,
+                self.by_id[id_],
+                places[id_],
+                rank,
+                fused[id_],
+                rerank_ranks.get(id_),
+                self.reranked.get(id_),
+                self.boosts.get(id_, 0),
             )
             for rank, id_ in enumerate((id_ for id_ in fused if id_ in self.by_id), 1)
         ]

@@ -4,15 +4,17 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 
 from shortlist.pipeline.catalog import Catalog
-from shortlist.resilience.deadline import NO_DEADLINE, Caller
+from shortlist.pipeline.reindex.journal import SOME_DELETED
+from shortlist.pipeline.reindex.writes import write_through
+from shortlist.pipeline.vectors import add_vectors, check_own_vectors, sized_for
+from shortlist.resilience.deadline import Caller
 from shortlist.resilience.turns import in_turns
 from shortlist.stores.protocol import Search
 from shortlist.values import limits
-from shortlist.values.collections import NO_EMBEDDER, AccessHistory, Collection
+from shortlist.values.collections import AccessHistory, Collection, RankingSettings
 from shortlist.values.documents import Document, Scope, is_blank
 from shortlist.values.errors import InvalidArgumentError, ReplyTooLargeError
 from shortlist.values.steps import map_steps
-from shortlist.values.vectors import Vector
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,26 +31,43 @@ class Indexer:
 
     async def upsert(self, name: str, documents: Sequence[Document], caller: Caller) -> tuple[int, int]:
         """Returns how many documents were written, and how many of them were embedded."""
-        collection = await self._with_dimensions(await self._catalog.find(name), documents, caller)
-        batch = {document.id: document for document in documents}
-        embedded = 0
-        if collection.embedder != NO_EMBEDDER:
-            embedded = await self._add_vectors(collection, batch, caller)
-        vectors = (document.vector for document in batch.values() if document.vector is not None)
-        collection = replace(collection, dimensions=collection.dimensions or len(next(vectors, ())))
-        if batch:
-            is_restricted = any(
-                document.allowed_principals and not is_blank(document.passage) for document in batch.values()
-            )
-            await self._extend_access_history(collection, AccessHistory(is_restricted, caller.tenant != ""))
-            await self._catalog.store_of(collection).upsert(collection, caller.tenant, list(batch.values()))
-        return len(batch), embedded
+        addressed = await self._catalog.find(name)
+
+        async def write(collection: Collection) -> tuple[int, int]:
+            # A reindex may switch models meanwhile, and the caller's own vectors were meant for the old one.
+            keeps_vectors = collection.shares_vectors_with(addressed)
+            given = documents if keeps_vectors else [replace(document, vector=None) for document in documents]
+            collection = await check_own_vectors(self._catalog, collection, given, caller)
+            batch = {document.id: document for document in given}
+            embedded = await add_vectors(self._catalog, collection, caller.tenant, batch, caller)
+            if written := list(batch.values()):
+                collection = sized_for(collection, written)
+                is_restricted = any(each.allowed_principals and not is_blank(each.passage) for each in written)
+                await self._extend_access_history(collection, AccessHistory(is_restricted, caller.tenant != ""))
+                await self._catalog.store_of(collection).upsert(collection, caller.tenant, written)
+            return len(batch), embedded
+
+        ids = [document.id for document in documents]
+        return await write_through(self._catalog, addressed, write, caller.tenant, ids)
 
     async def delete(self, name: str, scope: Scope, ids: Sequence[str]) -> int:
         """By `ids`, or by the scope's filter when there are none."""
-        collection = await self._catalog.find(name)
-        await self._extend_access_history(collection, AccessHistory())
-        return await self._catalog.store_of(collection).delete(collection, scope, ids)
+        counts = []
+
+        async def write(collection: Collection) -> None:
+            await self._extend_access_history(collection, AccessHistory())
+            counts.append(await self._catalog.store_of(collection).delete(collection, scope, ids))
+
+        await write_through(self._catalog, await self._catalog.find(name), write, scope.tenant, ids or [SOME_DELETED])
+        return max(counts)
+
+    async def set_ranking(self, collection: Collection, ranking: RankingSettings) -> Collection:
+        async def write(collection: Collection) -> Collection:
+            store = self._catalog.store_of(collection)
+            await store.change_collection(collection, lambda saved: replace(saved, ranking=ranking))
+            return replace(collection, ranking=ranking)
+
+        return await write_through(self._catalog, collection, write)
 
     async def count(self, collection: Collection, tenant: str) -> int:
         return await self._catalog.store_of(collection).count(collection, tenant)
@@ -58,8 +77,7 @@ class Indexer:
         store = self._catalog.store_of(collection)
         tenants = sorted(await store.tenants(collection, scope))
         # Afresh: another replica may have restricted something a moment ago.
-        saved = next((other for other in await store.collections(NO_DEADLINE) if other.uid == collection.uid), None)
-        return tenants, await self._access_history(saved or collection)
+        return tenants, await self._access_history(await store.saved(collection) or collection)
 
     async def get(self, name: str, scope: Scope, ids: Sequence[str], *, text: bool = True) -> list[Document]:
         search = Search(await self._catalog.find(name), scope, len(ids))
@@ -73,8 +91,13 @@ class Indexer:
 
     async def page(self, name: str, scope: Scope, size: int, token: str, *, text: bool = True) -> Page:
         search = Search(await self._catalog.find(name), scope, size + 1)
-        listed = await self._catalog.store_of(search.collection).list_ids(search, token)
-        cursors = {entry.id: entry.cursor for entry in listed[:size]}
+        # A cursor means nothing in another index, where it could skip documents.
+        prefix = f"{search.collection.uid}:"
+        if token and not token.startswith(prefix):
+            problem = "is not a token from this listing, or the collection has been reindexed since; start again"
+            raise InvalidArgumentError(problem, field="page_token")
+        listed = await self._catalog.store_of(search.collection).list_ids(search, token.removeprefix(prefix))
+        cursors = {entry.id: prefix + entry.cursor for entry in listed[:size]}
         documents: list[Document] = []
         page_bytes = 0
         async for document, document_bytes in self._read(search, list(cursors), text):
@@ -82,7 +105,7 @@ class Indexer:
             if documents and page_bytes > limits.PAGE_BYTES:
                 return Page(documents, cursors[documents[-1].id])
             documents.append(document)
-        return Page(documents, listed[size - 1].cursor if len(listed) > size else "")
+        return Page(documents, prefix + listed[size - 1].cursor if len(listed) > size else "")
 
     async def export(self, collection: Collection) -> AsyncIterator[tuple[str, list[Document]]]:
         """Batches of one tenant each, small enough for any client's default limit on messages."""
@@ -130,46 +153,3 @@ class Indexer:
             await self._catalog.store_of(collection).change_collection(
                 collection, lambda saved: replace(saved, access_history=history | (saved.access_history or history))
             )
-
-    async def _with_dimensions(
-        self, collection: Collection, documents: Sequence[Document], caller: Caller
-    ) -> Collection:
-        """Checks the vectors that the caller brought."""
-        lengths = {
-            index: len(document.vector) for index, document in enumerate(documents) if document.vector is not None
-        }
-        if not lengths:
-            return collection
-        dimensions = collection.dimensions
-        if not dimensions and collection.embedder != NO_EMBEDDER:
-            dimensions = await self._catalog.embedder_of(collection).embedder.dimensions(caller)
-        dimensions = dimensions or next(iter(lengths.values()))
-        for index, length in lengths.items():
-            if length != dimensions:
-                hint = "" if collection.embedder == NO_EMBEDDER else "; for your own vectors, use the embedder 'none'"
-                raise InvalidArgumentError(
-                    f"has {length} dimensions, but the collection has {dimensions}{hint}",
-                    field=f"documents[{index}].vector",
-                )
-        return replace(collection, dimensions=dimensions)
-
-    async def _add_vectors(self, collection: Collection, batch: dict[str, Document], caller: Caller) -> int:
-        """Returns how many documents could not keep the vector that they had."""
-        lacking = [document for document in batch.values() if document.vector is None]
-        texts = await in_turns(map_steps(lambda document: document.passage, lacking), caller.tenant)
-        passages = {document.id: text for document, text in zip(lacking, texts, strict=True) if not is_blank(text)}
-        if not passages:
-            return 0
-        embedder = self._catalog.embedder_of(collection)
-        search = Search(collection, Scope(caller.tenant, principals=None), len(passages), caller.deadline)
-        wanted = set(passages.values())
-        vectors: dict[str, Vector] = {}
-        async for stored, _ in self._catalog.store_of(collection).read(search, list(passages), vectors=True):
-            kept = ((document.passage, document.vector) for document in stored)
-            vectors |= {passage: vector for passage, vector in kept if vector is not None and passage in wanted}
-        changed = [passage for passage in passages.values() if passage not in vectors]
-        if texts := list(dict.fromkeys(changed)):
-            vectors.update(zip(texts, await embedder.embed_passages(collection, texts, caller), strict=True))
-        with_vectors = map_steps(lambda id_: replace(batch[id_], vector=vectors[passages[id_]]), passages)
-        batch.update(zip(passages, await in_turns(with_vectors, caller.tenant), strict=True))
-        return len(changed)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 from shortlist.models.settings import Scale
 from shortlist.pipeline.fusion import fuse, recall_support
@@ -14,6 +15,8 @@ from shortlist.values.results import Evidence, Recalled
 
 _SMALLEST_PROBABILITY = 1e-12
 _SAMPLED_CHARACTERS = 1_000
+# As the built-in rerankers' prior has it.
+_LOGITS_PER_SUPPORT = 15
 
 
 class FusedRecall:
@@ -36,6 +39,18 @@ class FusedRecall:
         """Keywords cannot find a passage in another script, so their silence is not held against it."""
         return max(self._support[id_], self._dense_support.get(id_, 0)) if is_foreign else self._support[id_]
 
+    def boosted(self, boosts: Mapping[str, float]) -> list[str]:
+        """The fused order of these ids, as their boosts change it.
+
+        Ranks cannot tell a near tie from a gulf, so boosts are weighed against support, kept falling along that order.
+        """
+        ids = [id_ for id_ in self.scores if id_ in boosts]
+        falling = accumulate((self.support(id_, False) for id_ in ids), min)
+        strengths = {
+            id_: _LOGITS_PER_SUPPORT * support + boosts[id_] for id_, support in zip(ids, falling, strict=True)
+        }
+        return sorted(ids, key=lambda id_: -strengths[id_])
+
     @cached_property
     def _support(self) -> Mapping[str, float]:
         return recall_support(self._rankings)
@@ -44,6 +59,20 @@ class FusedRecall:
     def _dense_support(self) -> Mapping[str, float]:
         # Only margins of a known spread can stand in for those of both channels.
         return recall_support([ranking for ranking in self._rankings if ranking.spread and ranking.weight])
+
+
+class Interleaved(FusedRecall):
+    """Recalls whose scores cannot be compared, as one: by the RRF of their fused orders."""
+
+    def __init__(self, parts: Sequence[FusedRecall]) -> None:
+        self._part_of = {id_: part for part in parts for id_ in part.scores}
+        self.scores = fuse([Ranking(list(part.scores)) for part in parts], Fusion())
+
+    def support(self, id_: str, is_foreign: bool) -> float:
+        return self._part_of[id_].support(id_, is_foreign)
+
+    def boosted(self, boosts: Mapping[str, float]) -> list[str]:
+        return list(fuse([Ranking(part.boosted(boosts)) for part in set(self._part_of.values())], Fusion()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,16 +126,17 @@ def rank(
     top_k: int | None,
     fused: FusedRecall | None = None,
     foreign: Container[str] = (),
+    boosts: Mapping[str, float] | None = None,
 ) -> Ordering:
     """Orders candidates, given by id in fused order, and holds them against the threshold.
 
-    Scored ones come first, then the rest as they were. The prior needs `fused`, and so applies only after recall.
+    Scored ones come first, then the rest as they were. The prior and boosts apply only with `fused`.
     """
     judged = verdict.judgements
     strengths = {position: judgement.score for position, judgement in judged.items()}
-    if fused and verdict.prior:
-        support = [fused.support(id_, id_ in foreign) for id_ in candidates]
-        strengths = {at: judgement.logit + verdict.prior * support[at] for at, judgement in judged.items()}
+    if fused and (verdict.prior or boosts):
+        lifts = [verdict.prior * fused.support(id_, id_ in foreign) + (boosts or {}).get(id_, 0) for id_ in candidates]
+        strengths = {at: judgement.logit + lifts[at] for at, judgement in judged.items()}
     scored = sorted(judged, key=lambda position: (-strengths[position], -judged[position].logit, position))
     unscored = [position for position in range(len(candidates)) if position not in judged]
     kept, evidence = _apply_threshold(scored, unscored, verdict, top_k or len(candidates))

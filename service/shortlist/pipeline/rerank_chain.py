@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from shortlist.models.protocol import Reranker, Score
 from shortlist.models.settings import RerankerSettings
-from shortlist.pipeline.cache import Cache
+from shortlist.pipeline.cache import Cache, new_space
 from shortlist.pipeline.ranking import Verdict, judge
 from shortlist.pipeline.reading import Texts
 from shortlist.resilience import budgets
@@ -28,7 +28,7 @@ class GuardedReranker:
         self.name = name
         self.reranker = reranker
         self.settings = settings
-        self._cache = cache
+        self._cache, self._cache_space = cache, new_space()
         self._guard = Guard("rerank", name, settings.breaker, in_process=settings.kind == "local")
         self._attributes = {
             signals.OPERATION: "rerank",
@@ -92,6 +92,12 @@ class GuardedReranker:
         known = await self.cached(query, whole, instruction, caller) or [None] * len(whole)
         return [text if score else excerpt for text, excerpt, score in zip(whole, excerpts, known, strict=True)]
 
+    def retire(self) -> None:
+        self._guard.retire()
+
+    async def close(self) -> None:
+        await self.reranker.close()
+
     def degrade(self, report: Report, error: DependencyError) -> None:
         self._guard.degrade(report, error)
 
@@ -101,7 +107,7 @@ class GuardedReranker:
 
     async def _cache_keys(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> list[bytes]:
         cacheable = texts if self.reranker.independent else []
-        make_keys = self._cache.keys((caller.tenant, self.name, instruction, query), cacheable)
+        make_keys = self._cache.keys((caller.tenant, self._cache_space, instruction, query), cacheable)
         return await in_turns(make_keys, caller.tenant)
 
 
@@ -122,8 +128,14 @@ class RerankChain:
     """The configured rerankers, and which of them a request may use."""
 
     def __init__(self, rerankers: Mapping[str, GuardedReranker], configured: Sequence[str] | None) -> None:
+        self.configure(rerankers, configured)
+
+    def configure(self, rerankers: Mapping[str, GuardedReranker], configured: Sequence[str] | None) -> None:
         self._rerankers = rerankers
         self._configured = configured
+
+    def names(self) -> Iterable[str]:
+        return self._rerankers
 
     def select(self, name: str, language: str = "") -> list[GuardedReranker]:
         """The rerankers that a request's `reranker` field stands for."""

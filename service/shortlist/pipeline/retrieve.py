@@ -1,31 +1,33 @@
 """Retrieve: recall, fuse, rerank, threshold, top k, context."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress, islice
 
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.context import build_context
-from shortlist.pipeline.explain import Outcomes, explain_absent, recall_places
-from shortlist.pipeline.neighbors import neighbors_of, read_surroundings
+from shortlist.pipeline.corpus import Corpus, OneCollection, with_synonyms
+from shortlist.pipeline.explain import Outcomes, recall_places
+from shortlist.pipeline.neighbors import neighbors_of
 from shortlist.pipeline.ranking import FusedRecall, Ordering, Verdict, foreign_to, rank
 from shortlist.pipeline.reading import excerpt_spans
-from shortlist.pipeline.recall import Recaller
+from shortlist.pipeline.reindex.writes import successor_of
 from shortlist.pipeline.rerank_chain import Choice, RerankChain, rerank
+from shortlist.pipeline.several import SeveralCollections, find_several
 from shortlist.pipeline.variety import most_marginally_relevant, within_source_cap
 from shortlist.resilience import budgets
 from shortlist.resilience.deadline import Caller, Deadline
 from shortlist.resilience.guard import report_degradation, timed
 from shortlist.resilience.turns import in_turns
-from shortlist.stores.protocol import Search
 from shortlist.telemetry import signals
-from shortlist.values.collections import CHANNELS, DENSE, KEYWORD, NO_EMBEDDER, Collection, Fusion, RankingSettings
+from shortlist.values.collections import CHANNELS, Collection, RankingSettings
 from shortlist.values.documents import Document, Span
-from shortlist.values.errors import InvalidArgumentError, Reason, unknown_name
-from shortlist.values.requests import DEFAULT_CANDIDATES, MIN_RECALLED, RetrieveRequest
-from shortlist.values.results import Degradation, Explanation, Hit, Outcome, Recalled, Report, Retrieved, SkipReason
-from shortlist.values.steps import SLOW, Steps, one_step
+from shortlist.values.errors import DependencyError, NotFoundError, Reason, RejectedError, UnavailableError
+from shortlist.values.requests import DEFAULT_CANDIDATES, RetrieveRequest
+from shortlist.values.results import Degradation, Hit, Outcome, Recalled, Report, Retrieved, SkipReason
+from shortlist.values.steps import SLOW, Steps, map_steps, one_step
 
 # With a cap on hits from one source, that source gets this many candidates for each hit it may have.
 _CANDIDATES_PER_CAPPED_HIT = 4
@@ -40,18 +42,42 @@ class Retriever:
         self._chain = chain
 
     async def retrieve(self, request: RetrieveRequest, caller: Caller) -> Retrieved:
-        collection = await self._catalog.find(request.collection)
-        choices = self._chain.choose(request.rerank, collection)
-        depth = max(request.candidates or collection.ranking.candidates or DEFAULT_CANDIDATES, request.top_k)
-        fusion = request.fusion.over(self._catalog.default_fusion(collection))
-        report, outcomes = Report(), Outcomes()
-        search = Search(collection, request.scope, max(depth, MIN_RECALLED), caller.deadline, report=report)
+        report = Report()
+        if len(request.collections) == 1:
+            collections = [await self._catalog.find(request.collections[0])]
+        else:
+            collections = await find_several(self._catalog, request.collections, caller, report)
+        try:
+            return await self._retrieve(request, collections, caller, report)
+        except (NotFoundError, DependencyError, UnavailableError, RejectedError):
+            # A reindex may have dropped an index that this server took to be current.
+            seconds = budgets.successor_budget(caller.deadline.remaining)
+            if not any([await successor_of(self._catalog, it, seconds / len(collections)) for it in collections]):
+                raise
+        return await self.retrieve(request, caller)
 
-        recalled = await self._recall(request, search, caller, report)
+    async def _retrieve(
+        self, request: RetrieveRequest, collections: Sequence[Collection], caller: Caller, report: Report
+    ) -> Retrieved:
+        depth = max(request.candidates or collections[0].ranking.candidates or DEFAULT_CANDIDATES, request.top_k)
+        corpus: Corpus
+        if len(request.collections) == 1:
+            corpus = OneCollection(self._catalog, collections[0], request, depth, caller, report)
+        else:
+            corpus = SeveralCollections(self._catalog, collections, request, depth, caller, report)
+        collection, outcomes = corpus.collection, Outcomes()
+        choices = self._chain.choose(request.rerank, collection)
+        # Each collection's best would otherwise get the whole prior, however poor it is.
+        if not corpus.has_one_scale and request.rerank.prior is None:
+            choices = [replace(choice, prior=0) for choice in choices]
+
+        recalled = await corpus.recall()
         is_large = sum(len(ranked.matches) for ranked in recalled) > _QUICK_MATCHES
         with timed(report, "fuse"):
-            fused = await in_turns(one_step(partial(_fuse, recalled, fusion), slow=is_large), caller.tenant)
-            candidates = await self._read_candidates(request, search, fused.scores, depth, outcomes)
+            fused = await in_turns(one_step(partial(_fuse, corpus, recalled), slow=is_large), caller.tenant)
+            candidates = await _read_candidates(request, corpus, fused, depth, outcomes)
+        query = await with_synonyms(request.query, collection, caller)
+        report.expanded_query = "" if query == request.query else query
 
         if skip_reason := _reason_to_skip(request, collection.ranking, recalled, candidates, choices):
             report.skip_reason, report.candidates, verdict = skip_reason, len(candidates), Verdict({})
@@ -61,21 +87,23 @@ class Retriever:
             if request.excerpt_offsets or (request.reach and any(document.place for document in candidates)):
                 turn = caller.within(budgets.budget_before_finishing(caller.deadline.remaining, report.seconds["fuse"]))
             options = replace(request.rerank, language=collection.language)
-            verdict = await rerank(choices, request.query, passages, options, turn, report)
+            verdict = await rerank(choices, query, passages, options, turn, report)
 
         def choose() -> Steps[list[Document]]:
             yield SLOW if is_large else None
             texts = {document.id: document.text for document in candidates}
             foreign = foreign_to(request.query, texts) if verdict.prior else ()
-            ordering = rank(list(texts), verdict, request.top_k, fused, foreign)
+            ordering = rank(list(texts), verdict, request.top_k, fused, foreign, outcomes.boosts)
             report.evidence, report.prior = ordering.evidence, verdict.prior
             outcomes.reranked = {candidates[at].id: verdict.judgements[at].score for at in ordering.strengths}
             return (yield from _choose(request, candidates, ordering, outcomes, caller.deadline, report))
 
         chosen = await in_turns(choose(), caller.tenant)
-        store = self._catalog.store_of(collection)
-        surroundings = await read_surroundings(store, search, chosen, request.reach, report) if request.reach else {}
-        excerpts = await _excerpts(request, collection.language, chosen, caller, report)
+        surroundings = await corpus.surroundings(chosen) if request.reach else {}
+        excerpts = (
+            await _excerpts(query, collection.language, chosen, caller, report) if request.excerpt_offsets else []
+        )
+        absent = await corpus.explain_absent(outcomes.by_id) if request.explain_ids else []
 
         def conclude() -> Steps[Retrieved]:
             yield SLOW if is_large else None
@@ -89,71 +117,39 @@ class Retriever:
                     spans,
                     neighbors_of(document, surroundings, request.neighbors) if request.neighbors else (),
                 )
-                for document, spans in zip(chosen, excerpts, strict=True)
+                for document, spans in zip(chosen, excerpts + [[]] * (len(chosen) - len(excerpts)), strict=True)
             ]
             budget = request.context_tokens
             context = (yield from build_context(chosen, surroundings, budget)) if budget else None
-            return Retrieved(hits, report, context, outcomes.explain(recalled, fused.scores) if request.explain else [])
+            explanations = outcomes.explain(recalled, fused.scores) if request.explain else []
+            return corpus.attribute(Retrieved(hits, report, collection.name, context, explanations + absent))
 
-        retrieved = await in_turns(conclude(), caller.tenant)
-        absent = await self._explain_absent(request, search, outcomes)
-        return replace(retrieved, explanations=[*retrieved.explanations, *absent]) if absent else retrieved
-
-    async def _recall(self, request: RetrieveRequest, search: Search, caller: Caller, report: Report) -> list[Recalled]:
-        collection, vector = search.collection, request.query_vector
-        if vector is not None and collection.dimensions not in (0, len(vector)):
-            raise InvalidArgumentError(
-                f"has {len(vector)} dimensions, but the collection has {collection.dimensions}", field="query_vector"
-            )
-        channels = _channels(request, collection)
-        must_embed = (
-            DENSE in channels and collection.embedder != NO_EMBEDDER and (vector is None or request.query_variants)
-        )
-        embedder = self._catalog.embedder_of(collection) if must_embed else None
-        recaller = Recaller(self._catalog.store_of(collection), embedder, search, caller, report)
-        return await recaller.recall(channels, [request.query, *request.query_variants], vector)
-
-    async def _read_candidates(
-        self, request: RetrieveRequest, search: Search, fused: Mapping[str, float], depth: int, outcomes: Outcomes
-    ) -> list[Document]:
-        ids = list(fused if request.explain or request.max_hits_per_source else islice(fused, depth))
-        store = self._catalog.store_of(search.collection)
-        documents = list((await store.documents(search, ids, vectors=request.diversity > 0)).values())
-        within = within_source_cap(documents, request.max_hits_per_source * _CANDIDATES_PER_CAPPED_HIT)
-        eligible = list(compress(documents, within))
-        outcomes.settle(compress(documents, (not is_within for is_within in within)), Outcome.SOURCE_CAP)
-        outcomes.settle(eligible[depth:], Outcome.BELOW_CANDIDATES)
-        return eligible[:depth]
-
-    async def _explain_absent(self, request: RetrieveRequest, search: Search, outcomes: Outcomes) -> list[Explanation]:
-        absent = [id_ for id_ in dict.fromkeys(request.explain_ids) if id_ not in outcomes.by_id]
-        if not absent:
-            return []
-        unfiltered = replace(search, scope=replace(search.scope, filter=None))
-        readable = await self._catalog.store_of(search.collection).documents(unfiltered, absent)
-        return await in_turns(explain_absent(absent, readable, search.scope), search.scope.tenant)
+        return await in_turns(conclude(), caller.tenant)
 
 
-def _channels(request: RetrieveRequest, collection: Collection) -> Sequence[str]:
-    for channel in request.channels:
-        if channel not in collection.channels:
-            raise unknown_name("channels", channel, collection.channels)
-    channels = request.channels or collection.channels
-    has_vector = collection.embedder != NO_EMBEDDER or request.query_vector is not None
-    if has_vector or DENSE not in channels:
-        return channels
-    if request.channels or KEYWORD not in channels:
-        raise InvalidArgumentError(
-            "is needed for dense recall, as the collection has no embedder", field="query_vector"
-        )
-    return [KEYWORD]
-
-
-def _fuse(recalled: Sequence[Recalled], fusion: Fusion) -> FusedRecall:
-    with signals.span("fuse", {signals.FUSION_METHOD: str(fusion.method)}) as span:
-        fused = FusedRecall(recalled, fusion)
+def _fuse(corpus: Corpus, recalled: Sequence[Recalled]) -> FusedRecall:
+    with signals.span("fuse", {signals.FUSION_METHOD: str(corpus.fusion.method)}) as span:
+        fused = corpus.fuse(recalled)
         span.set_attribute(signals.CANDIDATES, len(fused.scores))
         return fused
+
+
+async def _read_candidates(
+    request: RetrieveRequest, corpus: Corpus, fused: FusedRecall, depth: int, outcomes: Outcomes
+) -> list[Document]:
+    reads_all = request.explain or request.max_hits_per_source or corpus.has_boosts
+    ids = list(fused.scores if reads_all else islice(fused.scores, depth))
+    documents = await corpus.documents(ids, vectors=request.diversity > 0 and corpus.has_one_scale)
+    if corpus.has_boosts:
+        now, by_id = time.time(), {document.id: document for document in documents}
+        boosting = map_steps(lambda document: corpus.boosts_for(document.id).of(document.metadata, now), documents)
+        outcomes.boosts = dict(zip(by_id, await in_turns(boosting, request.scope.tenant), strict=True))
+        documents = [by_id[id_] for id_ in fused.boosted(outcomes.boosts)]
+    within = within_source_cap(documents, request.max_hits_per_source * _CANDIDATES_PER_CAPPED_HIT)
+    eligible = list(compress(documents, within))
+    outcomes.settle(compress(documents, (not is_within for is_within in within)), Outcome.SOURCE_CAP)
+    outcomes.settle(eligible[depth:], Outcome.BELOW_CANDIDATES)
+    return eligible[:depth]
 
 
 def _reason_to_skip(
@@ -206,13 +202,12 @@ def _choose(
 
 
 async def _excerpts(
-    request: RetrieveRequest, language: str, hits: Sequence[Document], caller: Caller, report: Report
+    query: str, language: str, hits: Sequence[Document], caller: Caller, report: Report
 ) -> list[list[Span]]:
-    spans: list[list[Span]] = []
-    if request.excerpt_offsets and hits:
-        caller = replace(caller, deadline=caller.deadline.extended(budgets.FINISHING_GRACE_S))
-        spans = await excerpt_spans(request.query, language, [document.as_passage() for document in hits], caller)
-        if len(spans) < len(hits):
-            detail = f"there was time to mark only {len(spans)} hits"
-            report_degradation(report, Degradation("excerpt", "offsets", Reason.DEADLINE, detail))
-    return spans + [[]] * (len(hits) - len(spans))
+    """For as many of the hits as there is time for."""
+    caller = replace(caller, deadline=caller.deadline.extended(budgets.FINISHING_GRACE_S))
+    spans = await excerpt_spans(query, language, [document.as_passage() for document in hits], caller)
+    if len(spans) < len(hits):
+        detail = f"there was time to mark only {len(spans)} hits"
+        report_degradation(report, Degradation("excerpt", "offsets", Reason.DEADLINE, detail))
+    return spans

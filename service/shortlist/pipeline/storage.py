@@ -26,6 +26,8 @@ class GuardedStore:
 
     def __init__(self, name: str, store: Searchable, breaker: BreakerSettings) -> None:
         self.name = name
+        self.in_process = store.in_process
+        self.is_owned = isinstance(store, Writable)
         self._store = store
         self._writable = store if isinstance(store, Writable) else None
         self.channel_guards = {
@@ -39,6 +41,10 @@ class GuardedStore:
 
     def last_seen_collections(self) -> list[Collection]:
         return self._store.last_seen_collections()
+
+    async def saved(self, collection: Collection) -> Collection | None:
+        """As it is now."""
+        return next((other for other in await self.collections(NO_DEADLINE) if other.uid == collection.uid), None)
 
     async def collection(self, name: str) -> Collection | None:
         return await self._store.collection(name)
@@ -93,6 +99,14 @@ class GuardedStore:
         with self._attempt(self._reads, "list", search.collection):
             return await self._owned(search.collection).list_ids(search, after)
 
+    async def all_ids(self, collection: Collection, tenant: str, at_once: int) -> AsyncIterator[list[str]]:
+        """Of every document that is there from start to end, and perhaps of others."""
+        after = ""
+        while listed := await self.list_ids(Search(collection, Scope(tenant, None), at_once), after):
+            if ids := [entry.id for entry in listed if entry.id]:
+                yield ids
+            after = listed[-1].cursor
+
     async def count(self, collection: Collection, tenant: str) -> int:
         with self._attempt(self._reads, "count", collection):
             return await self._store.count(collection, tenant)
@@ -135,10 +149,14 @@ class GuardedStore:
                 return await self._owned(collection).delete(collection, scope.tenant, ids)
             return await self._owned(collection).delete_matching(collection, scope)
 
+    def require_owned(self, collection: Collection) -> None:
+        self._owned(collection)
+
     def _owned(self, collection: Collection) -> Writable:
         if self._writable is None:
             raise AttachedError(
-                f"{quoted(collection.name)} is attached: it can be searched, but not changed, listed or exported"
+                f"{quoted(collection.name)} is attached: it can be searched, but not changed, listed or exported. "
+                "Its ranking settings are in the configuration, under [attached.NAME.ranking]"
             )
         return self._writable
 

@@ -13,6 +13,7 @@ class Admission:
     """A tenant may take a place only while it holds fewer than remain free, so there is always room for another."""
 
     def __init__(self, places: int) -> None:
+        self.admitted = 0
         self._free = places
         self._held: Counter[str] = Counter()
 
@@ -25,6 +26,7 @@ class Admission:
         if self._held[tenant] >= self._free:
             raise OverloadedError("too many requests are in progress; retry shortly")
         places = 1 + request_bytes // _BYTES_PER_PLACE
+        self.admitted += 1
         self._free -= places
         self._held[tenant] += places
         try:

@@ -99,6 +99,12 @@ class Breaker(pybreaker.CircuitBreakerListener):
         if permit.epoch == self._epoch:
             self._probing = False
 
+    def retire(self) -> None:
+        """Closes it for good, so that the metrics do not show it open for ever."""
+        if self.state != pybreaker.STATE_CLOSED:
+            self._machine.close()
+        self._machine.remove_listener(self)
+
     def state_change(
         self,
         cb: pybreaker.CircuitBreaker,

@@ -85,6 +85,11 @@ def listing_budget(remaining: float) -> float:
     return wait_budget(remaining, _MAX_LISTING_WAIT_S)
 
 
+def successor_budget(remaining: float) -> float:
+    """For a failed query to ask whether a reindex has replaced its collection."""
+    return wait_budget(remaining, MIN_FAIR_S)
+
+
 def is_more_patient(remaining: float, failed_wait: float) -> bool:
     """Whether a caller can wait so much longer than those who timed out that it deserves a try."""
     return remaining > _MORE_PATIENT_MULTIPLE * failed_wait

@@ -76,6 +76,9 @@ class Guard:
                 # The error's traceback holds this frame, and the cycle would keep the whole request in memory.
                 attempt.error = None
 
+    def retire(self) -> None:
+        self._breaker.retire()
+
     def degrade(self, report: Report, error: DependencyError) -> None:
         report_degradation(report, Degradation(self.stage, self.dependency, error.reason, str(error)), self._label)
 

@@ -37,7 +37,9 @@ def _handler(gate: Gate, method: MethodDescriptor) -> Callable[[bytes, RpcContex
 
         headers = {key: value for key, value in context.invocation_metadata() or () if isinstance(value, str)}
         request = parse(request_type(), encoded)
-        arrival = Arrival("grpc", method.name, headers, context.time_remaining(), len(encoded), request, send)
+        arrival = Arrival(
+            "grpc", method.name, headers, context.time_remaining(), len(encoded), request, send, context.peer
+        )
         if failure := await gate.serve(arrival):
             status = rpc_status.to_status(failure)
             context.set_code(status.code)

@@ -11,6 +11,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from shortlist.gate.calls import Gate
+from shortlist.gate.certificates import Certificates, Identity
 from shortlist.gate.settings import ServerSettings
 from shortlist.rpc.handlers import add_to_server
 from shortlist.values import limits
@@ -28,7 +29,7 @@ _OPTIONS = [
 
 
 @asynccontextmanager
-async def listening(settings: ServerSettings, gates: Sequence[Gate]) -> AsyncIterator[str]:
+async def listening(settings: ServerSettings, gates: Sequence[Gate], certificates: Certificates) -> AsyncIterator[str]:
     """Serves until the block ends, and yields the address, whose port is real even if 0 was asked for."""
     # A client looks its target up again only when a connection ends. Calls in progress are left to finish.
     connection_age = ("grpc.max_connection_age_ms", round(settings.max_connection_age_s * 1000))
@@ -42,7 +43,7 @@ async def listening(settings: ServerSettings, gates: Sequence[Gate]) -> AsyncIte
         await health_service.set(name, health_pb2.HealthCheckResponse.SERVING)
     services = (*names, health.SERVICE_NAME, reflection.SERVICE_NAME)
     reflection.enable_server_reflection(services, server, _PoolWithMethods())
-    port = _bind(server, settings)
+    port = _bind(server, settings.listen, certificates)
     await server.start()
     try:
         yield f"{settings.listen.rpartition(':')[0]}:{port}"
@@ -70,18 +71,26 @@ class _PoolWithMethods:
             return pool.FindMethodByName(symbol).containing_service.file
 
 
-def _bind(server: grpc.aio.Server, settings: ServerSettings) -> int:
+def _bind(server: grpc.aio.Server, address: str, certificates: Certificates) -> int:
     try:
-        if not settings.tls_cert or not settings.tls_key:
-            return server.add_insecure_port(settings.listen)
-        client_ca = settings.tls_client_ca.read_bytes() if settings.tls_client_ca else None
-        pair = (settings.tls_key.read_bytes(), settings.tls_cert.read_bytes())
-        credentials = grpc.ssl_server_credentials([pair], client_ca, require_client_auth=client_ca is not None)
-        return server.add_secure_port(settings.listen, credentials)
-    except OSError as error:
-        raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
+        if certificates.current is None:
+            return server.add_insecure_port(address)
+        return server.add_secure_port(address, _credentials(certificates, certificates.current))
     except RuntimeError:
-        or_tls = ", or the TLS certificate and key are not a valid pair" if settings.tls_cert else ""
-        raise SetupError(
-            f"cannot listen on {settings.listen}: the address is in use or not this machine's{or_tls}"
-        ) from None
+        raise SetupError(f"cannot listen on {address}: the address is in use or not this machine's") from None
+
+
+def _credentials(certificates: Certificates, in_use: Identity) -> grpc.ServerCredentials:
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration([(in_use.key, in_use.certificate)], in_use.client_authority)
+
+    def newer() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal in_use
+        if certificates.current is None or certificates.current is in_use:
+            return None
+        in_use = certificates.current
+        return configuration()
+
+    is_mutual = in_use.client_authority is not None
+    # gRPC takes None for no change, though its stubs do not.
+    return grpc.dynamic_ssl_server_credentials(configuration(), newer, is_mutual)  # type: ignore[arg-type]

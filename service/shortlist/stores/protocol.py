@@ -80,7 +80,8 @@ class Searchable(Protocol):
     @property
     def in_process(self) -> bool: ...
 
-    async def collections(self, deadline: Deadline) -> list[Collection]: ...
+    async def collections(self, deadline: Deadline) -> list[Collection]:
+        """As they are now, hidden ones included."""
 
     def last_seen_collections(self) -> list[Collection]:
         """Without asking, for when it does not answer."""

@@ -1,13 +1,14 @@
 """How collections and documents are saved, the same in every store. Part of the stored format."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import orjson
 
-from shortlist.values.collections import AccessHistory, Calibration, Collection, Fusion, RankingSettings
+from shortlist.values.boosts import Boosts, Recency, ValueBoost
+from shortlist.values.collections import AccessHistory, Calibration, Collection, Fusion, RankingSettings, Reindex
 from shortlist.values.documents import Document, saved_content
 from shortlist.values.errors import InvalidArgumentError, NotFoundError, quoted
 from shortlist.values.locations import Location
@@ -56,10 +57,22 @@ def collection_from_json(saved: str, store: str) -> Collection:
     # Format 1 has none of these.
     record.setdefault("analysis", 1)
     ranking["rerankers"] = {name: Calibration(**fields) for name, fields in ranking.get("rerankers", {}).items()}
+    ranking["synonyms"] = tuple(map(tuple, ranking.get("synonyms", ())))
+    if boosts := ranking.get("boosts"):
+        values = tuple(ValueBoost(**fields) for fields in boosts["values"])
+        ranking["boosts"] = Boosts(boosts["recency"] and Recency(**boosts["recency"]), values)
+    if reindex := record.get("reindex"):
+        record["reindex"] = Reindex(**reindex)
     history = record.pop("access_history", None)
     return Collection(
         **record, store=store, ranking=RankingSettings(**ranking), access_history=history and AccessHistory(**history)
     )
+
+
+def known_as(name: str, by_key: Mapping[str, Collection]) -> Collection | None:
+    if (first := by_key.get(name)) and not first.lineage:
+        return first
+    return next((other for other in list(by_key.values()) if other.name == name and other.state != "hidden"), None)
 
 
 def still_current(saved: Collection | None, used: Collection) -> Collection:

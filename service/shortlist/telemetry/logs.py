@@ -15,6 +15,9 @@ from shortlist.telemetry.signals import current_trace_id
 
 LogFormat = Literal["auto", "json", "text"]
 
+# For what an operator has just asked for, and is waiting to read.
+UNTHROTTLED = {"unthrottled": True}
+
 _QUIET_S = 10.0
 
 
@@ -41,7 +44,7 @@ class Throttle(logging.Filter):
         self._held_back: Counter[object] = Counter()
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.levelno < logging.WARNING:
+        if record.levelno < logging.WARNING or hasattr(record, "unthrottled"):
             return True
         key = (record.pathname, record.lineno, getattr(record, "topic", None))
         with self._lock:

@@ -6,7 +6,7 @@ Engines cannot, so it also needs a new `ANALYSIS`, with the old analyzer kept fo
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import regex
@@ -26,6 +26,8 @@ _LETTER = rf"[[\p{{L}}\p{{N}}]--[{CJK}{SOUTHEAST_ASIAN}]]"
 _ALNUM = rf"{_LETTER}[{_LETTER}[\p{{M}}--{SOUTHEAST_ASIAN}]]*"
 _PART = regex.compile(_ALNUM, regex.V1)
 _WORD = regex.compile(rf"{_ALNUM}(?:[-_.:/'’]{_ALNUM})*(?:(?:\+\+|#)(?!{_LETTER}))?", regex.V1)
+_UNIT = regex.compile(rf"{_WORD.pattern}|[{CJK}{SOUTHEAST_ASIAN}]", regex.V1)
+_JOINER = re.compile("[-_]")
 # Twice as fast, where it gives the same words.
 _ASCII_WORD = re.compile(r"[a-zA-Z0-9]+(?:[-_.:/'][a-zA-Z0-9]+)*(?:(?:\+\+|#)(?![a-zA-Z0-9]))?")
 # refund|Window, HTTP|Server and oauth|2, but not API|s.
@@ -91,6 +93,16 @@ class Analyzer:
     def words(self, normal: str) -> list[str]:
         """Those in scripts that have spaces, as they are written."""
         return _ASCII_WORD.findall(normal) if normal.isascii() else _WORD.findall(normal)
+
+    def units(self, normal: str) -> Iterator[tuple[str, regex.Match[str]]]:
+        """Each word, or letter of a script without spaces, in one form for all its spellings, and where it stands."""
+        for unit in _UNIT.finditer(normal):
+            word = unit[0]
+            if not _WORD.fullmatch(word):
+                yield simplified(word), unit
+            else:
+                plain = unaccented(_POSSESSIVE.sub("", word).casefold())
+                yield self.stems([_JOINER.sub("", plain)])[0], unit
 
     def is_stop_word(self, word: str) -> bool:
         return self._latin_stemmer == _ENGLISH and word.lower() in _ENGLISH_STOP_WORDS

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ashortlist/v1/ranking.proto\x12\x0cshortlist.v1\"\xb3\x02\n\x06\x46usion\x12 \n\x03rrf\x18\x01 \x01(\x0b\x32\x11.shortlist.v1.RrfH\x00\x12\'\n\x07min_max\x18\x02 \x01(\x0b\x32\x14.shortlist.v1.MinMaxH\x00\x12\x32\n\x0c\x64istribution\x18\x03 \x01(\x0b\x32\x1a.shortlist.v1.DistributionH\x00\x12&\n\x06margin\x18\x04 \x01(\x0b\x32\x14.shortlist.v1.MarginH\x00\x12\x32\n\x07weights\x18\x05 \x03(\x0b\x32!.shortlist.v1.Fusion.WeightsEntry\x12\x14\n\x0c\x64\x65nse_spread\x18\x06 \x01(\x01\x1a.\n\x0cWeightsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x08\n\x06method\",\n\x03Rrf\x12\x0e\n\x01k\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07\x62y_lead\x18\x02 \x01(\x08\x42\x04\n\x02_k\"\x08\n\x06MinMax\"\x0e\n\x0c\x44istribution\"\x08\n\x06Margin\"\xe5\x03\n\x0fRankingSettings\x12$\n\x06\x66usion\x18\x01 \x01(\x0b\x32\x14.shortlist.v1.Fusion\x12\x17\n\ncandidates\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x12\n\x05prior\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x1d\n\x10min_rerank_score\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12!\n\x14skip_rerank_when_few\x18\x05 \x01(\x08H\x03\x88\x01\x01\x12$\n\x17skip_rerank_when_agreed\x18\x06 \x01(\x05H\x04\x88\x01\x01\x12?\n\trerankers\x18\x07 \x03(\x0b\x32,.shortlist.v1.RankingSettings.RerankersEntry\x12&\n\x07reading\x18\x08 \x01(\x0e\x32\x15.shortlist.v1.Reading\x1aK\n\x0eRerankersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.shortlist.v1.Calibration:\x02\x38\x01\x42\r\n\x0b_candidatesB\x08\n\x06_priorB\x13\n\x11_min_rerank_scoreB\x17\n\x15_skip_rerank_when_fewB\x1a\n\x18_skip_rerank_when_agreed\"_\n\x0b\x43\x61libration\x12\x12\n\x05prior\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x1d\n\x10min_rerank_score\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\x08\n\x06_priorB\x13\n\x11_min_rerank_score*J\n\x07Reading\x12\x17\n\x13READING_UNSPECIFIED\x10\x00\x12\x11\n\rREADING_WHOLE\x10\x01\x12\x13\n\x0fREADING_EXCERPT\x10\x02\x42H\n\x0cshortlist.v1B\x0cRankingProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ashortlist/v1/ranking.proto\x12\x0cshortlist.v1\"\xb3\x02\n\x06\x46usion\x12 \n\x03rrf\x18\x01 \x01(\x0b\x32\x11.shortlist.v1.RrfH\x00\x12\'\n\x07min_max\x18\x02 \x01(\x0b\x32\x14.shortlist.v1.MinMaxH\x00\x12\x32\n\x0c\x64istribution\x18\x03 \x01(\x0b\x32\x1a.shortlist.v1.DistributionH\x00\x12&\n\x06margin\x18\x04 \x01(\x0b\x32\x14.shortlist.v1.MarginH\x00\x12\x32\n\x07weights\x18\x05 \x03(\x0b\x32!.shortlist.v1.Fusion.WeightsEntry\x12\x14\n\x0c\x64\x65nse_spread\x18\x06 \x01(\x01\x1a.\n\x0cWeightsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x08\n\x06method\",\n\x03Rrf\x12\x0e\n\x01k\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07\x62y_lead\x18\x02 \x01(\x08\x42\x04\n\x02_k\"\x08\n\x06MinMax\"\x0e\n\x0c\x44istribution\"\x08\n\x06Margin\"\xb9\x04\n\x0fRankingSettings\x12$\n\x06\x66usion\x18\x01 \x01(\x0b\x32\x14.shortlist.v1.Fusion\x12\x17\n\ncandidates\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x12\n\x05prior\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x1d\n\x10min_rerank_score\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12!\n\x14skip_rerank_when_few\x18\x05 \x01(\x08H\x03\x88\x01\x01\x12$\n\x17skip_rerank_when_agreed\x18\x06 \x01(\x05H\x04\x88\x01\x01\x12?\n\trerankers\x18\x07 \x03(\x0b\x32,.shortlist.v1.RankingSettings.RerankersEntry\x12&\n\x07reading\x18\x08 \x01(\x0e\x32\x15.shortlist.v1.Reading\x12$\n\x06\x62oosts\x18\t \x01(\x0b\x32\x14.shortlist.v1.Boosts\x12,\n\x08synonyms\x18\n \x03(\x0b\x32\x1a.shortlist.v1.SynonymGroup\x1aK\n\x0eRerankersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.shortlist.v1.Calibration:\x02\x38\x01\x42\r\n\x0b_candidatesB\x08\n\x06_priorB\x13\n\x11_min_rerank_scoreB\x17\n\x15_skip_rerank_when_fewB\x1a\n\x18_skip_rerank_when_agreed\"\x1d\n\x0cSynonymGroup\x12\r\n\x05terms\x18\x01 \x03(\t\"Z\n\x06\x42oosts\x12&\n\x07recency\x18\x01 \x01(\x0b\x32\x15.shortlist.v1.Recency\x12(\n\x06values\x18\x02 \x03(\x0b\x32\x18.shortlist.v1.ValueBoost\"P\n\x07Recency\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x16\n\x0ehalf_life_days\x18\x02 \x01(\x01\x12\x13\n\x06weight\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\t\n\x07_weight\":\n\nValueBoost\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x0e\n\x06weight\x18\x03 \x01(\x01\"_\n\x0b\x43\x61libration\x12\x12\n\x05prior\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x1d\n\x10min_rerank_score\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\x08\n\x06_priorB\x13\n\x11_min_rerank_score*J\n\x07Reading\x12\x17\n\x13READING_UNSPECIFIED\x10\x00\x12\x11\n\rREADING_WHOLE\x10\x01\x12\x13\n\x0fREADING_EXCERPT\x10\x02\x42H\n\x0cshortlist.v1B\x0cRankingProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,8 +36,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FUSION_WEIGHTSENTRY']._serialized_options = b'8\001'
   _globals['_RANKINGSETTINGS_RERANKERSENTRY']._loaded_options = None
   _globals['_RANKINGSETTINGS_RERANKERSENTRY']._serialized_options = b'8\001'
-  _globals['_READING']._serialized_start=1021
-  _globals['_READING']._serialized_end=1095
+  _globals['_READING']._serialized_start=1370
+  _globals['_READING']._serialized_end=1444
   _globals['_FUSION']._serialized_start=45
   _globals['_FUSION']._serialized_end=352
   _globals['_FUSION_WEIGHTSENTRY']._serialized_start=296
@@ -51,9 +51,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MARGIN']._serialized_start=426
   _globals['_MARGIN']._serialized_end=434
   _globals['_RANKINGSETTINGS']._serialized_start=437
-  _globals['_RANKINGSETTINGS']._serialized_end=922
-  _globals['_RANKINGSETTINGS_RERANKERSENTRY']._serialized_start=748
-  _globals['_RANKINGSETTINGS_RERANKERSENTRY']._serialized_end=823
-  _globals['_CALIBRATION']._serialized_start=924
-  _globals['_CALIBRATION']._serialized_end=1019
+  _globals['_RANKINGSETTINGS']._serialized_end=1006
+  _globals['_RANKINGSETTINGS_RERANKERSENTRY']._serialized_start=832
+  _globals['_RANKINGSETTINGS_RERANKERSENTRY']._serialized_end=907
+  _globals['_SYNONYMGROUP']._serialized_start=1008
+  _globals['_SYNONYMGROUP']._serialized_end=1037
+  _globals['_BOOSTS']._serialized_start=1039
+  _globals['_BOOSTS']._serialized_end=1129
+  _globals['_RECENCY']._serialized_start=1131
+  _globals['_RECENCY']._serialized_end=1211
+  _globals['_VALUEBOOST']._serialized_start=1213
+  _globals['_VALUEBOOST']._serialized_end=1271
+  _globals['_CALIBRATION']._serialized_start=1273
+  _globals['_CALIBRATION']._serialized_end=1368
 # @@protoc_insertion_point(module_scope)

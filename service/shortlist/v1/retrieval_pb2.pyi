@@ -106,8 +106,10 @@ class RetrieveRequest(_message.Message):
     READING_FIELD_NUMBER: _builtins.int
     EXCERPT_OFFSETS_FIELD_NUMBER: _builtins.int
     NEIGHBORS_FIELD_NUMBER: _builtins.int
+    COLLECTIONS_FIELD_NUMBER: _builtins.int
+    BOOSTS_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
-    """Required. NOT_FOUND when there is no such collection."""
+    """Required, unless collections is set. NOT_FOUND when there is no such collection."""
     query: _builtins.str
     """Plain text, never query syntax. Required and not blank; at most 8,192 characters."""
     tenant: _builtins.str
@@ -131,7 +133,8 @@ class RetrieveRequest(_message.Message):
     """Also return every candidate's path through the stages. Default false."""
     prior: _builtins.float
     """How far recall may overrule the reranker: hits are ordered by the model's logit (its score, for a raw scale) plus
-    prior times recall's support, which is the Margin fusion score divided by the sum of the weights. From 0 to
+    prior times recall's support, which is the Margin fusion score divided by the sum of the weights. Where
+    dense_spread is known, a passage in another script than the query gets at least its dense margin. From 0 to
     100. Default: the collection's, then the reranker's, which is 15 for the built-in ones and 0 for others.
     """
     max_hits_per_source: _builtins.int
@@ -199,6 +202,17 @@ class RetrieveRequest(_message.Message):
     def explain_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Documents to explain even if they were not recalled. Implies explain. At most 100."""
 
+    @_builtins.property
+    def collections(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Several collections to search at once, besides collection if that is set: at most 16 in all. Each is searched with
+        its own embedder, synonyms and boosts, and the candidates are reranked together, with the first one's other
+        settings. One that is down is a degradation, unless all are.
+        """
+
+    @_builtins.property
+    def boosts(self) -> _ranking_pb2.Boosts:
+        """Default: the collection's. An empty message turns those off."""
+
     def __init__(
         self,
         *,
@@ -227,10 +241,12 @@ class RetrieveRequest(_message.Message):
         reading: _ranking_pb2.Reading.ValueType = ...,
         excerpt_offsets: _builtins.bool = ...,
         neighbors: _builtins.int | None = ...,
+        collections: _abc.Iterable[_builtins.str] | None = ...,
+        boosts: _ranking_pb2.Boosts | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_neighbors", b"_neighbors", "_prior", b"_prior", "context", b"context", "filter", b"filter", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "neighbors", b"neighbors", "prior", b"prior"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_neighbors", b"_neighbors", "_prior", b"_prior", "boosts", b"boosts", "context", b"context", "filter", b"filter", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "neighbors", b"neighbors", "prior", b"prior"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_neighbors", b"_neighbors", "_prior", b"_prior", "bypass_cache", b"bypass_cache", "candidates", b"candidates", "channels", b"channels", "checked_only", b"checked_only", "collection", b"collection", "context", b"context", "diversity", b"diversity", "excerpt_offsets", b"excerpt_offsets", "explain", b"explain", "explain_ids", b"explain_ids", "filter", b"filter", "fusion", b"fusion", "instruction", b"instruction", "max_hits_per_source", b"max_hits_per_source", "min_rerank_score", b"min_rerank_score", "neighbors", b"neighbors", "principals", b"principals", "prior", b"prior", "query", b"query", "query_variants", b"query_variants", "query_vector", b"query_vector", "reading", b"reading", "reranker", b"reranker", "tenant", b"tenant", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_neighbors", b"_neighbors", "_prior", b"_prior", "boosts", b"boosts", "bypass_cache", b"bypass_cache", "candidates", b"candidates", "channels", b"channels", "checked_only", b"checked_only", "collection", b"collection", "collections", b"collections", "context", b"context", "diversity", b"diversity", "excerpt_offsets", b"excerpt_offsets", "explain", b"explain", "explain_ids", b"explain_ids", "filter", b"filter", "fusion", b"fusion", "instruction", b"instruction", "max_hits_per_source", b"max_hits_per_source", "min_rerank_score", b"min_rerank_score", "neighbors", b"neighbors", "principals", b"principals", "prior", b"prior", "query", b"query", "query_variants", b"query_variants", "query_vector", b"query_vector", "reading", b"reading", "reranker", b"reranker", "tenant", b"tenant", "top_k", b"top_k"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_rerank_score: _TypeAlias = _typing.Literal["min_rerank_score"]  # noqa: Y015
     _WhichOneofArgType__min_rerank_score: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score"]  # noqa: Y015
@@ -265,12 +281,15 @@ class RetrieveResponse(_message.Message):
     TRACE_ID_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
     EXPLANATIONS_FIELD_NUMBER: _builtins.int
+    EXPANDED_QUERY_FIELD_NUMBER: _builtins.int
     reranker: _builtins.str
     """Who reranked: a configured name, or "noop"."""
     evidence: _report_pb2.Evidence.ValueType
     """Whether the hits passed a threshold."""
     trace_id: _builtins.str
     """The trace of this call, as 32 hexadecimal digits."""
+    expanded_query: _builtins.str
+    """The query with the synonyms that were added to it. Empty when none were."""
     @_builtins.property
     def hits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hit]:
         """Best first. The order is the ranking: do not sort by a score."""
@@ -312,10 +331,11 @@ class RetrieveResponse(_message.Message):
         trace_id: _builtins.str = ...,
         context: Global___Context | None = ...,
         explanations: _abc.Iterable[Global___Explanation] | None = ...,
+        expanded_query: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "rerank_report", b"rerank_report", "timings", b"timings", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "degradations", b"degradations", "evidence", b"evidence", "explanations", b"explanations", "hits", b"hits", "rerank_report", b"rerank_report", "reranker", b"reranker", "timings", b"timings", "trace_id", b"trace_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "degradations", b"degradations", "evidence", b"evidence", "expanded_query", b"expanded_query", "explanations", b"explanations", "hits", b"hits", "rerank_report", b"rerank_report", "reranker", b"reranker", "timings", b"timings", "trace_id", b"trace_id", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -361,6 +381,7 @@ class Hit(_message.Message):
     LOCATION_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
     NEIGHBORS_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The document's id."""
     text: _builtins.str
@@ -379,6 +400,8 @@ class Hit(_message.Message):
     """The document's section."""
     position: _builtins.int
     """The document's position."""
+    collection: _builtins.str
+    """The collection that has it."""
     @_builtins.property
     def metadata(self) -> _containers.MessageMap[_builtins.str, _document_pb2.Value]:
         """The document's metadata."""
@@ -415,10 +438,11 @@ class Hit(_message.Message):
         location: _document_pb2.Location | None = ...,
         position: _builtins.int | None = ...,
         neighbors: _abc.Iterable[Global___Neighbor] | None = ...,
+        collection: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "_rerank_score", b"_rerank_score", "location", b"location", "position", b"position", "rerank_score", b"rerank_score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "_rerank_score", b"_rerank_score", "excerpt", b"excerpt", "fusion_score", b"fusion_score", "id", b"id", "location", b"location", "metadata", b"metadata", "neighbors", b"neighbors", "position", b"position", "recall", b"recall", "rerank_score", b"rerank_score", "section", b"section", "source", b"source", "text", b"text", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "_rerank_score", b"_rerank_score", "collection", b"collection", "excerpt", b"excerpt", "fusion_score", b"fusion_score", "id", b"id", "location", b"location", "metadata", b"metadata", "neighbors", b"neighbors", "position", b"position", "recall", b"recall", "rerank_score", b"rerank_score", "section", b"section", "source", b"source", "text", b"text", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__position: _TypeAlias = _typing.Literal["position"]  # noqa: Y015
     _WhichOneofArgType__position: _TypeAlias = _typing.Literal["_position", b"_position"]  # noqa: Y015
@@ -544,6 +568,8 @@ class Explanation(_message.Message):
     RERANK_RANK_FIELD_NUMBER: _builtins.int
     RERANK_SCORE_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    BOOST_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The document's id."""
     fusion_rank: _builtins.int
@@ -556,6 +582,10 @@ class Explanation(_message.Message):
     """Unset when no model scored it."""
     outcome: Global___Outcome.ValueType
     """Whether it was returned, or what dropped it."""
+    collection: _builtins.str
+    """The collection that has it, or was asked for it."""
+    boost: _builtins.float
+    """What boosts added to its place in the order. 0 without any."""
     @_builtins.property
     def recall(self) -> _containers.RepeatedCompositeFieldContainer[Global___Recall]:
         """Its place in each channel that recalled it."""
@@ -570,10 +600,12 @@ class Explanation(_message.Message):
         rerank_rank: _builtins.int | None = ...,
         rerank_score: _builtins.float | None = ...,
         outcome: Global___Outcome.ValueType = ...,
+        collection: _builtins.str = ...,
+        boost: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_fusion_rank", b"_fusion_rank", "_fusion_score", b"_fusion_score", "_rerank_rank", b"_rerank_rank", "_rerank_score", b"_rerank_score", "fusion_rank", b"fusion_rank", "fusion_score", b"fusion_score", "rerank_rank", b"rerank_rank", "rerank_score", b"rerank_score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fusion_rank", b"_fusion_rank", "_fusion_score", b"_fusion_score", "_rerank_rank", b"_rerank_rank", "_rerank_score", b"_rerank_score", "fusion_rank", b"fusion_rank", "fusion_score", b"fusion_score", "id", b"id", "outcome", b"outcome", "recall", b"recall", "rerank_rank", b"rerank_rank", "rerank_score", b"rerank_score"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fusion_rank", b"_fusion_rank", "_fusion_score", b"_fusion_score", "_rerank_rank", b"_rerank_rank", "_rerank_score", b"_rerank_score", "boost", b"boost", "collection", b"collection", "fusion_rank", b"fusion_rank", "fusion_score", b"fusion_score", "id", b"id", "outcome", b"outcome", "recall", b"recall", "rerank_rank", b"rerank_rank", "rerank_score", b"rerank_score"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__fusion_rank: _TypeAlias = _typing.Literal["fusion_rank"]  # noqa: Y015
     _WhichOneofArgType__fusion_rank: _TypeAlias = _typing.Literal["_fusion_rank", b"_fusion_rank"]  # noqa: Y015
@@ -666,6 +698,7 @@ class Citation(_message.Message):
     LOCATION_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
     PASSAGE_IDS_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """The n of "[n]", from 1."""
     id: _builtins.str
@@ -682,6 +715,8 @@ class Citation(_message.Message):
     """Whether the passage was cut to fit."""
     position: _builtins.int
     """The document's position."""
+    collection: _builtins.str
+    """The collection that has them."""
     @_builtins.property
     def location(self) -> _document_pb2.Location:
         """The document's location."""
@@ -702,10 +737,11 @@ class Citation(_message.Message):
         location: _document_pb2.Location | None = ...,
         position: _builtins.int | None = ...,
         passage_ids: _abc.Iterable[_builtins.str] | None = ...,
+        collection: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "location", b"location", "position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "id", b"id", "location", b"location", "number", b"number", "passage_ids", b"passage_ids", "position", b"position", "section", b"section", "source", b"source", "title", b"title", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "collection", b"collection", "id", b"id", "location", b"location", "number", b"number", "passage_ids", b"passage_ids", "position", b"position", "section", b"section", "source", b"source", "title", b"title", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__position: _TypeAlias = _typing.Literal["position"]  # noqa: Y015
     _WhichOneofArgType__position: _TypeAlias = _typing.Literal["_position", b"_position"]  # noqa: Y015

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from shortlist.values.boosts import NO_BOOSTS, Boosts
+
 KEYWORD = "keyword"
 DENSE = "dense"
 CHANNELS = (KEYWORD, DENSE)
@@ -20,6 +22,7 @@ GRANITE_MULTILINGUAL = "granite-multilingual"
 ANALYSIS = 2
 
 Reading = Literal["whole", "excerpt"]
+SynonymGroups = tuple[tuple[str, ...], ...]
 FusionMethod = Literal["rrf", "min_max", "distribution", "margin"]
 
 
@@ -73,6 +76,8 @@ class RankingSettings:
     skip_rerank_when_agreed: int | None = None
     rerankers: Mapping[str, Calibration] = field(default_factory=dict)
     reading: Reading | None = None
+    boosts: Boosts = NO_BOOSTS
+    synonyms: SynonymGroups = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,12 +92,32 @@ class AccessHistory:
 
 
 @dataclass(frozen=True, slots=True)
+class Reindex:
+    """The work of building a collection's successor, saved with the collection. `pipeline/reindex` has the phases.
+
+    `runner` is the server process that does it, which raises `beat` to show that it is alive.
+    """
+
+    successor: str
+    journal: str
+    phase: Literal["preparing", "copying", "switching", "switched", "cancelled"]
+    runner: str
+    beat: int = 0
+    copied: int = 0
+    total: int = 0
+    error: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Collection:
     """A set of documents that are embedded and ranked alike.
 
     `uid` is random: it names files and indexes, and tells a collection from an earlier one of the same name.
     `access_history` is None in one saved by format 1, until it has been worked out from the documents.
     `analysis` is how an engine's terms were made. The embedded store always has the latest, as it can rebuild them.
+
+    A reindex makes a successor with a new `uid` and the same `lineage`. That is `hidden` while it is built, and then
+    `read_only` until its predecessor is gone.
     """
 
     name: str
@@ -106,6 +131,26 @@ class Collection:
     access_history: AccessHistory | None = None
     channels: tuple[str, ...] = CHANNELS
     analysis: int = ANALYSIS
+    lineage: str = ""
+    state: Literal["open", "hidden", "read_only"] = "open"
+    reindex: Reindex | None = None
+
+    @property
+    def key(self) -> str:
+        """What a store saves it under. A successor cannot take the name, which its predecessor has meanwhile."""
+        return f"@{self.uid}" if self.lineage else self.name
+
+    @property
+    def phase(self) -> str:
+        return self.reindex.phase if self.reindex else ""
+
+    def shares_vectors_with(self, other: "Collection") -> bool:
+        """Collections with no embedder are taken to be in one space, which is the caller's."""
+        sizes = {self.dimensions, other.dimensions} - {0}
+        return self.vector_space == other.vector_space and len(sizes) <= 1
+
+    def succeeds(self, other: "Collection") -> bool:
+        return self.uid != other.uid and self.lineage == (other.lineage or other.uid)
 
 
 def primary_language(tag: str) -> str:

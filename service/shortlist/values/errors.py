@@ -33,6 +33,14 @@ class AttachedError(ShortlistError):
     """An attached collection can only be searched and read."""
 
 
+class ReindexError(ShortlistError):
+    """A reindex is in progress where none may be, or the other way round."""
+
+
+class TakenAwayError(ShortlistError):
+    """A reindex was cancelled, or another server has taken it over."""
+
+
 class UnauthenticatedError(ShortlistError):
     pass
 

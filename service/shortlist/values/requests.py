@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from shortlist.values.boosts import Boosts
 from shortlist.values.collections import UNSET_FUSION, Fusion, Reading
 from shortlist.values.documents import Scope
 from shortlist.values.vectors import Vector
@@ -28,7 +29,7 @@ class RerankOptions:
 
 @dataclass(frozen=True, slots=True)
 class RetrieveRequest:
-    collection: str
+    collections: Sequence[str]
     query: str
     scope: Scope
     top_k: int = DEFAULT_TOP_K
@@ -45,6 +46,7 @@ class RetrieveRequest:
     context_tokens: int | None = None
     excerpt_offsets: bool = False
     neighbors: int | None = None
+    boosts: Boosts | None = None
 
     @property
     def reach(self) -> int:

@@ -61,6 +61,7 @@ class Report:
     embed_tokens: int = 0
     rerank_tokens: int = 0
     cached_scores: int = 0
+    expanded_query: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +89,7 @@ class Hit:
     rerank_score: float | None
     excerpt: Sequence[Span] = ()
     neighbors: Sequence[Document] = ()
+    collection: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +101,8 @@ class Explanation:
     fusion_score: float | None = None
     rerank_rank: int | None = None
     rerank_score: float | None = None
+    boost: float = 0
+    collection: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +111,7 @@ class Citation:
     document: Document
     truncated: bool
     passage_ids: Sequence[str]
+    collection: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,8 +123,11 @@ class Context:
 
 @dataclass(frozen=True, slots=True)
 class Retrieved:
+    """`collection` is that of each hit, citation and explanation that names none."""
+
     hits: Sequence[Hit]
     report: Report
+    collection: str
     context: Context | None = None
     explanations: Sequence[Explanation] = ()
 

@@ -1,6 +1,7 @@
 """The base of every section of the configuration."""
 
 import os
+from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
@@ -12,10 +13,22 @@ class Section(BaseModel):
 
 
 def read_secret(variable: str) -> str:
-    """Secrets come from the environment, never from the file."""
+    """Secrets come from the environment or a file of their own, never from the configuration."""
     secret = os.environ.get(variable, "").strip()
     if not secret:
         # The name is not shown unless it looks like one: people paste the key itself here.
         shown = variable if variable.isidentifier() and variable.isupper() else "named by a `…_env` setting"
         raise SetupError(f"the environment variable {shown} is not set")
     return secret
+
+
+def read_secret_file(path: Path, setting: str) -> list[str]:
+    """One secret a line."""
+    try:
+        secrets = [line for line in map(str.strip, path.read_text("utf-8-sig", "replace").splitlines()) if line]
+    except OSError as error:
+        # Not its path: people paste the key itself here.
+        raise SetupError(f"cannot read the file that {setting} names: {error.strerror}") from None
+    if not secrets:
+        raise SetupError(f"the file that {setting} names is empty")
+    return secrets

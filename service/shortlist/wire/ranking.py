@@ -1,17 +1,30 @@
 """Fusion and ranking settings, to and from protobuf."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
+
+from google.protobuf import json_format
 
 from shortlist.v1 import ranking_pb2
 from shortlist.values import limits
-from shortlist.values.collections import CHANNELS, UNSET_FUSION, Calibration, Fusion, RankingSettings, Reading
+from shortlist.values.boosts import Boosts, Recency, ValueBoost
+from shortlist.values.collections import (
+    CHANNELS,
+    UNSET_FUSION,
+    Calibration,
+    Fusion,
+    RankingSettings,
+    Reading,
+    SynonymGroups,
+)
 from shortlist.values.errors import InvalidArgumentError, quoted, unknown_name
 from shortlist.wire import checks
 
 _PLAIN_SETTINGS = ("candidates", "prior", "min_rerank_score", "skip_rerank_when_few", "skip_rerank_when_agreed")
 _NARROWEST_SPREAD, _WIDEST_SPREAD = 0.001, 2
+_RECENCY_WEIGHT = 4
+_HALF_LIFE_DAYS = (0.001, 1_000_000)
 _READINGS: dict[int, Reading | None] = {
     ranking_pb2.READING_UNSPECIFIED: None,
     ranking_pb2.READING_WHOLE: "whole",
@@ -63,8 +76,57 @@ def read_settings(message: ranking_pb2.RankingSettings) -> RankingSettings:
     }
     fusion = read_fusion(message.fusion, CHANNELS, "ranking.fusion")
     return RankingSettings(
-        fusion, rerankers=rerankers, reading=read_reading(message.reading, "ranking.reading"), **given
+        fusion,
+        rerankers=rerankers,
+        reading=read_reading(message.reading, "ranking.reading"),
+        boosts=read_boosts(message.boosts, "ranking.boosts"),
+        synonyms=_read_synonyms(message.synonyms, "ranking.synonyms"),
+        **given,
     )
+
+
+def settings_from_json(fields: Mapping[str, Any]) -> RankingSettings:
+    try:
+        return read_settings(json_format.ParseDict(dict(fields), ranking_pb2.RankingSettings()))
+    except json_format.ParseError as error:
+        raise InvalidArgumentError(str(error).splitlines()[0], field="ranking") from None
+
+
+def read_boosts(message: ranking_pb2.Boosts, field: str = "boosts") -> Boosts:
+    checks.max_items(message.values, limits.VALUE_BOOSTS, f"{field}.values")
+    values = tuple(
+        ValueBoost(
+            checks.required(boost.field, limits.FIELD_NAME, f"{field}.values[{at}].field"),
+            checks.max_length(boost.value, limits.LABEL, f"{field}.values[{at}].value"),
+            checks.between(boost.weight, -limits.BOOST, limits.BOOST, f"{field}.values[{at}].weight"),
+        )
+        for at, boost in enumerate(message.values)
+    )
+    return Boosts(_read_recency(message.recency, f"{field}.recency") if message.HasField("recency") else None, values)
+
+
+def _read_recency(message: ranking_pb2.Recency, field: str) -> Recency:
+    weight = message.weight if message.HasField("weight") else _RECENCY_WEIGHT
+    return Recency(
+        checks.required(message.field, limits.FIELD_NAME, f"{field}.field"),
+        checks.between(message.half_life_days, *_HALF_LIFE_DAYS, f"{field}.half_life_days"),
+        checks.between(weight, 0, limits.BOOST, f"{field}.weight"),
+    )
+
+
+def _read_synonyms(groups: Sequence[ranking_pb2.SynonymGroup], field: str) -> SynonymGroups:
+    checks.max_items(groups, limits.SYNONYMS, field)
+    if sum(len(group.terms) for group in groups) > limits.SYNONYMS:
+        raise InvalidArgumentError(f"has over {limits.SYNONYMS:,} terms", field=field)
+    for at, group in enumerate(groups):
+        if not 2 <= len(group.terms) <= limits.SYNONYM_GROUP:
+            raise InvalidArgumentError(
+                f"must have from 2 to {limits.SYNONYM_GROUP} terms", field=f"{field}[{at}].terms"
+            )
+        for place, term in enumerate(group.terms):
+            if not any(map(str.isalnum, checks.max_length(term, limits.SYNONYM, f"{field}[{at}].terms[{place}]"))):
+                raise InvalidArgumentError("has no letter or digit", field=f"{field}[{at}].terms[{place}]")
+    return tuple(tuple(group.terms) for group in groups)
 
 
 def _read_calibration(message: ranking_pb2.Calibration | ranking_pb2.RankingSettings, field: str) -> Calibration:
@@ -79,5 +141,7 @@ def settings_message(settings: RankingSettings) -> ranking_pb2.RankingSettings:
     plain: dict[str, Any] = {name: getattr(settings, name) for name in _PLAIN_SETTINGS}
     plain["rerankers"] = {name: dataclasses.asdict(entry) for name, entry in settings.rerankers.items()}
     plain["reading"] = reading_message(settings.reading)
+    plain["boosts"] = dataclasses.asdict(settings.boosts) if settings.boosts else None
+    plain["synonyms"] = [{"terms": group} for group in settings.synonyms]
     has_fusion = settings.fusion != UNSET_FUSION
     return ranking_pb2.RankingSettings(fusion=fusion_message(settings.fusion) if has_fusion else None, **plain)

@@ -11,7 +11,7 @@ from shortlist.values.requests import DEFAULT_TOP_K, Ranking, RerankOptions, Rer
 from shortlist.values.steps import Steps
 from shortlist.wire import checks
 from shortlist.wire.filters import read_filter
-from shortlist.wire.ranking import read_fusion, read_reading
+from shortlist.wire.ranking import read_boosts, read_fusion, read_reading
 
 
 def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[str]) -> Steps[RetrieveRequest]:
@@ -26,7 +26,7 @@ def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[
         bounds = (limits.MIN_CONTEXT_TOKENS, limits.CONTEXT_TOKENS)
         context_tokens = checks.int_between(message.context.max_tokens, *bounds, "context.max_tokens")
     return RetrieveRequest(
-        collection=checks.collection(message.collection),
+        collections=_read_collections(message),
         query=checks.required(message.query, limits.QUERY, "query"),
         scope=Scope(message.tenant, principals, (yield from read_filter(message.filter))),
         top_k=checks.int_between(message.top_k, 0, limits.CANDIDATES, "top_k") or DEFAULT_TOP_K,
@@ -48,6 +48,7 @@ def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[
         context_tokens=context_tokens,
         excerpt_offsets=message.excerpt_offsets,
         neighbors=neighbors if message.HasField("neighbors") else None,
+        boosts=read_boosts(message.boosts) if message.HasField("boosts") else None,
     )
 
 
@@ -77,6 +78,15 @@ def read_rerank(message: retrieval_pb2.RerankRequest) -> Steps[RerankRequest]:
         rankings=rankings,
         fusion=fusion,
     )
+
+
+def _read_collections(message: retrieval_pb2.RetrieveRequest) -> list[str]:
+    if not message.collections:
+        return [checks.collection(message.collection)]
+    names = [checks.collection(message.collection)] if message.collection else []
+    checks.max_items(message.collections, limits.SEARCHED_COLLECTIONS - len(names), "collections")
+    names += [checks.collection(name, f"collections[{at}]") for at, name in enumerate(message.collections)]
+    return list(dict.fromkeys(names))
 
 
 def _read_options(

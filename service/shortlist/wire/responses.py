@@ -19,11 +19,12 @@ _REPORT_BYTES = 64 * 1024
 
 def retrieve_response(retrieved: Retrieved) -> Steps[retrieval_pb2.RetrieveResponse]:
     response = retrieval_pb2.RetrieveResponse(
-        context=_context(retrieved.context) if retrieved.context else None,
+        context=_context(retrieved.context, retrieved.collection) if retrieved.context else None,
+        expanded_query=retrieved.report.expanded_query,
         **_report_fields(retrieved.report),
     )
     for explanation in retrieved.explanations:
-        response.explanations.append(_explanation(explanation))
+        response.explanations.append(_explanation(explanation, retrieved.collection))
         yield None
     size = response.ByteSize() if retrieved.context or retrieved.explanations else 0
     for hit in retrieved.hits:
@@ -41,6 +42,7 @@ def retrieve_response(retrieved: Retrieved) -> Steps[retrieval_pb2.RetrieveRespo
             location=location_message(document.location),
             position=document.position,
             neighbors=map(_neighbor, hit.neighbors),
+            collection=hit.collection or retrieved.collection,
         )
         yield from write_metadata_in_steps(document.metadata, message.metadata)
         size += message.ByteSize()
@@ -113,7 +115,7 @@ def _recall(places: Sequence[Recall]) -> list[retrieval_pb2.Recall]:
     return [retrieval_pb2.Recall(channel=at.channel, rank=at.rank, score=at.score, variant=at.variant) for at in places]
 
 
-def _explanation(explanation: Explanation) -> retrieval_pb2.Explanation:
+def _explanation(explanation: Explanation, collection: str) -> retrieval_pb2.Explanation:
     return retrieval_pb2.Explanation(
         id=explanation.id,
         recall=_recall(explanation.recall),
@@ -122,10 +124,12 @@ def _explanation(explanation: Explanation) -> retrieval_pb2.Explanation:
         rerank_rank=explanation.rerank_rank,
         rerank_score=explanation.rerank_score,
         outcome=retrieval_pb2.Outcome.Value(f"OUTCOME_{explanation.outcome.name}"),
+        collection=explanation.collection or collection,
+        boost=explanation.boost,
     )
 
 
-def _context(context: Context) -> retrieval_pb2.Context:
+def _context(context: Context, collection: str) -> retrieval_pb2.Context:
     citations = (
         retrieval_pb2.Citation(
             number=citation.number,
@@ -137,6 +141,7 @@ def _context(context: Context) -> retrieval_pb2.Context:
             location=location_message(citation.document.location),
             position=citation.document.position,
             passage_ids=citation.passage_ids,
+            collection=citation.collection or collection,
         )
         for citation in context.citations
     )

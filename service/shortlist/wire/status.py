@@ -20,6 +20,7 @@ _STATUSES: dict[type[Exception], tuple[int, str]] = {
     errors.AlreadyExistsError: (code_pb2.ALREADY_EXISTS, "COLLECTION_EXISTS"),
     errors.EmbedderMismatchError: (code_pb2.FAILED_PRECONDITION, "EMBEDDER_MISMATCH"),
     errors.AttachedError: (code_pb2.FAILED_PRECONDITION, "COLLECTION_ATTACHED"),
+    errors.ReindexError: (code_pb2.FAILED_PRECONDITION, "REINDEX_CONFLICT"),
     errors.UnauthenticatedError: (code_pb2.UNAUTHENTICATED, "KEY_INVALID"),
     errors.PermissionDeniedError: (code_pb2.PERMISSION_DENIED, "KEY_OUT_OF_SCOPE"),
     errors.OverloadedError: (code_pb2.RESOURCE_EXHAUSTED, "OVERLOADED"),

@@ -62,6 +62,16 @@ class IndexServiceStub:
                 request_serializer=shortlist_dot_v1_dot_index__pb2.DeleteCollectionRequest.SerializeToString,
                 response_deserializer=shortlist_dot_v1_dot_index__pb2.DeleteCollectionResponse.FromString,
                 _registered_method=True)
+        self.ReindexCollection = channel.unary_unary(
+                '/shortlist.v1.IndexService/ReindexCollection',
+                request_serializer=shortlist_dot_v1_dot_index__pb2.ReindexCollectionRequest.SerializeToString,
+                response_deserializer=shortlist_dot_v1_dot_index__pb2.ReindexCollectionResponse.FromString,
+                _registered_method=True)
+        self.CancelReindex = channel.unary_unary(
+                '/shortlist.v1.IndexService/CancelReindex',
+                request_serializer=shortlist_dot_v1_dot_index__pb2.CancelReindexRequest.SerializeToString,
+                response_deserializer=shortlist_dot_v1_dot_index__pb2.CancelReindexResponse.FromString,
+                _registered_method=True)
         self.UpsertDocuments = channel.unary_unary(
                 '/shortlist.v1.IndexService/UpsertDocuments',
                 request_serializer=shortlist_dot_v1_dot_index__pb2.UpsertDocumentsRequest.SerializeToString,
@@ -96,6 +106,11 @@ class IndexServiceStub:
                 '/shortlist.v1.IndexService/ExportCollection',
                 request_serializer=shortlist_dot_v1_dot_index__pb2.ExportCollectionRequest.SerializeToString,
                 response_deserializer=shortlist_dot_v1_dot_index__pb2.ExportCollectionResponse.FromString,
+                _registered_method=True)
+        self.GetVersion = channel.unary_unary(
+                '/shortlist.v1.IndexService/GetVersion',
+                request_serializer=shortlist_dot_v1_dot_index__pb2.GetVersionRequest.SerializeToString,
+                response_deserializer=shortlist_dot_v1_dot_index__pb2.GetVersionResponse.FromString,
                 _registered_method=True)
 
 
@@ -135,6 +150,23 @@ class IndexServiceServicer:
 
     def DeleteCollection(self, request, context):
         """Deletes a collection with every tenant's documents. Needs admin access.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReindexCollection(self, request, context):
+        """Starts to build the collection anew beside itself, and returns at once; GetCollection shows the progress. The server
+        carries on after a restart, and switches when the new index has everything. Asking again for the same is no error;
+        asking for something else meanwhile is FAILED_PRECONDITION. Needs admin access.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelReindex(self, request, context):
+        """Drops the new index, and leaves the collection as it is. FAILED_PRECONDITION when there is no reindex, or it has
+        switched already. Needs admin access.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -194,6 +226,13 @@ class IndexServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetVersion(self, request, context):
+        """Needs read access.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_IndexServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -221,6 +260,16 @@ def add_IndexServiceServicer_to_server(servicer, server):
                     servicer.DeleteCollection,
                     request_deserializer=shortlist_dot_v1_dot_index__pb2.DeleteCollectionRequest.FromString,
                     response_serializer=shortlist_dot_v1_dot_index__pb2.DeleteCollectionResponse.SerializeToString,
+            ),
+            'ReindexCollection': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReindexCollection,
+                    request_deserializer=shortlist_dot_v1_dot_index__pb2.ReindexCollectionRequest.FromString,
+                    response_serializer=shortlist_dot_v1_dot_index__pb2.ReindexCollectionResponse.SerializeToString,
+            ),
+            'CancelReindex': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelReindex,
+                    request_deserializer=shortlist_dot_v1_dot_index__pb2.CancelReindexRequest.FromString,
+                    response_serializer=shortlist_dot_v1_dot_index__pb2.CancelReindexResponse.SerializeToString,
             ),
             'UpsertDocuments': grpc.unary_unary_rpc_method_handler(
                     servicer.UpsertDocuments,
@@ -256,6 +305,11 @@ def add_IndexServiceServicer_to_server(servicer, server):
                     servicer.ExportCollection,
                     request_deserializer=shortlist_dot_v1_dot_index__pb2.ExportCollectionRequest.FromString,
                     response_serializer=shortlist_dot_v1_dot_index__pb2.ExportCollectionResponse.SerializeToString,
+            ),
+            'GetVersion': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetVersion,
+                    request_deserializer=shortlist_dot_v1_dot_index__pb2.GetVersionRequest.FromString,
+                    response_serializer=shortlist_dot_v1_dot_index__pb2.GetVersionResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -396,6 +450,60 @@ class IndexService:
             '/shortlist.v1.IndexService/DeleteCollection',
             shortlist_dot_v1_dot_index__pb2.DeleteCollectionRequest.SerializeToString,
             shortlist_dot_v1_dot_index__pb2.DeleteCollectionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReindexCollection(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shortlist.v1.IndexService/ReindexCollection',
+            shortlist_dot_v1_dot_index__pb2.ReindexCollectionRequest.SerializeToString,
+            shortlist_dot_v1_dot_index__pb2.ReindexCollectionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelReindex(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shortlist.v1.IndexService/CancelReindex',
+            shortlist_dot_v1_dot_index__pb2.CancelReindexRequest.SerializeToString,
+            shortlist_dot_v1_dot_index__pb2.CancelReindexResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -585,6 +693,33 @@ class IndexService:
             '/shortlist.v1.IndexService/ExportCollection',
             shortlist_dot_v1_dot_index__pb2.ExportCollectionRequest.SerializeToString,
             shortlist_dot_v1_dot_index__pb2.ExportCollectionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetVersion(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shortlist.v1.IndexService/GetVersion',
+            shortlist_dot_v1_dot_index__pb2.GetVersionRequest.SerializeToString,
+            shortlist_dot_v1_dot_index__pb2.GetVersionResponse.FromString,
             options,
             channel_credentials,
             insecure,

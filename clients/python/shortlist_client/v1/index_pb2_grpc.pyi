@@ -46,6 +46,15 @@ class IndexServiceStub:
     """Replaces a collection's ranking defaults. Needs admin access."""
     DeleteCollection: _grpc.UnaryUnaryMultiCallable[_index_pb2.DeleteCollectionRequest, _index_pb2.DeleteCollectionResponse]
     """Deletes a collection with every tenant's documents. Needs admin access."""
+    ReindexCollection: _grpc.UnaryUnaryMultiCallable[_index_pb2.ReindexCollectionRequest, _index_pb2.ReindexCollectionResponse]
+    """Starts to build the collection anew beside itself, and returns at once; GetCollection shows the progress. The server
+    carries on after a restart, and switches when the new index has everything. Asking again for the same is no error;
+    asking for something else meanwhile is FAILED_PRECONDITION. Needs admin access.
+    """
+    CancelReindex: _grpc.UnaryUnaryMultiCallable[_index_pb2.CancelReindexRequest, _index_pb2.CancelReindexResponse]
+    """Drops the new index, and leaves the collection as it is. FAILED_PRECONDITION when there is no reindex, or it has
+    switched already. Needs admin access.
+    """
     UpsertDocuments: _grpc.UnaryUnaryMultiCallable[_index_pb2.UpsertDocumentsRequest, _index_pb2.UpsertDocumentsResponse]
     """Adds documents, replacing whole any that have the same id. Once it returns they are durable and searchable; a
     rejected batch changes nothing, though an outside engine that fails midway may keep a part, and the error says so.
@@ -67,6 +76,8 @@ class IndexServiceStub:
     """Deletes documents, restricted or not. Needs write access."""
     ExportCollection: _grpc.UnaryStreamMultiCallable[_index_pb2.ExportCollectionRequest, _index_pb2.ExportCollectionResponse]
     """Streams the collection with every tenant, permission and vector. Needs admin access."""
+    GetVersion: _grpc.UnaryUnaryMultiCallable[_index_pb2.GetVersionRequest, _index_pb2.GetVersionResponse]
+    """Needs read access."""
 
 @_typing.type_check_only
 class IndexServiceAsyncStub(IndexServiceStub):
@@ -86,6 +97,15 @@ class IndexServiceAsyncStub(IndexServiceStub):
     """Replaces a collection's ranking defaults. Needs admin access."""
     DeleteCollection: _aio.UnaryUnaryMultiCallable[_index_pb2.DeleteCollectionRequest, _index_pb2.DeleteCollectionResponse]  # type: ignore[assignment]
     """Deletes a collection with every tenant's documents. Needs admin access."""
+    ReindexCollection: _aio.UnaryUnaryMultiCallable[_index_pb2.ReindexCollectionRequest, _index_pb2.ReindexCollectionResponse]  # type: ignore[assignment]
+    """Starts to build the collection anew beside itself, and returns at once; GetCollection shows the progress. The server
+    carries on after a restart, and switches when the new index has everything. Asking again for the same is no error;
+    asking for something else meanwhile is FAILED_PRECONDITION. Needs admin access.
+    """
+    CancelReindex: _aio.UnaryUnaryMultiCallable[_index_pb2.CancelReindexRequest, _index_pb2.CancelReindexResponse]  # type: ignore[assignment]
+    """Drops the new index, and leaves the collection as it is. FAILED_PRECONDITION when there is no reindex, or it has
+    switched already. Needs admin access.
+    """
     UpsertDocuments: _aio.UnaryUnaryMultiCallable[_index_pb2.UpsertDocumentsRequest, _index_pb2.UpsertDocumentsResponse]  # type: ignore[assignment]
     """Adds documents, replacing whole any that have the same id. Once it returns they are durable and searchable; a
     rejected batch changes nothing, though an outside engine that fails midway may keep a part, and the error says so.
@@ -107,6 +127,8 @@ class IndexServiceAsyncStub(IndexServiceStub):
     """Deletes documents, restricted or not. Needs write access."""
     ExportCollection: _aio.UnaryStreamMultiCallable[_index_pb2.ExportCollectionRequest, _index_pb2.ExportCollectionResponse]  # type: ignore[assignment]
     """Streams the collection with every tenant, permission and vector. Needs admin access."""
+    GetVersion: _aio.UnaryUnaryMultiCallable[_index_pb2.GetVersionRequest, _index_pb2.GetVersionResponse]  # type: ignore[assignment]
+    """Needs read access."""
 
 class IndexServiceServicer(metaclass=_abc_1.ABCMeta):
     """Manages collections and their documents. Errors are as in RetrievalService. A broken limit is INVALID_ARGUMENT
@@ -153,6 +175,27 @@ class IndexServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_index_pb2.DeleteCollectionResponse, _abc.Awaitable[_index_pb2.DeleteCollectionResponse]]:
         """Deletes a collection with every tenant's documents. Needs admin access."""
+
+    @_abc_1.abstractmethod
+    def ReindexCollection(
+        self,
+        request: _index_pb2.ReindexCollectionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_index_pb2.ReindexCollectionResponse, _abc.Awaitable[_index_pb2.ReindexCollectionResponse]]:
+        """Starts to build the collection anew beside itself, and returns at once; GetCollection shows the progress. The server
+        carries on after a restart, and switches when the new index has everything. Asking again for the same is no error;
+        asking for something else meanwhile is FAILED_PRECONDITION. Needs admin access.
+        """
+
+    @_abc_1.abstractmethod
+    def CancelReindex(
+        self,
+        request: _index_pb2.CancelReindexRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_index_pb2.CancelReindexResponse, _abc.Awaitable[_index_pb2.CancelReindexResponse]]:
+        """Drops the new index, and leaves the collection as it is. FAILED_PRECONDITION when there is no reindex, or it has
+        switched already. Needs admin access.
+        """
 
     @_abc_1.abstractmethod
     def UpsertDocuments(
@@ -216,5 +259,13 @@ class IndexServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_index_pb2.ExportCollectionResponse], _abc.AsyncIterator[_index_pb2.ExportCollectionResponse]]:
         """Streams the collection with every tenant, permission and vector. Needs admin access."""
+
+    @_abc_1.abstractmethod
+    def GetVersion(
+        self,
+        request: _index_pb2.GetVersionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_index_pb2.GetVersionResponse, _abc.Awaitable[_index_pb2.GetVersionResponse]]:
+        """Needs read access."""
 
 def add_IndexServiceServicer_to_server(servicer: IndexServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

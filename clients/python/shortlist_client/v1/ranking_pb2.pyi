@@ -251,6 +251,8 @@ class RankingSettings(_message.Message):
     SKIP_RERANK_WHEN_AGREED_FIELD_NUMBER: _builtins.int
     RERANKERS_FIELD_NUMBER: _builtins.int
     READING_FIELD_NUMBER: _builtins.int
+    BOOSTS_FIELD_NUMBER: _builtins.int
+    SYNONYMS_FIELD_NUMBER: _builtins.int
     candidates: _builtins.int
     """As in RetrieveRequest. Default 20."""
     prior: _builtins.float
@@ -277,6 +279,16 @@ class RankingSettings(_message.Message):
         answers: first in the chain, as a spare, or named by the request.
         """
 
+    @_builtins.property
+    def boosts(self) -> Global___Boosts:
+        """As in RetrieveRequest. Default none."""
+
+    @_builtins.property
+    def synonyms(self) -> _containers.RepeatedCompositeFieldContainer[Global___SynonymGroup]:
+        """Where a query has one term of a group, the others are added after it, for recall and the reranker alike. At most
+        32 are added to a query. Default none; at most 10,000 terms in all.
+        """
+
     def __init__(
         self,
         *,
@@ -288,10 +300,12 @@ class RankingSettings(_message.Message):
         skip_rerank_when_agreed: _builtins.int | None = ...,
         rerankers: _abc.Mapping[_builtins.str, Global___Calibration] | None = ...,
         reading: Global___Reading.ValueType = ...,
+        boosts: Global___Boosts | None = ...,
+        synonyms: _abc.Iterable[Global___SynonymGroup] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_candidates", b"_candidates", "_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "_skip_rerank_when_agreed", b"_skip_rerank_when_agreed", "_skip_rerank_when_few", b"_skip_rerank_when_few", "candidates", b"candidates", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "prior", b"prior", "skip_rerank_when_agreed", b"skip_rerank_when_agreed", "skip_rerank_when_few", b"skip_rerank_when_few"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_candidates", b"_candidates", "_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "_skip_rerank_when_agreed", b"_skip_rerank_when_agreed", "_skip_rerank_when_few", b"_skip_rerank_when_few", "boosts", b"boosts", "candidates", b"candidates", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "prior", b"prior", "skip_rerank_when_agreed", b"skip_rerank_when_agreed", "skip_rerank_when_few", b"skip_rerank_when_few"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_candidates", b"_candidates", "_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "_skip_rerank_when_agreed", b"_skip_rerank_when_agreed", "_skip_rerank_when_few", b"_skip_rerank_when_few", "candidates", b"candidates", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "prior", b"prior", "reading", b"reading", "rerankers", b"rerankers", "skip_rerank_when_agreed", b"skip_rerank_when_agreed", "skip_rerank_when_few", b"skip_rerank_when_few"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_candidates", b"_candidates", "_min_rerank_score", b"_min_rerank_score", "_prior", b"_prior", "_skip_rerank_when_agreed", b"_skip_rerank_when_agreed", "_skip_rerank_when_few", b"_skip_rerank_when_few", "boosts", b"boosts", "candidates", b"candidates", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "prior", b"prior", "reading", b"reading", "rerankers", b"rerankers", "skip_rerank_when_agreed", b"skip_rerank_when_agreed", "skip_rerank_when_few", b"skip_rerank_when_few", "synonyms", b"synonyms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__candidates: _TypeAlias = _typing.Literal["candidates"]  # noqa: Y015
     _WhichOneofArgType__candidates: _TypeAlias = _typing.Literal["_candidates", b"_candidates"]  # noqa: Y015
@@ -315,6 +329,127 @@ class RankingSettings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__skip_rerank_when_few) -> _WhichOneofReturnType__skip_rerank_when_few | None: ...
 
 Global___RankingSettings: _TypeAlias = RankingSettings  # noqa: Y015
+
+@_typing.final
+class SynonymGroup(_message.Message):
+    """Words or phrases that mean the same."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TERMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def terms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """From 2 to 32, each of at most 128 characters. They match whatever their case, accents and endings."""
+
+    def __init__(
+        self,
+        *,
+        terms: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["terms", b"terms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SynonymGroup: _TypeAlias = SynonymGroup  # noqa: Y015
+
+@_typing.final
+class Boosts(_message.Message):
+    """Moves hits up or down by their metadata. A document's boost is the sum of those that apply, kept from -10 to 10, and
+    is added to the logit that orders it (to the score, on a raw scale). With the built-in rerankers, a right answer and
+    an irrelevant one are usually more than 10 apart. A boost never changes rerank_score, or what passes a threshold.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECENCY_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def recency(self) -> Global___Recency:
+        """Default none."""
+
+    @_builtins.property
+    def values(self) -> _containers.RepeatedCompositeFieldContainer[Global___ValueBoost]:
+        """At most 100."""
+
+    def __init__(
+        self,
+        *,
+        recency: Global___Recency | None = ...,
+        values: _abc.Iterable[Global___ValueBoost] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["recency", b"recency"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["recency", b"recency", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Boosts: _TypeAlias = Boosts  # noqa: Y015
+
+@_typing.final
+class Recency(_message.Message):
+    """A boost of weight * 0.5 ^ (age / half-life). A document with no such date gets none, and one in the future all."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIELD_FIELD_NUMBER: _builtins.int
+    HALF_LIFE_DAYS_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    field: _builtins.str
+    """Required: the metadata key. It holds an ISO 8601 date or time, a year from 1000 to 9999, or seconds since 1970. Of
+    a list, the latest counts.
+    """
+    half_life_days: _builtins.float
+    """Required: from 0.001 to 1,000,000."""
+    weight: _builtins.float
+    """From 0 to 10. Default 4."""
+    def __init__(
+        self,
+        *,
+        field: _builtins.str = ...,
+        half_life_days: _builtins.float = ...,
+        weight: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "weight", b"weight"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "field", b"field", "half_life_days", b"half_life_days", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
+    _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
+
+Global___Recency: _TypeAlias = Recency  # noqa: Y015
+
+@_typing.final
+class ValueBoost(_message.Message):
+    """A boost for the documents that have a value."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIELD_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    field: _builtins.str
+    """Required: the metadata key."""
+    value: _builtins.str
+    """Compared exactly with the value, or with each of a list. Write a number or a bool as JSON does: "3", "true"."""
+    weight: _builtins.float
+    """From -10 to 10."""
+    def __init__(
+        self,
+        *,
+        field: _builtins.str = ...,
+        value: _builtins.str = ...,
+        weight: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["field", b"field", "value", b"value", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ValueBoost: _TypeAlias = ValueBoost  # noqa: Y015
 
 @_typing.final
 class Calibration(_message.Message):

@@ -164,9 +164,11 @@ class Degradation(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     stage: _builtins.str
-    """"embed", "recall", "read", "rerank", "diversity", "excerpt" or "neighbors"."""
+    """"embed", "recall", "read", "rerank", "diversity", "excerpt" or "neighbors"; or "collection", when one of several
+    was lost whole.
+    """
     dependency: _builtins.str
-    """The embedder's or reranker's configured name, or the channel."""
+    """The embedder's or reranker's configured name, or the channel, or the collection."""
     reason: Global___DegradationReason.ValueType
     """Why."""
     detail: _builtins.str

@@ -60,8 +60,8 @@ class Endpoint:
             "accept": "application/json",
             "accept-encoding": "identity",
         }
-        if settings.api_key_env:
-            self._headers["authorization"] = f"Bearer {read_key(settings.api_key_env)}"
+        if key := settings.read_api_key():
+            self._headers["authorization"] = f"Bearer {_plausible(key, settings.api_key_env or 'an api_key_file')}"
         # httpx's own transport leaks connections when waiting requests are cancelled (httpcore issue 1093).
         # Callers bound the concurrency, so that time in a pool's queue is never taken for the provider's.
         limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_CONNECTION_S)
@@ -100,9 +100,12 @@ class Endpoint:
 
 
 def read_key(variable: str) -> str:
-    key = read_secret(variable)
+    return _plausible(read_secret(variable), variable)
+
+
+def _plausible(key: str, source: str) -> str:
     if not (key.isascii() and key.isprintable()):
-        raise SetupError(f"{variable} holds characters that no API key has")
+        raise SetupError(f"{source} holds characters that no API key has")
     return key
 
 

@@ -11,7 +11,7 @@ from shortlist.stores.attached.source import Source
 from shortlist.stores.engines.connection import EngineConnection
 from shortlist.stores.engines.settings import AttachedSettings, SourceSettings
 from shortlist.stores.protocol import Fetched, Matches, Search, best_matches
-from shortlist.values.collections import DENSE, KEYWORD, Collection
+from shortlist.values.collections import DENSE, KEYWORD, Collection, RankingSettings
 from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import DependencyError, Reason, SetupError
 from shortlist.values.results import Degradation
@@ -58,6 +58,9 @@ class AttachedStore:
             raise SetupError(
                 f"attached.{name}.keyword cannot be in Qdrant, since it is not known how its terms were made"
             )
+
+    def rank_by(self, ranking: RankingSettings) -> None:
+        self._collection = replace(self._collection, ranking=ranking)
 
     async def collections(self, deadline: Deadline) -> list[Collection]:
         return self.last_seen_collections()

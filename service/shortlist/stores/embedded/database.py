@@ -118,7 +118,7 @@ class Database:
     def save_collection(self, collection: Collection) -> None:
         self._connection.execute(
             "INSERT INTO collections VALUES (?, ?, ?) ON CONFLICT (uid) DO UPDATE SET settings = excluded.settings",
-            (collection.uid, collection.name, collection_to_json(collection)),
+            (collection.uid, collection.key, collection_to_json(collection)),
         )
 
     def delete_collection(self, uid: str) -> None:

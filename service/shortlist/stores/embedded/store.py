@@ -29,7 +29,7 @@ from shortlist.stores.embedded.restrictions import restrict
 from shortlist.stores.embedded.speller import Speller
 from shortlist.stores.embedded.writer import Writer
 from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches, find_by_listing
-from shortlist.stores.records import still_current
+from shortlist.stores.records import known_as, still_current
 from shortlist.text.terms import Analyzer
 from shortlist.values import limits
 from shortlist.values.batches import batches
@@ -86,7 +86,7 @@ class EmbeddedStore:
         self._writer = Writer(folder, self._open.close_writers)
         self._graph_builder = ThreadPoolExecutor(1, "store-graphs")
         self._next_check_at: dict[str, float] = {}
-        self._collections = {collection.name: collection for collection in self._database.collections()}
+        self._collections = {collection.key: collection for collection in self._database.collections()}
         self._indexes = {collection.uid: self._load_indexes(collection) for collection in self._collections.values()}
         # Only what could be a collection of ours: the folder may hold other things.
         for leftover in folder.glob("indexes/" + "[0-9a-f]" * 32):
@@ -103,11 +103,11 @@ class EmbeddedStore:
         return list(self._collections.values())
 
     async def collection(self, name: str) -> Collection | None:
-        return self._collections.get(name)
+        return known_as(name, self._collections)
 
     async def create_collection(self, collection: Collection) -> None:
         def create() -> None:
-            if collection.name in self._collections:
+            if collection.key in self._collections:
                 raise AlreadyExistsError(f"{quoted(collection.name)} already exists", field="name")
             self._indexes[collection.uid] = self._load_indexes(collection)
             self._save(collection)
@@ -130,7 +130,7 @@ class EmbeddedStore:
         def delete() -> None:
             self._current(collection)
             self._making_room(delete_at_once, delete_in_lots)
-            del self._collections[collection.name]
+            del self._collections[collection.key]
             indexes = self._indexes.pop(collection.uid)
             indexes.close()
             self._open.forget(indexes)
@@ -162,7 +162,7 @@ class EmbeddedStore:
 
             self._reserve.hold()
             self._change(sized, tenant, change_database, words_for)
-            self._collections[sized.name] = sized
+            self._collections[sized.key] = sized
 
         await self._writer.run(upsert, tenant)
 
@@ -211,7 +211,9 @@ class EmbeddedStore:
         if not (partition := self._indexes_of(search.collection).partition(search.scope.tenant)):
             return Fetched([], len(ids), 0)
         read = partial(self._database.get, partition.number, ids[:_IDS_AT_ONCE], vectors=vectors)
-        return await in_turns(one_step(read, slow=len(ids) > _IDS_AT_ONCE), search.scope.tenant)
+        fetched = await in_turns(one_step(read, slow=len(ids) > _IDS_AT_ONCE), search.scope.tenant)
+        self._current(search.collection)
+        return fetched
 
     async def find(self, search: Search) -> list[Document]:
         return await find_by_listing(self, search)
@@ -287,7 +289,10 @@ class EmbeddedStore:
 
         collection, scope = search.collection, search.scope
         selection = await search.prepared_scope(select)
-        return await self._read(named(selection), collection, scope.tenant) if selection else []
+        matches = await self._read(named(selection), collection, scope.tenant) if selection else []
+        # One that was deleted meanwhile must not pass for one with no matches.
+        self._current(collection)
+        return matches
 
     def _select(
         self, collection: Collection, scope: Scope, searches: int = 1, *, listed: bool = False
@@ -343,7 +348,7 @@ class EmbeddedStore:
         return Indexes(self._folder / "indexes" / uid, self._database, uid, analyzer, self._open.opened)
 
     def _current(self, collection: Collection) -> Collection:
-        return still_current(self._collections.get(collection.name), collection)
+        return still_current(self._collections.get(collection.key), collection)
 
     def _indexes_of(self, collection: Collection) -> Indexes:
         indexes = self._indexes.get(collection.uid)
@@ -354,7 +359,7 @@ class EmbeddedStore:
     def _save(self, collection: Collection) -> None:
         with self._database.transaction():
             self._database.save_collection(collection)
-        self._collections[collection.name] = collection
+        self._collections[collection.key] = collection
 
     def _delete(self, collection: Collection, tenant: str, versions: Sequence[int]) -> int:
         if not versions:

@@ -10,7 +10,7 @@ import orjson
 from shortlist.resilience.deadline import NO_DEADLINE, Caller, Deadline
 from shortlist.resilience.guard import Guard
 from shortlist.stores.engines.connection import EngineConnection
-from shortlist.stores.records import collection_from_json, collection_to_json, still_current
+from shortlist.stores.records import collection_from_json, collection_to_json, known_as, still_current
 from shortlist.telemetry import signals
 from shortlist.values.collections import Collection
 from shortlist.values.errors import DependencyError, Reason
@@ -45,31 +45,31 @@ class CollectionRegistry:
         return self.last_seen
 
     async def find(self, name: str) -> Collection | None:
-        if name not in self._known:
+        if not known_as(name, self._known):
             await self._read()
         elif monotonic() - self._asked_at > _FRESH_S and (self._refreshing is None or self._refreshing.done()):
             self._refreshing = asyncio.create_task(self._refresh())
             await asyncio.wait([self._refreshing], timeout=_BRIEF_WAIT_S)
-        return self._known.get(name)
+        return known_as(name, self._known)
 
     async def add(self, collection: Collection) -> bool:
         """False when the name is taken."""
-        return await self._swap(collection.name, None, collection)
+        return await self._swap(collection.key, None, collection)
 
     async def change(self, collection: Collection, change: Callable[[Collection], Collection | None]) -> None:
         """Applies `change` to the settings as they now are, again if another replica got there first. None removes."""
         while True:
-            saved = (await self._read()).get(collection.name)
+            saved = (await self._read()).get(collection.key)
             current = still_current(self._parse(saved) if saved else None, collection)
             changed = change(current)
-            if changed == current or await self._swap(collection.name, saved, changed):
+            if changed == current or await self._swap(collection.key, saved, changed):
                 return
 
-    async def _swap(self, name: str, old: str | None, new: Collection | None) -> bool:
+    async def _swap(self, key: str, old: str | None, new: Collection | None) -> bool:
         saved = (
             orjson.dumps({"format": FORMAT_VERSION, "collection": collection_to_json(new)}).decode() if new else None
         )
-        swapped = await self._connection.write(lambda: self._connection.owned.swap_collection(name, old, saved))
+        swapped = await self._connection.write(lambda: self._connection.owned.swap_collection(key, old, saved))
         await self._read()
         return swapped
 
@@ -88,7 +88,7 @@ class CollectionRegistry:
             )
         # A slow read must not undo a later one.
         if number > self._newest_read:
-            self._known, self._newest_read = {name: self._parse(settings) for name, settings in saved.items()}, number
+            self._known, self._newest_read = {key: self._parse(settings) for key, settings in saved.items()}, number
         return saved
 
     def _parse(self, saved: str) -> Collection:

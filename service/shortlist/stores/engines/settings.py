@@ -1,7 +1,7 @@
 """The `[stores.NAME]` and `[attached.NAME]` sections of the configuration."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
@@ -78,6 +78,8 @@ class AttachedSettings(Section):
     embedder: str = NO_EMBEDDER
     keyword: SourceSettings | None = None
     dense: SourceSettings | None = None
+    # The API's RankingSettings, as its JSON has them.
+    ranking: dict[str, Any] = Field(default_factory=dict)
 
     @property
     def sources(self) -> list[SourceSettings]:

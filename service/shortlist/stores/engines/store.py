@@ -223,8 +223,7 @@ def _of_tenant(tenant: str) -> Filter:
 def _within(collection: Collection, scope: Scope) -> Steps[Filter]:
     if collection.analysis == 1 and tests_source(scope.filter):
         raise RejectedError(
-            f"{quoted(collection.name)} was made before sources were indexed; export it, and ingest that into a new "
-            "collection",
+            f"{quoted(collection.name)} was made before sources were indexed; run `shortlist collections reindex`",
             field="filter",
         )
     conditions = yield from scope_conditions(scope)

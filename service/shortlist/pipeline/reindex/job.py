@@ -1,0 +1,160 @@
+"""One server's run of one reindex, from wherever the last run stopped."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from shortlist.pipeline.catalog import Catalog
+from shortlist.pipeline.reindex.copying import Copier
+from shortlist.pipeline.reindex.journal import SOME_DELETED, Journal
+from shortlist.pipeline.reindex.pacing import Pacer
+from shortlist.resilience.racing import abandon
+from shortlist.values.collections import Collection, Reindex
+from shortlist.values.documents import Scope
+from shortlist.values.errors import DependencyError, DiskFullError, NotFoundError, ShortlistError, TakenAwayError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+BEAT_S = 1.0
+_AT_ONCE = 1_000
+# Writers are stopped once the journal is this short, or has been emptied this often without becoming so.
+_SHORT_JOURNAL = 64
+_MAX_ROUNDS = 8
+_RETRY_S = (1, 2, 5, 15, 30)
+
+
+class Job:
+    """`source` has its reindex in the phase `copying`, with this server as the runner."""
+
+    def __init__(self, catalog: Catalog, source: Collection, target: Collection, pacer: Pacer) -> None:
+        assert source.reindex is not None
+        self._catalog = catalog
+        self._source, self._target = source, target
+        self._store = catalog.store_of(source)
+        self._claim = source.reindex
+        self._journal = Journal(self._store, source)
+        self._copier = Copier(catalog, source, target, self._saved)
+        self._pacer = pacer
+        self._copied = 0
+        self._is_switching = self._is_urgent = False
+
+    async def run(self) -> None:
+        """Returns once it has switched."""
+        tasks = [asyncio.create_task(self._work()), asyncio.create_task(self._beat())]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            min(done, key=tasks.index).result()
+        finally:
+            abandon(tasks)
+
+    async def _work(self) -> None:
+        await self._copy_everything()
+        while not await self._try_to_switch():
+            pass
+
+    async def _copy_everything(self) -> None:
+        """Also mends whatever an earlier run took from the journal and did not live to copy."""
+        target_store, everyone = self._catalog.store_of(self._target), Scope("", None)
+        tenants = await self._patiently(partial(self._store.tenants, self._source, everyone))
+        counts = [await self._patiently(partial(self._store.count, self._source, tenant)) for tenant in tenants]
+        await self._patiently(partial(self._change, total=sum(counts)))
+        for tenant in await self._patiently(partial(target_store.tenants, self._target, everyone)):
+            await self._copy(tenant, [SOME_DELETED])
+        for tenant in tenants:
+            async for ids in self._store.all_ids(self._source, tenant, _AT_ONCE):
+                await self._copy(tenant, ids, counts=True)
+
+    async def _try_to_switch(self) -> bool:
+        """False when a failure let the writers in again."""
+        for _ in range(_MAX_ROUNDS):
+            if await self._empty_journal() <= _SHORT_JOURNAL:
+                break
+            # With rests, it might never catch up with the writers.
+            self._is_urgent = True
+        await self._change(phase="switching")
+        self._is_switching = True
+        await self._empty_journal()
+        if not self._is_switching:
+            return False
+        source = await self._saved()
+        await self._catalog.store_of(self._target).change_collection(
+            self._target, lambda saved: replace(saved, ranking=source.ranking, access_history=source.access_history)
+        )
+        await self._change(phase="switched")
+        return True
+
+    async def _empty_journal(self) -> int:
+        count = 0
+        async for tenant, ids in self._journal.take(_AT_ONCE):
+            await self._copy(tenant, ids)
+            count += len(ids)
+        return count
+
+    async def _copy(self, tenant: str, ids: Sequence[str], *, counts: bool = False) -> None:
+        if SOME_DELETED in ids:
+            surplus = await self._patiently(partial(self._copier.surplus, tenant))
+            ids = list({*ids, *surplus} - {SOME_DELETED})
+        start = 0
+        while lot := ids[start : start + (_AT_ONCE if self._is_switching else self._pacer.lot)]:
+            async with self._pacer.turn(len(lot), is_urgent=self._is_urgent or self._is_switching):
+                await self._patiently(partial(self._copier.copy, tenant, lot))
+            start += len(lot)
+            self._copied += len(lot) * counts
+
+    async def _patiently(self, step: Callable[[], Awaitable[T]]) -> T:
+        """A provider that is down for an hour must not cost the work done so far, nor keep writers waiting."""
+        failures = 0
+        while True:
+            try:
+                result = await step()
+            except (NotFoundError, TakenAwayError):
+                raise
+            except (DependencyError, ShortlistError) as error:
+                cause = describe(error)
+                log.warning("the reindex of %s is held up: %s", self._source.name, cause)
+                await self._change(phase="copying", error=cause)
+                self._is_switching = False
+                await asyncio.sleep(_RETRY_S[min(failures, len(_RETRY_S) - 1)])
+                failures += 1
+            else:
+                if failures:
+                    await self._change(error="")
+                return result
+
+    async def _beat(self) -> None:
+        """Ends only by raising, once the reindex is no longer this server's."""
+        while True:
+            with suppress(DependencyError, DiskFullError):
+                await self._change(copied=self._copied)
+            await asyncio.sleep(BEAT_S)
+
+    async def _saved(self) -> Collection:
+        saved = await self._store.saved(self._source)
+        if saved is None:
+            raise TakenAwayError("the reindex has moved on")
+        self._held(saved)
+        return saved
+
+    async def _change(self, **fields: Any) -> None:
+        def change(saved: Collection) -> Collection:
+            held = self._held(saved)
+            return replace(saved, reindex=replace(held, beat=held.beat + 1, **fields))
+
+        await self._store.change_collection(self._source, change)
+
+    def _held(self, saved: Collection) -> Reindex:
+        reindex, claim = saved.reindex, self._claim
+        is_ours = reindex and (reindex.successor, reindex.runner) == (claim.successor, claim.runner)
+        if not reindex or not is_ours or reindex.phase not in ("copying", "switching"):
+            raise TakenAwayError("the reindex has moved on")
+        return reindex
+
+
+def describe(error: DependencyError | ShortlistError) -> str:
+    return f"{error.dependency or 'a dependency'}: {error}" if isinstance(error, DependencyError) else str(error)

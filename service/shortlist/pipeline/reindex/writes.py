@@ -1,0 +1,86 @@
+"""Makes a write so that no reindex can lose it, whichever server runs that."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from shortlist.pipeline.catalog import Catalog
+from shortlist.pipeline.reindex.journal import Journal
+from shortlist.values.collections import Collection
+from shortlist.values.errors import DependencyError, NotFoundError
+
+T = TypeVar("T")
+
+_POLL_S = 0.1
+
+
+async def write_through(
+    catalog: Catalog,
+    collection: Collection,
+    write: Callable[[Collection], Awaitable[T]],
+    tenant: str = "",
+    ids: Sequence[str] = (),
+) -> T:
+    """`write` changes the `ids`, and is made again in a successor that may lack it."""
+    while True:
+        collection = await once_writable(catalog, collection)
+        try:
+            # Before as well as after, for a write that lands but whose caller or server does not last.
+            await _note(catalog, collection, tenant, ids)
+            result = await write(collection)
+        except (NotFoundError, DependencyError):
+            if not (successor := await successor_of(catalog, collection)):
+                raise
+            collection = successor
+            continue
+        now = await _once_noted(catalog, collection, tenant, ids)
+        if now.uid == collection.uid:
+            return result
+        collection = now
+
+
+async def once_writable(catalog: Catalog, collection: Collection) -> Collection:
+    while collection.phase == "switching" or collection.state != "open":
+        await asyncio.sleep(_POLL_S)
+        collection = await catalog.find_again(collection)
+    return collection
+
+
+async def successor_of(catalog: Catalog, collection: Collection, seconds: float | None = 1) -> Collection | None:
+    """For work that has failed, perhaps because its index was dropped."""
+    with suppress(NotFoundError, DependencyError, TimeoutError):
+        async with asyncio.timeout(seconds):
+            now = await catalog.find_again(collection)
+        return now if now.uid != collection.uid else None
+    return None
+
+
+async def _once_noted(catalog: Catalog, written: Collection, tenant: str, ids: Sequence[str]) -> Collection:
+    """The collection that was written, once any reindex is sure to copy the write; or else its successor.
+
+    A reindex that starts after this look will list the write. One that is still copying after the note will read that.
+    """
+    now = await once_writable(catalog, await catalog.find_again(written))
+    while now.uid == written.uid and now.phase == "copying":
+        await _note(catalog, now, tenant, ids)
+        after = await catalog.find_again(now)
+        if after.phase == "copying" and _journal_of(after) == _journal_of(now):
+            break
+        now = await once_writable(catalog, after)
+    return now
+
+
+async def _note(catalog: Catalog, collection: Collection, tenant: str, ids: Sequence[str]) -> None:
+    if collection.phase == "copying" and ids:
+        try:
+            await Journal(catalog.store_of(collection), collection).note(tenant, ids)
+        except (NotFoundError, DependencyError):
+            # The journal goes when its reindex ends, and is then not needed.
+            now = await catalog.find_again(collection)
+            if now.phase in ("copying", "switching") and _journal_of(now) == _journal_of(collection):
+                raise
+
+
+def _journal_of(collection: Collection) -> str:
+    return collection.reindex.journal if collection.reindex else ""

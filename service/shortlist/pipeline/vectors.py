@@ -1,0 +1,67 @@
+"""Gives documents that are about to be written their vectors."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from shortlist.pipeline.catalog import Catalog
+from shortlist.resilience.deadline import Caller
+from shortlist.resilience.turns import in_turns
+from shortlist.stores.protocol import Search
+from shortlist.values.collections import NO_EMBEDDER, Collection
+from shortlist.values.documents import Document, Scope, is_blank
+from shortlist.values.errors import InvalidArgumentError
+from shortlist.values.steps import map_steps
+from shortlist.values.vectors import Vector
+
+
+async def check_own_vectors(
+    catalog: Catalog, collection: Collection, documents: Sequence[Document], caller: Caller
+) -> Collection:
+    """Those that the caller brought. Returns the collection with their dimensions."""
+    lengths = {index: len(document.vector) for index, document in enumerate(documents) if document.vector is not None}
+    if not lengths:
+        return collection
+    dimensions = collection.dimensions
+    if not dimensions and collection.embedder != NO_EMBEDDER:
+        dimensions = await catalog.embedder_of(collection).embedder.dimensions(caller)
+    dimensions = dimensions or next(iter(lengths.values()))
+    for index, length in lengths.items():
+        if length != dimensions:
+            hint = "" if collection.embedder == NO_EMBEDDER else "; for your own vectors, use the embedder 'none'"
+            raise InvalidArgumentError(
+                f"has {length} dimensions, but the collection has {dimensions}{hint}",
+                field=f"documents[{index}].vector",
+            )
+    return replace(collection, dimensions=dimensions)
+
+
+async def add_vectors(
+    catalog: Catalog, collection: Collection, tenant: str, batch: dict[str, Document], caller: Caller
+) -> int:
+    """To those that lack one. Returns how many could not keep the vector that they had in the store."""
+    if collection.embedder == NO_EMBEDDER:
+        return 0
+    lacking = [document for document in batch.values() if document.vector is None]
+    texts = await in_turns(map_steps(lambda document: document.passage, lacking), caller.tenant)
+    passages = {document.id: text for document, text in zip(lacking, texts, strict=True) if not is_blank(text)}
+    if not passages:
+        return 0
+    embedder = catalog.embedder_of(collection)
+    search = Search(collection, Scope(tenant, principals=None), len(passages), caller.deadline)
+    wanted = set(passages.values())
+    vectors: dict[str, Vector] = {}
+    async for stored, _ in catalog.store_of(collection).read(search, list(passages), vectors=True):
+        kept = ((document.passage, document.vector) for document in stored)
+        vectors |= {passage: vector for passage, vector in kept if vector is not None and passage in wanted}
+    changed = [passage for passage in passages.values() if passage not in vectors]
+    if texts := list(dict.fromkeys(changed)):
+        vectors.update(zip(texts, await embedder.embed_passages(collection, texts, caller), strict=True))
+    with_vectors = map_steps(lambda id_: replace(batch[id_], vector=vectors[passages[id_]]), passages)
+    batch.update(zip(passages, await in_turns(with_vectors, caller.tenant), strict=True))
+    return len(changed)
+
+
+def sized_for(collection: Collection, documents: Iterable[Document]) -> Collection:
+    """The first vectors fix a collection's dimensions."""
+    vectors = (document.vector for document in documents if document.vector is not None)
+    return replace(collection, dimensions=collection.dimensions or len(next(vectors, ())))

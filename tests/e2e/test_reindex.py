@@ -1,0 +1,70 @@
+"""Reindexing: restarts, failures, cancelling and the command."""
+
+import signal
+import sqlite3
+from contextlib import closing
+
+from shortlist_client import Client
+from tests.support import provider as mock
+from tests.support.reindexing import Model, described, finished
+from tests.support.server import document, ids, refusal, run_cli, wait_until
+
+DOCUMENTS = [document(f"d{n}", f"passage {n}") for n in range(400)]
+
+
+def saved_collections(server):
+    with closing(sqlite3.connect(server.data_dir / "shortlist.db")) as database:
+        return database.execute("SELECT count(*) FROM collections").fetchone()[0]
+
+
+def test_it_resumes_after_kill_9_without_embedding_again_and_leaves_nothing_behind(start_server, provider):
+    provider.behaviour["resumed"] = mock.slow(0.05, mock.openai)
+    embedders = {"new": provider.settings("resumed", "openai", max_concurrency=1)}
+    running = start_server({"rerank": {"chain": []}, "embedders": embedders})
+    name = running.collection(DOCUMENTS, embedder="none")
+    model = Model([running], name, count=10)
+    with model.running(0.02):
+        started = running.call("ReindexCollection", name=name, embedder="new").collection
+        for is_time in (lambda it: it.reindex.copied, lambda it: it.index_id != started.index_id):
+            wait_until(lambda is_time=is_time: is_time(described(running, name)), 60)
+            with model.outage():
+                running.restart(signal.SIGKILL)
+        assert finished(running, name).embedder == "new"
+    model.check(running)
+    texts = [text for call in provider.calls["resumed"] for text in call["input"] if text.startswith("passage")]
+    assert len(set(texts)) == len(DOCUMENTS)
+    assert len(texts) < 1.3 * len(DOCUMENTS)
+    assert saved_collections(running) == 1
+
+
+def test_a_failing_embedder_holds_it_up_but_not_the_collection_and_it_can_be_cancelled(server, provider, embedder):
+    provider.behaviour[embedder] = mock.reply("", 401)
+    name, saved = server.collection(DOCUMENTS[:5], embedder="none"), saved_collections(server)
+    with Client(server.address) as client:
+        started = client.reindex_collection(name, embedder=embedder)
+        assert embedder in wait_until(lambda: client.get_collection(name).reindex.error)
+        assert client.reindex_collection(name, embedder=embedder).reindex.index_id == started.reindex.index_id
+        assert "cancel it" in refusal(server.call, "ReindexCollection", name=name)[2]
+        server.upsert(name, [document("new", "apple")])
+        assert f"{name} is being reindexed" in server.cli("collections", "list").stdout
+        client.cancel_reindex(name)
+    after = described(server, name)
+    assert (after.index_id, after.embedder, after.HasField("reindex")) == (started.index_id, "none", False)
+    assert ids(server.retrieve(name, "apple")) == ["new"]
+    assert saved_collections(server) == saved
+    assert refusal(server.call, "CancelReindex", name=name)[0] == "FAILED_PRECONDITION"
+    assert refusal(server.call, "ReindexCollection", name=name, store="nowhere")[1] == "store"
+
+    server.call("ReindexCollection", name=name, embedder=embedder)
+    server.call("DeleteCollection", name=name)
+    assert saved_collections(server) == saved - 1
+
+
+def test_the_command_needs_no_server_and_keeps_the_caller_s_own_vectors(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"id": "a", "text": "apple", "vector": [0.6, 0.8]}\n')
+    where = ["--data-dir", tmp_path / "data"]
+    run_cli("ingest", "c", tmp_path / "a.jsonl", "--embedder", "none", *where)
+    before = run_cli("export", "c", *where).stdout.splitlines()[1:]
+    assert "Reindexed c" in run_cli("collections", "reindex", "c", *where).stdout
+    assert run_cli("export", "c", *where).stdout.splitlines()[1:] == before
+    assert "0.6" in before[0]
