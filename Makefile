@@ -66,7 +66,7 @@ test-package: $(INSTALLED)
 test-tools: $(INSTALLED)
 	$(BIN)/pytest tests/tools
 
-# make drill [PHASES="faults faults_http overload bystander collections"]
+# make drill [PHASES="faults faults_http overload bystander collections reindex"]
 drill: $(INSTALLED)
 	$(BIN)/python -m tests.load.drill $(PHASES)
 

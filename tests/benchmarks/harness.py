@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 import zlib
@@ -14,11 +15,11 @@ import numpy as np
 from shortlist.evaluation.metrics import Grader, mean
 from shortlist.evaluation.questions import load_questions
 from shortlist.ingest.stats import IngestStats
-from tests.support.programs import HOME, UV, conda_install, installed, run
+from tests.support.programs import HOME, UV, installed, run
 from tests.support.server import Server
 
-_PEERS = ["sentence-transformers", "sentence-transformers-haystack", "haystack-ai", "lancedb", "onnx", "onnxruntime"]
-_PEERS += ["markitdown[pdf,docx,pptx,xlsx,xls]", "pypdfium2"]
+_PEERS = ["sentence-transformers", "sentence-transformers-haystack", "haystack-ai", "lancedb"]
+_PEERS += ["markitdown[pdf,docx,pptx,xlsx,xls]", "pypdfium2", "torch", "openvino", "nncf"]
 # Lets the threads that a library leaves spinning go to sleep before the other side is timed.
 _SETTLE_S = 0.25
 
@@ -69,8 +70,10 @@ def peers():
     """Yields a function that runs one of `peers.py`'s, and returns its own timing and its result."""
 
     def install(folder):
-        conda_install(folder, "python=3.11", "pytorch-cpu")
-        run(UV, "pip", "install", "--python", folder / "bin/python", *_PEERS)
+        run(UV, "venv", "--python", sys.executable, folder)
+        run(UV, "pip", "install", "--python", folder, *_PEERS)
+        # Without it, OpenVINO and NNCF use a stub that reports nothing.
+        run(UV, "pip", "uninstall", "--python", folder, "openvino-telemetry")
 
     command = [
         installed(f"peers-{zlib.crc32(repr(_PEERS).encode()):x}", install) / "bin/python",
@@ -79,7 +82,7 @@ def peers():
     # Each peer gets the best kernels that it can find for itself, and sends no usage reports.
     env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     env |= {"HAYSTACK_TELEMETRY_ENABLED": "False", "LANCE_LOG": "error", "LANCEDB_LOG": "error"}
-    env |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    env |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "NNCF_CI": "1"}
     with (
         (HOME / "peers.log").open("w") as log,
         subprocess.Popen(

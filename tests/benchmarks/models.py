@@ -1,6 +1,7 @@
 """The local models against their peers, and against the arithmetic that they cannot avoid."""
 
 import json
+import os
 import random
 import tempfile
 from itertools import product
@@ -16,12 +17,16 @@ from tokenizers import Tokenizer
 
 from shortlist.models.built_in import BUILT_IN_EMBEDDERS, BUILT_IN_RERANKERS
 from shortlist.models.local.checkpoint import TOKENIZER, fetch
+from shortlist.values.collections import default_embedder
 from tests.benchmarks.harness import cold_server, ndcg, passages, peers, queries, questions, share_reranked, timed
 from tests.support.server import ids, run_cli
 from tests.support.tables import print_table
 
 _LENGTHS = {"short": "scale-msmarco", "medium": "squad-dev", "long": "scifact"}
-_ROUNDS = {20: 5, 100: 1}
+_ROUNDS = 5
+_INGESTED = 1_000
+# The faster of these counts as OpenVINO's best.
+_OPENVINO_WEIGHTS = ("default", "int8")
 
 
 def rerank(data):
@@ -29,52 +34,65 @@ def rerank(data):
     with cold_server() as server, peers() as peer:
         for (name, settings), (length, folder) in product(BUILT_IN_RERANKERS.items(), _LENGTHS.items()):
             model, texts, asked = settings["model"], list(passages(data / folder).values()), queries(data / folder)
-            floor = _floor(model, *peak)
-            server.rerank("warm up", texts[:20], reranker=name)
-            for function in ("sentence_transformers_rerank", "stock_onnx_rerank"):
-                peer(function, model, "warm up", texts[:4])
-            for count, rounds in _ROUNDS.items():
-                times, responses, agreement = [], [], []
-                for _ in range(rounds):
-                    query, batch = chance.choice(asked), chance.sample(texts, count)
-                    ours, response = timed(server.rerank, query, batch, reranker=name)
-                    theirs, reference = peer("sentence_transformers_rerank", model, query, batch)
-                    times.append((ours, theirs, peer("stock_onnx_rerank", model, query, batch)[0], floor(query, batch)))
-                    by_index = sorted(response.results, key=lambda each: each.index)
-                    agreement.append(spearmanr([each.rerank_score for each in by_index], reference).statistic)
-                    responses.append(response)
-                ours, theirs, stock, least = np.mean(times, axis=0)
-                rows.append(
-                    {
-                        "model": name,
-                        "passages": f"{count} {length}",
-                        "ms": ours * 1000,
-                        "reranked": share_reranked(responses),
-                        "× sentence-transformers": theirs / ours,
-                        "× stock int8 ONNX": stock / ours,
-                        "floor / ms": least / ours,
-                        "rank agreement": fmean(agreement),
-                    }
-                )
+            floor, times, responses, agreement = _floor(model, *peak), [], [], []
+            for _ in range(1 + _ROUNDS):
+                query, batch = chance.choice(asked), chance.sample(texts, 20)
+                ours, response = timed(server.rerank, query, batch, reranker=name)
+                theirs, reference = peer("sentence_transformers_rerank", model, query, batch)
+                streams = [peer("openvino", model, weights, query, batch) for weights in _OPENVINO_WEIGHTS]
+                assert spearmanr(streams[0][1], reference).statistic > 0.9
+                times.append((ours, theirs, floor(query, batch), *(seconds for seconds, _ in streams)))
+                by_index = sorted(response.results, key=lambda each: each.index)
+                agreement.append(spearmanr([each.rerank_score for each in by_index], reference).statistic)
+                responses.append(response)
+            ours, theirs, least, *streams = np.mean(times[1:], axis=0)
+            rows.append(
+                {
+                    "model": name,
+                    "passages": length,
+                    "ms": ours * 1000,
+                    "reranked": share_reranked(responses),
+                    "× OpenVINO": min(streams) / ours,
+                    "× sentence-transformers": theirs / ours,
+                    "floor / ms": least / ours,
+                    "rank agreement": fmean(agreement),
+                }
+            )
     means = {key: geometric_mean(row[key] for row in rows) for key in list(rows[0])[4:]}
     print_table([*rows, dict.fromkeys(rows[0], "") | {"model": "geometric mean"} | means])
     print(f"The floor is at {peak[0] / 1e9:.0f} int8 GOPS and {peak[1] / 1e9:.0f} float32 GFLOPS a core.\n")
 
 
 def ingest(data):
+    """With BASELINE set to another checkout, also its command, with its own default embedder for that language."""
     rows = []
     with peers() as peer:
-        for (name, settings), folder in product(BUILT_IN_EMBEDDERS.items(), ("scale-msmarco", "squad-dev")):
-            texts = list(passages(data / folder).values())[:2_000]
-            peer("sentence_transformers_encode", settings["model"], texts[:32])
-            with tempfile.TemporaryDirectory() as scratch:
-                file = Path(scratch, "corpus.jsonl")
-                file.write_text("".join(json.dumps({"id": n, "text": text}) + "\n" for n, text in enumerate(texts)))
-                ours, _ = timed(run_cli, "ingest", "c", file, "--embedder", name, "--data-dir", f"{scratch}/data")
-            theirs, _ = peer("sentence_transformers_encode", settings["model"], texts)
-            rates = {"whole command, passages/s": len(texts) / ours, "encode alone": len(texts) / theirs}
-            rows.append({"model": name, "passages": f"2,000 of {folder}", **rates, "×": theirs / ours})
+        for language, folder in product(("", "en"), ("scale-msmarco", "squad-dev")):
+            name, texts = default_embedder(language), list(passages(data / folder).values())[:_INGESTED]
+            model = BUILT_IN_EMBEDDERS[name]["model"]
+            ours = _time_ingest(texts, language)
+            calls = [
+                ("sentence_transformers_encode", model),
+                *(("openvino", model, it, "") for it in _OPENVINO_WEIGHTS),
+            ]
+            theirs, *streams = ([peer(*call, part)[0] for part in (texts[:32], texts)][1] for call in calls)
+            row = {"model": name, "passages": folder, "passages/s": len(texts) / ours}
+            row |= {"× OpenVINO": min(streams) / ours, "× sentence-transformers": theirs / ours}
+            if baseline := os.environ.get("BASELINE"):
+                row["× baseline"] = _time_ingest(texts, language, {"PYTHONPATH": f"{baseline}/service"}) / ours
+            rows.append(row)
     print_table(rows)
+
+
+def _time_ingest(texts, language, env=None):
+    """The whole command, once its model has been converted."""
+    with tempfile.TemporaryDirectory() as scratch:
+        file, seconds = Path(scratch, "corpus.jsonl"), []
+        for name, part in (("first", texts[:1]), ("second", texts)):
+            file.write_text("".join(json.dumps({"id": n, "text": text}) + "\n" for n, text in enumerate(part)))
+            arguments = ["ingest", name, file, "--language", language, "--data-dir", f"{scratch}/{name}"]
+            seconds.append(timed(run_cli, *arguments, env=env)[0])
+    return seconds[-1]
 
 
 def precision(data):

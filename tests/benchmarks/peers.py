@@ -1,8 +1,8 @@
 """The peers, in an environment of their own. Reads a JSON call a line, and answers with its result and its duration."""
 
 import json
+import os
 import sys
-import tempfile
 import time
 from functools import cache
 
@@ -21,44 +21,56 @@ def sentence_transformers_rerank(model, query, texts):
 
 
 @cache
-def stock_onnx(model):
-    import onnxruntime
-    import torch
-    from onnxruntime.quantization import quantize_dynamic
-    from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
-    tokenizer = AutoTokenizer.from_pretrained(model)
-    network = AutoModelForSequenceClassification.from_pretrained(model).eval()
-    sample = dict(tokenizer(["a", "b"], ["c d e", "f"], padding=True, return_tensors="pt"))
-    names = [name for name in ("input_ids", "attention_mask", "token_type_ids") if name in sample]
-    with tempfile.TemporaryDirectory() as folder:
-        axes = {name: {0: "batch", 1: "tokens"} for name in names}
-        inputs = tuple(sample[name] for name in names)
-        torch.onnx.export(network, inputs, f"{folder}/float.onnx", input_names=names, dynamic_axes=axes, dynamo=False)
-        quantize_dynamic(f"{folder}/float.onnx", f"{folder}/int8.onnx")
-        return tokenizer, onnxruntime.InferenceSession(f"{folder}/int8.onnx")
-
-
-def stock_onnx_rerank(model, query, texts):
-    tokenizer, session = stock_onnx(model)
-    scores = []
-    # In batches of the size that sentence-transformers uses.
-    for start in range(0, len(texts), 32):
-        batch = texts[start : start + 32]
-        encoded = tokenizer([query] * len(batch), batch, padding=True, truncation=True, return_tensors="np")
-        scores += session.run(None, {each.name: encoded[each.name] for each in session.get_inputs()})[0][:, 0].tolist()
-    return scores
-
-
-@cache
 def sentence_encoder(model):
     from sentence_transformers import SentenceTransformer
 
-    return SentenceTransformer(model)
+    encoder = SentenceTransformer(model, model_kwargs={"dtype": "float32"})
+    encoder.max_seq_length = min(encoder.max_seq_length, 512)
+    return encoder
 
 
 def sentence_transformers_encode(model, texts):
     return len(sentence_encoder(model).encode(texts))
+
+
+@cache
+def openvino_model(model, task, weights):
+    """A stream for each core. `weights` is "default", which is bfloat16 where the processor has it, or "int8"."""
+    import nncf
+    import openvino
+    import torch
+    from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+
+    class FirstOutput(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            kind = AutoModelForSequenceClassification if task == "rerank" else AutoModel
+            self.network = kind.from_pretrained(model, dtype=torch.float32).eval()
+
+        def forward(self, *inputs):
+            return self.network(**dict(zip(names, inputs, strict=True)))[0][:, 0]
+
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    sample = tokenizer(["a b " * 100], ["c"], return_tensors="pt")
+    names = list(sample)
+    converted = openvino.convert_model(
+        FirstOutput(), example_input=tuple(sample.values()), input=[[1, -1]] * len(names)
+    )
+    converted = nncf.compress_weights(converted) if weights == "int8" else converted
+    compiled = openvino.compile_model(converted, "CPU", {"NUM_STREAMS": str(os.cpu_count())})
+    return tokenizer, names, openvino.AsyncInferQueue(compiled, os.cpu_count())
+
+
+def openvino(model, weights, query, texts):
+    """One unpadded sequence a stream, longest first. With no query it embeds, and gives each vector's first number."""
+    tokenizer, names, queue = openvino_model(model, "rerank" if query else "embed", weights)
+    encoded = tokenizer(*([[query] * len(texts)] if query else []), texts, truncation=True, max_length=512)
+    results = [0.0] * len(texts)
+    queue.set_callback(lambda request, at: results.__setitem__(at, float(request.get_output_tensor().data.flat[0])))
+    for at in sorted(range(len(texts)), key=lambda at: -len(encoded["input_ids"][at])):
+        queue.start_async([np.array([encoded[name][at]]) for name in names], at)
+    queue.wait_all()
+    return results
 
 
 STATE = {}
@@ -110,7 +122,9 @@ def haystack_index(embedder, reranker, documents):
     )
     pipeline = STATE["pipeline"] = Pipeline()
     pipeline.add_component("keyword", InMemoryBM25Retriever(store, top_k=50))
-    pipeline.add_component("embed", SentenceTransformersTextEmbedder(model=embedder, progress_bar=False))
+    pipeline.add_component(
+        "embed", SentenceTransformersTextEmbedder(model=embedder, progress_bar=False, model_kwargs={"dtype": "float32"})
+    )
     pipeline.add_component("dense", InMemoryEmbeddingRetriever(store, top_k=50))
     pipeline.add_component("join", DocumentJoiner("reciprocal_rank_fusion", top_k=20))
     pipeline.add_component("rank", SentenceTransformersSimilarityRanker(model=reranker, top_k=10))

@@ -18,6 +18,7 @@ from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
 from tests.load.bystander import bystander_drill
 from tests.load.make_data import COLLECTION, passages, queries, rerank_request
 from tests.load.many_collections import collections_drill
+from tests.load.reindex import reindex_drill
 from tests.support import provider as mock
 from tests.support.http import WITH_HTTP, read_reply, timeout_header
 from tests.support.server import Server, document, reasons
@@ -183,8 +184,12 @@ def collections(folder):
         return collections_drill(server)
 
 
+def reindex(folder):
+    return reindex_drill(folder)
+
+
 if __name__ == "__main__":
-    phases = {phase.__name__: phase for phase in (faults, faults_http, overload, bystander, collections)}
+    phases = {phase.__name__: phase for phase in (faults, faults_http, overload, bystander, collections, reindex)}
     verdicts = {}
     for name in sys.argv[1:] or phases:
         with tempfile.TemporaryDirectory() as scratch:

@@ -79,6 +79,14 @@ def reply(content, status=200, **headers):
     return behave
 
 
+def embedding_in(dimensions):
+    async def behave(body, request):
+        data = [{"index": at, "embedding": embedding(text, dimensions)} for at, text in enumerate(body["input"])]
+        return web.json_response({"data": data})
+
+    return behave
+
+
 def scoring(*values):
     return reply({"results": [{"index": at, "relevance_score": value} for at, value in enumerate(values)]})
 
