@@ -18,7 +18,7 @@ from tests.support.tables import print_table
 
 _DOCUMENTS = 64
 _TIMED_QUESTIONS = 6
-_GRADED_QUESTIONS = 60
+_GRADED_QUESTIONS = 40
 
 
 def http_overhead(data):
@@ -59,25 +59,25 @@ def infinity(data):
             "Infinity": (f"http://127.0.0.1:{port}", model, None),
             "Shortlist, whole": (server.url, "english", None),
             "Shortlist, within 250 ms": (server.url, "english", 250),
+            "Shortlist, within 1 s": (server.url, "english", 1_000),
         }
         runs = [[_timed_rerank(*side, *call) for side in sides.values()] for call in calls[: _TIMED_QUESTIONS + 1]]
-        seconds = [fmean(run_[0] for run_ in side) for side in zip(*runs[1:], strict=True)]
-        scored = [fmean(run_[1][1] for run_ in side) / _DOCUMENTS for side in zip(*runs[1:], strict=True)]
-        print_table(
-            [
-                {"system": name, "ms": time * 1000, "× Infinity": seconds[0] / time, "reranked": f"{share:.0%}"}
-                for name, time, share in zip(sides, seconds, scored, strict=True)
+        rows = []
+        for (name, side), timings in zip(sides.items(), zip(*runs[1:], strict=True), strict=True):
+            # Infinity is too slow to ask every question, and ranks as reading whole does.
+            graded = timings if name == "Infinity" else [_timed_rerank(*side, *call) for call in calls]
+            rankings = [
+                [found[it["index"]] for it in results] for (_, (results, _)), found in zip(graded, lists, strict=False)
             ]
-        )
-        print_table([_graded(server, reading, asked, calls, lists) for reading in ("READING_WHOLE", "READING_EXCERPT")])
-
-
-def _graded(server, reading, asked, calls, lists):
-    runs = [timed(server.rerank, *call, reranker="english", reading=reading) for call in calls]
-    rankings = [
-        [found[result.index] for result in reply.results] for (_, reply), found in zip(runs, lists, strict=True)
-    ]
-    return {"reading": reading, "ms": fmean(time for time, _ in runs) * 1000, "nDCG@10": f"{ndcg(asked, rankings):.3f}"}
+            rows.append(
+                {
+                    "system": name,
+                    "ms": fmean(seconds for seconds, _ in timings) * 1000,
+                    "reranked": f"{fmean(scored for _, (_, scored) in graded) / _DOCUMENTS:.0%}",
+                    "nDCG@10": "-" if name == "Infinity" else f"{ndcg(asked, rankings):.3f}",
+                }
+            )
+    print_table([row | {"× Infinity": rows[0]["ms"] / row["ms"]} for row in rows])
 
 
 def _install(folder):

@@ -4,11 +4,15 @@ With BASELINE set to another checkout, that is asked the same questions in the s
 """
 
 import os
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 from statistics import fmean
 
+from shortlist.ingest.options import PASSAGE_TOKENS
 from tests.benchmarks import sets
 from tests.benchmarks.harness import percentile_ms, share_reranked, timed
+from tests.benchmarks.manuals import assemble
 from tests.support.tables import print_table
 
 _TEXTBOOK = {"fusion": {"rrf": {"k": 60}}, "prior": 0, "reading": "READING_WHOLE"}
@@ -47,7 +51,26 @@ def manuals(data):
                 ranked = _ask(server, name, asked, top_k=10)
                 row = {"manual": name, "system": system, "questions": len(asked), "MRR@10": _mrr(asked, ranked)}
                 textbook = _mrr(asked, _ask(server, name, asked, top_k=10, **_TEXTBOOK)) if system == "this" else "-"
-                rows.append(row | {"textbook": textbook, "context holds it": held_in_context(server, name, asked)})
+                row |= {"textbook": textbook, "context holds it": held_in_context(server, name, asked)}
+                plainer = [question for question in asked if question.kind != "paraphrase"]
+                rows.append(row | {"paraphrases aside": held_in_context(server, name, plainer)})
+    print_table(rows)
+
+
+def passage_size(data):
+    """On the half of the first manual's questions that settings may be chosen on."""
+    name, rows = sets.MANUALS[0], []
+    asked = [question for question in sets.halves(data, name)[0] if question.ideal]
+    with sets.serving(data, [name]) as server, tempfile.TemporaryDirectory() as folder:
+        for size in (PASSAGE_TOKENS, 2 * PASSAGE_TOKENS):
+            sized = name if size == PASSAGE_TOKENS else f"{name}-{size}"
+            if sized != name:
+                server.cli(
+                    "ingest", sized, assemble(data, name, Path(folder, name)), "--as", name, "--passage-tokens", size
+                )
+            row = {"tokens": size, "passages": server.call("GetCollection", name=sized).document_count}
+            row |= {"MRR@10": _mrr(asked, _ask(server, sized, asked, top_k=10))}
+            rows.append(row | {"context holds it": held_in_context(server, sized, asked)})
     print_table(rows)
 
 

@@ -15,7 +15,7 @@ USUAL = [
     overhead.footprint,
 ]
 ON_REQUEST = [models.precision, pipeline.stores, scale.scale, ranges.ranges, scale.tenants, scale.width]
-ON_REQUEST += [quality.quality, quality.quality_english, quality.manuals, quality.retrieve_speed]
+ON_REQUEST += [quality.quality, quality.quality_english, quality.manuals, quality.passage_size, quality.retrieve_speed]
 ON_REQUEST += [tuning.tuning, tuning.thresholds]
 ON_REQUEST += [reading.reading, reading.reading_growth, fronts.http_overhead, fronts.infinity]
 

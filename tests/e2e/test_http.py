@@ -85,6 +85,40 @@ def test_in_an_outage_the_order_is_kept_in_time_and_the_reply_says_so(http, prov
     assert reply.headers["Shortlist-Degraded"] in ("timeout", "deadline")
 
 
+def test_no_threshold_or_cached_score_bends_a_fallback(start_server, provider):
+    rerankers = {"first": provider.settings("http-first"), "spare": provider.settings("http-spare", min_score=0.6)}
+    config = {
+        "server": WITH_HTTP | {"http_outage": "error"},
+        "rerank": {"chain": list(rerankers)},
+        "rerankers": rerankers,
+    }
+    running, documents = start_server(config), ["canteen", "refund", "refund rules"]
+
+    def post(documents):
+        return httpx.post(
+            f"{running.url}/rerank", json={"query": "refund rules", "documents": documents}, trust_env=False
+        )
+
+    provider.behaviour["http-first"] = mock.reset
+    results = post(documents).json()["results"]
+    assert [(it["index"], round(it["relevance_score"], 3)) for it in results] == [(2, 1), (1, 0.5), (0, 0)]
+    provider.behaviour["http-spare"] = mock.reset
+    assert post(["new", "canteen"]).status_code == 503
+
+
+def test_null_documents_lists_of_tags_and_any_top_n(http):
+    documents = [None, {"text": "body", "tags": ["tea", 2]}]
+    body = {
+        "query": "tea",
+        "documents": documents,
+        "rank_fields": ["tags", "text"],
+        "top_n": 2**63,
+        "return_documents": True,
+    }
+    results = http.post("/rerank", json=body).json()["results"]
+    assert [(it["document"]["text"], it["relevance_score"] == 1) for it in results] == [("body", True), ("", False)]
+
+
 def test_a_caller_who_hangs_up_stops_the_work(http, provider, reranker):
     provider.behaviour[reranker] = mock.hang
     wait_until(lambda: not provider.in_progress)
@@ -109,6 +143,12 @@ def test_a_call_continues_the_caller_s_trace(http):
         ("/rerank", b'{"query": "q", "documents": [{"secret": "a"}]}', "documents[0]"),
         ("/rerank", b'{"query": "q", "documents": [], "top_n": "2"}', "top_n"),
         ("/rerank", b'{"query": "\\ud800", "documents": []}', "not valid JSON"),
+        ("/rerank", b'{"query": "q", "documents": [], "rank_fields": [["secret"]]}', "rank_fields"),
+        (
+            "/retrieval",
+            b'{"metadata_condition": {"conditions": [{"name": "a", "comparison_operator": "after", "value": 1e18}]}}',
+            "conditions[0]",
+        ),
         (RETRIEVE, b'{"collection": "c", "query": "q", "filtr": {}}', "'filtr'"),
         (RETRIEVE, b'{"filter": {"equals": {"value": {"intValue": "secret"}}}}', "intValue"),
         (RETRIEVE, b'{"query": ["secret"]}', "query"),
@@ -117,7 +157,7 @@ def test_a_call_continues_the_caller_s_trace(http):
 def test_bad_input_is_named_and_never_quoted(http, path, body, named):
     reply = http.post(path, content=body, headers={"Content-Type": "application/json"})
     assert reply.status_code == 400
-    assert named in reply.json()["message"]
+    assert named in reply.text
     assert "secret" not in reply.text
 
 
@@ -184,7 +224,7 @@ class TestDify:
         )
         [record] = ask(retrieval_setting={"top_k": 9, "score_threshold": 0.9}).json()["records"]
         assert (record["content"], record["title"], record["score"]) == ("tea time", "A", 1)
-        assert (record["metadata"]["year"], record["metadata"]["page"]) == (2023, 2)
+        assert (record["metadata"]["year"], record["metadata"]["shortlist"]["page"]) == (2023, 2)
         assert ask(knowledge_id="missing").json()["error_code"] == 2001
 
     @pytest.mark.parametrize(
@@ -208,7 +248,7 @@ class TestDify:
     def test_each_condition_applies(self, ask, name, operator, value, found):
         conditions = [{"name": name, "comparison_operator": operator, "value": value}]
         records = ask(metadata_condition={"logical_operator": "or", "conditions": conditions}).json()["records"]
-        assert "".join(sorted(record["metadata"]["passage_id"] for record in records)) == found
+        assert "".join(sorted(record["metadata"]["shortlist"]["passage_id"] for record in records)) == found
 
     @pytest.mark.parametrize(
         ("operator", "value"), [("contains", "h"), ("end with", "r"), ("is", None), ("after", "x")]

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shutil
 import sys
 from contextlib import closing
@@ -289,8 +290,8 @@ class TestExcerpts:
 
 def test_the_demo_shows_reranking_and_an_outage():
     before, after, down = run_cli("demo").stdout.split("\n1. ")[1].split("\n\n")[:3]
-    assert "travel-claims" not in before.splitlines()[4]
-    assert "travel-claims" in after.splitlines()[4]
+    assert "not reranked" in before
+    assert re.match(r"1 .* 0\.[5-9]\d\d .*travel-claims", after.splitlines()[4])
     assert "degraded: rerank hosted" in down
 
 
@@ -358,7 +359,8 @@ async def test_a_model_with_a_very_long_window_reads_it_in_parts(tmp_path, monke
             ["word " * 8_000], ANYONE
         )
     assert max(lengths) <= 1_024
-    assert sum(lengths) == 8_000
+    # The first is the trial that a model gets when it is loaded.
+    assert sum(lengths[1:]) == 8_000
 
 
 def test_an_answer_is_found_in_the_middle_of_the_largest_text(models):

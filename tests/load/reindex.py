@@ -52,9 +52,7 @@ def _copying(folder):
                 seconds = time.monotonic() - started
             model.check(server)
             assert sum(it.id.isdecimal() for it in server.documents(name, page_size=1_000)) == _PASSAGES
-    print(
-        f"{model.writes:,} writes and {len(model.query_seconds):,} queries agreed with the model, over {_KILLS} kills.\n"
-    )
+    print(f"{model.writes:,} writes and {len(model.query_seconds):,} queries agreed with the model.\n")
     return _row(f"{_PASSAGES:,} passages, copied", seconds, idle, model.query_seconds[len(idle) :], "0%")
 
 
@@ -62,7 +60,7 @@ def _embedding(folder):
     """To the default embedder, while queries are reranked by the default model."""
     with Server(folder, {"cache": {"enabled": False}}) as server:
         documents = [document(str(at), text) for at, text in enumerate(passages(_EMBEDDED_PASSAGES))]
-        name, asked = server.collection(documents, embedder="multilingual"), queries(100)
+        name, asked = server.collection(documents, embedder="multilingual"), queries()
 
         def ask():
             time.sleep(0.3)

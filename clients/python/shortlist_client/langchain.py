@@ -35,7 +35,8 @@ class ShortlistRetriever(BaseRetriever):
     ) -> list[Document]:
         # LangChain passes this on, though it is its own.
         options.pop("verbose", None)
-        answer = self.client.retrieve(self.collection, query, top_k=k or self.k, **self.options | options)
+        arguments = {"top_k": self.k} | self.options | options | ({"top_k": k} if k else {})
+        answer = self.client.retrieve(self.collection, query, **arguments)
         if self.on_answer:
             self.on_answer(answer)
         account = account_of(answer)

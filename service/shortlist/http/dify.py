@@ -29,29 +29,37 @@ _ERRORS = {
 
 
 class DifyCall:
+    _threshold: float | None = None
+
     def request(self, body: bytes, grant: Grant) -> Steps[Message]:
         if not grant.covers("") and len(grant.tenants or ()) > 1:
             raise PermissionDeniedError("the key covers several tenants, and this API cannot name one")
         fields = yield from load_object(body)
         settings = optional(fields, "retrieval_setting", dict, {})
+        self._threshold = optional(settings, "score_threshold", float, 0, "retrieval_setting.") or None
         return RetrieveRequest(
             collection=optional(fields, "knowledge_id", str, ""),
             query=optional(fields, "query", str, ""),
             tenant=grant.home_tenant,
             top_k=optional(settings, "top_k", int, 0, "retrieval_setting."),
-            min_rerank_score=optional(settings, "score_threshold", float, 0, "retrieval_setting.") or None,
+            min_rerank_score=self._threshold,
             filter=read_conditions(optional(fields, "metadata_condition", dict, {})),
         )
 
     def reply(self, message: RetrieveResponse, call: Call) -> Steps[Reply]:
-        scores = falling_scores([hit.rerank_score if hit.HasField("rerank_score") else None for hit in message.hits])
+        # The request's threshold does not follow it to a spare reranker, but Dify's user expects it to.
+        hits = [hit for hit in message.hits if not self._fails(hit)]
+        scores = falling_scores([hit.rerank_score if hit.HasField("rerank_score") else None for hit in hits])
         records = []
-        for hit, score in zip(message.hits, scores, strict=True):
-            metadata = {**(yield from read_metadata(hit.metadata, "metadata")), **_provenance(hit)}
+        for hit, score in zip(hits, scores, strict=True):
+            metadata = {**(yield from read_metadata(hit.metadata, "metadata")), "shortlist": _provenance(hit)}
             records.append(
                 {"content": hit.text, "score": score, "title": hit.title or hit.source or hit.id, "metadata": metadata}
             )
         return Reply(orjson.dumps({"records": records}), headers=headers_of(message))
+
+    def _fails(self, hit: Hit) -> bool:
+        return self._threshold is not None and hit.HasField("rerank_score") and hit.rerank_score < self._threshold
 
 
 def refuse(status: status_pb2.Status) -> web.Response:
@@ -60,6 +68,7 @@ def refuse(status: status_pb2.Status) -> web.Response:
 
 
 def _provenance(hit: Hit) -> dict[str, Any]:
+    """Kept apart from the metadata, which is all that a condition can test."""
     place = {field.name: value for field, value in hit.location.ListFields()}
     known = {"passage_id": hit.id, "source": hit.source, "section": hit.section, "rerank_score": hit.rerank_score}
     return {name: value for name, value in (known | place).items() if value}

@@ -1,6 +1,7 @@
 """Dify's `metadata_condition` as a filter. A condition that cannot be applied is refused, and never left out."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -16,6 +17,7 @@ from shortlist.wire import checks
 from shortlist.wire.documents import write_value
 
 _FIELD = "metadata_condition"
+_LEADING_ZERO = re.compile(r"0\d")
 _OPPOSITES = {"is not": "is", "≠": "=", "not in": "in", "not empty": "empty"}
 
 
@@ -43,7 +45,7 @@ def _condition(condition: Any, field: str) -> Filter:
         if not 0 < len(names) <= limits.METADATA_KEYS or not all(isinstance(name, str) for name in names):
             raise TypeError
         passes = _any(test(name, condition.get("value")) for name in names)
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError, OSError):
         raise InvalidArgumentError(f"its name or value does not suit {quoted(operator)}", field=field) from None
     return _not(passes) if operator in _OPPOSITES else passes
 
@@ -92,7 +94,8 @@ def _forms(value: Any) -> list[Scalar]:
     if text in ("true", "false"):
         return [text, text == "true"]
     with suppress(ValueError):
-        if math.isfinite(number := float(text)):
+        # A code such as 007 is no number.
+        if math.isfinite(number := float(text)) and not _LEADING_ZERO.match(text):
             return [text, int(text) if text.lstrip("-").isdecimal() and int(text) in limits.INT64 else number]
     return [text]
 

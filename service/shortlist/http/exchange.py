@@ -70,13 +70,13 @@ class Exchange:
     async def carry(
         self, request: web.Request, gate: Gate, method: str, api: Translation, refuse: Refusal, timeout_ms: int | None
     ) -> web.Response:
-        started, replies = monotonic(), list[Reply]()
+        replies = list[Reply]()
 
         async def send(message: Message, call: Call) -> None:
             replies.append(await call.run(api.reply(message, call)))
 
         try:
-            timeout_ms = _timeout_ms(request) or timeout_ms
+            started, asked_ms = monotonic(), _timeout_ms(request)
             grant = self.grant_for(request)
             body = await self._read(request)
         except UnauthenticatedError:
@@ -86,7 +86,8 @@ class Exchange:
             return refuse(status_of(error))
         headers = {name.lower(): value for name, value in request.headers.items()}
         headers["authorization"] = _authorization(request)
-        seconds_left = None if timeout_ms is None else timeout_ms / 1000 - (monotonic() - started)
+        # The caller's own deadline includes sending the body. The default one is for the work alone.
+        seconds_left = asked_ms / 1000 - (monotonic() - started) if asked_ms else timeout_ms and timeout_ms / 1000
         arrival = Arrival(
             "connectrpc",
             method,
@@ -136,8 +137,10 @@ def error_response(status: status_pb2.Status, body: Mapping[str, Any], http_stat
 
 
 def plain_error(kind: Callable[..., web.HTTPException], message: str, **arguments: Any) -> web.HTTPException:
-    """For a request that is refused before any API reads it."""
-    return kind(text=orjson.dumps({"message": message}).decode(), content_type=JSON, **arguments)
+    """For a request that is refused before any API reads it. Connect's clients take the code from the status."""
+    return kind(
+        text=orjson.dumps(dict.fromkeys(("message", "error_msg"), message)).decode(), content_type=JSON, **arguments
+    )
 
 
 def _authorization(request: web.Request) -> str:

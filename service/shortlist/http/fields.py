@@ -22,4 +22,5 @@ def optional(fields: Mapping[str, Any], name: str, kind: type[T], default: T, wi
 
 
 def flag(fields: Mapping[str, Any], name: str) -> bool:
-    return str(fields.get(name)).lower() == "true"
+    value = fields.get(name)
+    return value is True or (isinstance(value, str) and value.lower() == "true")

@@ -19,7 +19,6 @@ from shortlist.v1 import report_pb2
 from shortlist.v1.retrieval_pb2 import RerankRequest, RerankResponse
 from shortlist.values import limits
 from shortlist.values.errors import DependencyError, InvalidArgumentError, Reason
-from shortlist.values.requests import NO_THRESHOLD
 from shortlist.values.steps import SLOW, Steps
 from shortlist.wire import checks
 from shortlist.wire.proto_json import load_object
@@ -43,6 +42,7 @@ class RerankCall:
         self._fails_in_an_outage = fails_in_an_outage
         self._fields: Mapping[str, Any] = {}
         self._texts: list[str] = []
+        self._top_n: int | None = None
 
     def request(self, body: bytes, grant: Grant) -> Steps[Message]:
         self._fields = fields = yield from load_object(body)
@@ -53,19 +53,26 @@ class RerankCall:
         checks.max_items(documents, limits.BATCH, name)
         model = optional(fields, "model", str, "")
         most_tokens = optional(fields, "max_tokens_per_doc", int, 0)
-        rank_fields = list(map(str, optional(fields, "rank_fields", list, []))) or ["text"]
+        rank_fields = optional(fields, "rank_fields", list, []) or ["text"]
+        if not all(isinstance(name, str) for name in rank_fields):
+            raise InvalidArgumentError("must be a list of names", field="rank_fields")
         checks.max_items(rank_fields, limits.METADATA_KEYS, "rank_fields")
-        if optional(fields, "top_n", int, 0) < 0:
-            raise InvalidArgumentError("must not be negative", field="top_n")
+        # Some clients say "all" with the largest number that they have.
+        top_n = fields.get("top_n")
+        if top_n is not None and (type(top_n) is not int or top_n < 0):
+            raise InvalidArgumentError("must be a whole number, and not negative", field="top_n")
+        self._top_n = top_n or None
         message = RerankRequest(
             query=optional(fields, "query", str, ""),
             reranker=model if model in self._rerankers else "",
             instruction=optional(fields, "instruction", str, ""),
             # These callers hold scores against thresholds of their own, and go wrong if a document is missing.
-            min_rerank_score=NO_THRESHOLD,
+            ignore_thresholds=True,
         )
         for at, document in enumerate(documents):
-            self._texts.append(text := _text_of(document, rank_fields, f"{name}[{at}]"))
+            text = _text_of(document, rank_fields, f"{name}[{at}]")
+            own_text = document.get("text") if isinstance(document, dict) else None
+            self._texts.append(own_text if isinstance(own_text, str) else text)
             message.documents.add(text=clip_to_tokens(text, most_tokens) if most_tokens > 0 else text)
             yield None
         return message
@@ -75,11 +82,7 @@ class RerankCall:
             raise DependencyError(Reason.UNAVAILABLE, "; ".join(warnings_of(message)))
         yield SLOW if len(self._texts) > _QUICK_DOCUMENTS else None
         known = {it.index: it.rerank_score if it.HasField("rerank_score") else None for it in message.results}
-        # A spare's own threshold may still have left some out.
-        known |= dict.fromkeys(index for index in range(len(self._texts)) if index not in known)
-        ranked = list(zip(known, falling_scores(list(known.values())), strict=True))[
-            : self._fields.get("top_n") or None
-        ]
+        ranked = list(zip(known, falling_scores(list(known.values())), strict=True))[: self._top_n]
         body = self._as_tei(ranked) if self._is_tei else self._as_cohere(ranked, message)
         return Reply(orjson.dumps(body), headers=headers_of(message))
 
@@ -118,10 +121,11 @@ def refuse(status: status_pb2.Status) -> web.Response:
 
 
 def _text_of(document: Any, rank_fields: Sequence[str], field: str) -> str:
-    if isinstance(document, str):
-        return document
-    parts = [document[name] for name in rank_fields if name in document] if isinstance(document, dict) else []
-    if not parts or any(isinstance(part, dict | list) for part in parts):
+    if document is None or isinstance(document, str):
+        return document or ""
+    values = [document[name] for name in rank_fields if name in document] if isinstance(document, dict) else []
+    parts = [part for value in values for part in (value if isinstance(value, list) else [value])]
+    if not values or any(isinstance(part, dict | list) for part in parts):
         raise InvalidArgumentError("must be text, or an object with `text` or one of the rank_fields", field=field)
     return "\n".join(str(part) for part in parts if part is not None)
 

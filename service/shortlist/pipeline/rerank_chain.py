@@ -149,7 +149,9 @@ class RerankChain:
         language, settings = (collection.language, collection.ranking) if collection else ("", RankingSettings())
         choices = []
         for position, guarded in enumerate(self.select(options.reranker, language)):
-            calibration = Calibration(guarded.settings.prior, guarded.settings.min_score)
+            calibration = Calibration(
+                guarded.settings.prior, None if options.ignore_thresholds else guarded.settings.min_score
+            )
             calibration = settings.rerankers.get(guarded.name, Calibration()).over(calibration)
             if position == 0 and not options.reranker:
                 calibration = Calibration(settings.prior, settings.min_rerank_score).over(calibration)

@@ -767,6 +767,7 @@ class RerankRequest(_message.Message):
     BYPASS_CACHE_FIELD_NUMBER: _builtins.int
     CHECKED_ONLY_FIELD_NUMBER: _builtins.int
     READING_FIELD_NUMBER: _builtins.int
+    IGNORE_THRESHOLDS_FIELD_NUMBER: _builtins.int
     query: _builtins.str
     """Required and not blank; at most 8,192 characters."""
     top_n: _builtins.int
@@ -789,6 +790,8 @@ class RerankRequest(_message.Message):
     """Default: WHOLE, but when a local reranker could not score every document in time that way, EXCERPT, with a
     degradation. A document's first line, if short, is taken for its title.
     """
+    ignore_thresholds: _builtins.bool
+    """Apply no reranker's configured threshold, a spare's included, so that every document comes back. Default false."""
     @_builtins.property
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___RerankDocument]:
         """At most 10,000. Of those that share an id, the first counts. Blank ones come last, unscored. Without rankings,
@@ -820,10 +823,11 @@ class RerankRequest(_message.Message):
         bypass_cache: _builtins.bool = ...,
         checked_only: _builtins.bool = ...,
         reading: _ranking_pb2.Reading.ValueType = ...,
+        ignore_thresholds: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "bypass_cache", b"bypass_cache", "checked_only", b"checked_only", "documents", b"documents", "fusion", b"fusion", "instruction", b"instruction", "min_rerank_score", b"min_rerank_score", "query", b"query", "rankings", b"rankings", "reading", b"reading", "reranker", b"reranker", "tenant", b"tenant", "top_n", b"top_n"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "bypass_cache", b"bypass_cache", "checked_only", b"checked_only", "documents", b"documents", "fusion", b"fusion", "ignore_thresholds", b"ignore_thresholds", "instruction", b"instruction", "min_rerank_score", b"min_rerank_score", "query", b"query", "rankings", b"rankings", "reading", b"reading", "reranker", b"reranker", "tenant", b"tenant", "top_n", b"top_n"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_rerank_score: _TypeAlias = _typing.Literal["min_rerank_score"]  # noqa: Y015
     _WhichOneofArgType__min_rerank_score: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score"]  # noqa: Y015

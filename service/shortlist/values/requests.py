@@ -23,6 +23,7 @@ class RerankOptions:
     instruction: str = ""
     prior: float | None = None
     checked_only: bool = False
+    ignore_thresholds: bool = False
     reading: Reading | None = None
     language: str = ""
 

@@ -1,6 +1,7 @@
 """Reads and checks Retrieve and Rerank requests."""
 
 from collections.abc import Container
+from dataclasses import replace
 
 from shortlist.v1 import retrieval_pb2
 from shortlist.values import limits
@@ -74,7 +75,7 @@ def read_rerank(message: retrieval_pb2.RerankRequest) -> Steps[RerankRequest]:
         ids=ids,
         texts=texts,
         top_n=message.top_n or None,
-        rerank=_read_options(message),
+        rerank=replace(_read_options(message), ignore_thresholds=message.ignore_thresholds),
         rankings=rankings,
         fusion=fusion,
     )
