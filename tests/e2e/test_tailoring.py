@@ -100,6 +100,18 @@ def test_a_corpus_split_in_two_of_one_embedder_is_recalled_as_it_was_whole(serve
     assert f"{halves[1]}: d" in server.cli("search", ",".join(halves), "w3 w5").stdout
 
 
+def test_a_small_collection_about_the_word_is_not_crowded_out_and_has_its_own_source_cap(server):
+    guides = server.collection(
+        [document(f"g{n}", f"vpn guide {n}", source="README.md") for n in range(5)], embedder="none"
+    )
+    others = [document(f"o{n}", f"note {n} " + "vpn" * (n < 25), source="README.md") for n in range(225)]
+    names = [server.collection(others, embedder="none"), guides, server.collection(embedder="none")]
+    fields = {"collections": names, "query": "vpn guide", "reranker": "noop"}
+    assert {hit.collection for hit in server.call("Retrieve", **fields).hits} == set(names[:2])
+    capped = server.call("Retrieve", max_hits_per_source=1, **fields)
+    assert [hit.source for hit in capped.hits] == ["README.md"] * 2
+
+
 @pytest.mark.parametrize(
     ("ranking", "field"),
     [

@@ -106,3 +106,33 @@ def test_a_collection_whose_engine_hangs_does_not_hold_up_the_others(start_serve
         relay.mode = "up"
     assert [hit.collection for hit in response.hits] == names[1:]
     assert (response.degradations[-1].stage, response.degradations[-1].dependency) == ("collection", names[0])
+
+
+def test_a_late_write_by_a_replaced_runner_undoes_nothing_and_every_read_follows_the_switch(start_server, engine):
+    config = on(engine, "postgres")
+    with Relay(engine("postgres")["url"]) as relay:
+        cut_off = start_server(config | {"stores": {"postgres": engine("postgres") | {"url": relay.url}}})
+        other, stale = start_server(config), start_server(config)
+        name = other.collection([document("a", "launch codes")])
+        stale.call("GetCollection", name=name)
+        relay.hangs_at = b"launch codes"
+        cut_off.call("ReindexCollection", name=name)
+        wait_until(lambda: relay.mode == "hung")
+        wait_until(lambda: described(other, name).HasField("reindex"))
+        finished(other, name)
+        other.upsert(name, [document("a", "launch codes", allowed_principals=["hr"])])
+        relay.hangs_at, relay.mode = None, "up"
+        assert not stale.call("GetDocuments", collection=name, ids=["a"]).documents
+        time.sleep(2)
+        assert ids(other.retrieve(name, "launch")) == ids(cut_off.retrieve(name, "launch")) == []
+        assert refusal(cut_off.call, "CreateCollection", name=name)[0] == "ALREADY_EXISTS"
+
+
+def test_a_reindex_into_a_store_that_is_down_is_refused_and_leaves_nothing(start_server, engine):
+    with Relay(engine("postgres")["url"]) as relay:
+        relay.mode = "down"
+        running = start_server({"stores": {"down": engine("postgres") | {"url": relay.url}}})
+        name = running.collection(embedder="none")
+        assert refusal(running.call, "ReindexCollection", name=name, store="down")[0] == "UNAVAILABLE"
+        assert not described(running, name).HasField("reindex")
+        running.call("DeleteCollection", name=name)

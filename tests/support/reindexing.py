@@ -18,7 +18,7 @@ def reindex(server, name, seconds=60, **fields):
     """Returns the collection once it has switched."""
     started = server.call("ReindexCollection", name=name, **fields).collection
     done = finished(server, name, seconds)
-    assert done.index_id == started.reindex.index_id != started.index_id
+    assert done.index_id != started.index_id
     return done
 
 

@@ -7,10 +7,14 @@ from urllib.parse import urlsplit
 
 
 class Relay:
-    """Set `mode` to "up", "down" (connections are cut) or "hung" (nothing is passed on)."""
+    """Set `mode` to "up", "down" (connections are cut) or "hung" (nothing is passed on).
+
+    It hangs by itself when the client sends the bytes in `hangs_at`.
+    """
 
     def __init__(self, url):
         self.mode = "up"
+        self.hangs_at = None
         self._url = url
         self._loop = asyncio.new_event_loop()
 
@@ -37,12 +41,14 @@ class Relay:
     async def _accept(self, reader, writer):
         engine_reader, engine_writer = await asyncio.open_connection("127.0.0.1", urlsplit(self._url).port)
         with suppress(asyncio.CancelledError):
-            await asyncio.gather(self._pass_on(reader, engine_writer), self._pass_on(engine_reader, writer))
+            await asyncio.gather(self._pass_on(reader, engine_writer, True), self._pass_on(engine_reader, writer))
 
-    async def _pass_on(self, reader, writer):
+    async def _pass_on(self, reader, writer, is_from_client=False):
         try:
             with suppress(ConnectionError):
                 while (data := await reader.read(65_536)) and self.mode != "down":
+                    if is_from_client and self.hangs_at and self.hangs_at in data:
+                        self.mode = "hung"
                     while self.mode == "hung":  # noqa: ASYNC110  (another thread sets it)
                         await asyncio.sleep(0.02)
                     writer.write(data)

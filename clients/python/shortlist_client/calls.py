@@ -285,7 +285,7 @@ def _retrieved(reply: retrieval_pb2.RetrieveResponse) -> Retrieved:
         )
         for hit in reply.hits
     ]
-    return Retrieved(hits=hits, context=reply.context.text, **_account(reply))
+    return Retrieved(hits=hits, context=reply.context.text, expanded_query=reply.expanded_query, **_account(reply))
 
 
 def _reranked(reply: retrieval_pb2.RerankResponse) -> Reranked:

@@ -35,7 +35,7 @@ class ShortlistRetriever(BaseRetriever):
     ) -> list[Document]:
         # LangChain passes this on, though it is its own.
         options.pop("verbose", None)
-        arguments = {"top_k": self.k} | self.options | options | ({"top_k": k} if k else {})
+        arguments: dict[str, Any] = {"top_k": self.k} | self.options | options | ({"top_k": k} if k else {})
         answer = self.client.retrieve(self.collection, query, **arguments)
         if self.on_answer:
             self.on_answer(answer)

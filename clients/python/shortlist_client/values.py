@@ -95,6 +95,7 @@ class Retrieved(_Answer):
     hits: list[Hit]
     context: str
     raw: retrieval_pb2.RetrieveResponse = field(repr=False)
+    expanded_query: str = ""
 
 
 @dataclass(frozen=True, slots=True)

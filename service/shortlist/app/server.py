@@ -19,6 +19,7 @@ from shortlist.gate.settings import refuse_open_access
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.indexing import Indexer
 from shortlist.pipeline.reindex.reindexer import Reindexer
+from shortlist.pipeline.reindex.runner import Runner
 from shortlist.pipeline.rerank_chain import RerankChain
 from shortlist.pipeline.retrieve import Retriever
 from shortlist.pipeline.storage import GuardedStore
@@ -72,10 +73,10 @@ async def running(config: Config, *, private_key: str = "") -> AsyncIterator[Run
         catalog, chain = Catalog(stores), RerankChain({}, [])
         reloader = Reloader(config, maker, models, keyring, certificates, catalog, chain, attached)
         queries = Admission(config.server.max_in_flight)
-        reindexer = Reindexer(catalog, queries, resume=not private_key)
-        stack.push_async_callback(_stop, asyncio.create_task(reindexer.watch()))
+        runner = Runner(catalog, queries, resume=not private_key)
+        stack.push_async_callback(_stop, asyncio.create_task(runner.watch()))
         retrieval = RetrievalService(Retriever(catalog, chain), chain, trace_text=config.telemetry.trace_text)
-        index = IndexService(catalog, Indexer(catalog), reindexer, chain)
+        index = IndexService(catalog, Indexer(catalog), Reindexer(catalog, runner), chain)
         gates = [Gate(retrieval, keyring, queries), Gate(index, keyring, Admission(config.server.max_in_flight))]
         addresses = await stack.enter_async_context(_fronts(config, gates, keyring, certificates, chain))
         server = Running(*addresses, reloader, private_key)

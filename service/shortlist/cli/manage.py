@@ -27,6 +27,11 @@ from shortlist.values import limits
 from shortlist.values.errors import InvalidArgumentError, NotFoundError, UnavailableError, quoted
 
 _HEALTH_TIMEOUT_S = 5
+_EXAMPLES = {
+    "synonyms": '{"synonyms": [{"terms": ["k8s", "Kubernetes"]}]}',
+    "boosts": '{"boosts": {"recency": {"field": "updated", "half_life_days": 365}}}',
+    "": '{"candidates": 30, "prior": 5, "min_rerank_score": 0.2}',
+}
 
 
 def check_health(target: Target) -> None:
@@ -70,7 +75,7 @@ def create_collection(target: Target, name: str, language: str, embedder: str, s
 
 
 def update_collection(target: Target, name: str, ranking: str) -> None:
-    example = '{"candidates": 30, "prior": 5, "min_rerank_score": 0.2}'
+    example = next((example for name, example in _EXAMPLES.items() if name in ranking))
     parse_json(ranking, RankingSettings(), "RANKING", example, nulls=True)
     with connect(target) as client:
         settings = client.index.GetCollection(pb.GetCollectionRequest(name=name)).collection.ranking

@@ -51,7 +51,7 @@ def apply_patch(patch: Mapping[str, Any], message: Message) -> None:
         field = fields[name]
         if value is None:
             message.ClearField(field.name)
-        elif field.message_type is None or isinstance(value, list):
+        elif field.message_type is None or (field.is_repeated and not field.message_type.GetOptions().map_entry):
             json_format.ParseDict({name: value}, message)
         elif not isinstance(value, dict):
             raise InvalidArgumentError(f"{quoted(name)} must be a JSON object, or null")

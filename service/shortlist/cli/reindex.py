@@ -30,7 +30,7 @@ def run_reindex(target: Target, request: pb.ReindexCollectionRequest, *, wait: b
             state = "is paused" if client.has_own_server else "goes on in the server"
             print(f"The reindex {state}. Run this again to carry on, or with --cancel to drop it.", file=sys.stderr)
             raise
-    if after.index_id != before.reindex.index_id:
+    if after.index_id == before.index_id:
         raise ReindexError("the reindex was cancelled")
     print(f"Reindexed {after.name}: it has the embedder {after.embedder}, in the store {after.store}.")
     if after.vector_space != before.vector_space and after.ranking.HasField("fusion"):
@@ -44,12 +44,13 @@ def cancel_reindex(target: Target, name: str) -> None:
 
 
 def _follow(client: Client, collection: pb.Collection) -> pb.Collection:
-    console, awaited = Console(stderr=True, markup=False, highlight=False), collection.reindex.index_id
+    console = Console(stderr=True, markup=False, highlight=False)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     error, line_at = "", time.monotonic() + _LINE_EVERY_S
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Reindexing", total=None)
-        while (reindex := collection.reindex).index_id == awaited:
+        while collection.HasField("reindex"):
+            reindex = collection.reindex
             if reindex.total:
                 progress.update(task, completed=min(reindex.copied, reindex.total), total=reindex.total)
             if reindex.total and not console.is_terminal and time.monotonic() > line_at:

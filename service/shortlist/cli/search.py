@@ -1,7 +1,7 @@
 """`shortlist search`."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
@@ -32,6 +32,7 @@ _OUTCOMES = {
 def run_search(target: Target, request: pb.RetrieveRequest, deadline_ms: int | None, as_json: bool) -> None:
     wants_explanation = request.explain or bool(request.explain_ids)
     only = [] if request.explain else list(request.explain_ids)
+    several = bool(request.collections)
     # The table's fused positions come from the explanation.
     request.explain = request.explain or not as_json
     with connect(target) as client:
@@ -40,35 +41,36 @@ def run_search(target: Target, request: pb.RetrieveRequest, deadline_ms: int | N
         print(to_json(response, indent=2))
     elif response.HasField("context"):
         print(plain_lines(response.context.text))
-        label = _labeller(response.context.citations)
         for citation in response.context.citations:
-            place = label(citation.collection) + where_it_is(citation.source or citation.id, citation.location)
+            place = _label(citation.collection, several) + where_it_is(
+                citation.source or citation.id, citation.location
+            )
             print(f"[{citation.number}] {one_line(place, _SNIPPET)}", file=sys.stderr)
         _show_report(Console(stderr=True), response)
     else:
-        show_hits(Console(), response)
+        show_hits(Console(), response, several)
         if wants_explanation:
             Console().print(
                 _explanation_table(
-                    [explanation for explanation in response.explanations if not only or explanation.id in only]
+                    [explanation for explanation in response.explanations if not only or explanation.id in only],
+                    several,
                 )
             )
 
 
-def show_hits(console: Console, response: pb.RetrieveResponse) -> None:
+def show_hits(console: Console, response: pb.RetrieveResponse, several: bool = False) -> None:
     fused = {(explanation.collection, explanation.id): explanation.fusion_rank for explanation in response.explanations}
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in ("#", *CHANNELS, "fused", "rerank"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("passage", overflow="fold")
-    label = _labeller([*response.hits, *response.explanations])
     for place, hit in enumerate(response.hits, 1):
         ranks = {recall.channel: str(recall.rank) for recall in hit.recall if not recall.variant}
         place_in_it = where_it_is(hit.source, hit.location) if hit.position else hit.id
         heading = one_line(hit.section or hit.title, _SNIPPET // 3)
         passage = Text.assemble(
             (f"{heading} " if heading else "", "bold"),
-            (one_line(label(hit.collection) + place_in_it, _SNIPPET), "dim"),
+            (one_line(_label(hit.collection, several) + place_in_it, _SNIPPET), "dim"),
             "\n",
             one_line(" … ".join(hit.text[span.start : span.end] for span in hit.excerpt) or hit.text, _SNIPPET),
         )
@@ -103,17 +105,17 @@ def _show_report(console: Console, response: pb.RetrieveResponse) -> None:
         )
 
 
-def _explanation_table(explanations: Sequence[pb.Explanation]) -> Table:
+def _explanation_table(explanations: Sequence[pb.Explanation], several: bool) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, caption="Each cell is a rank and its score.")
     table.add_column("id", no_wrap=True)
-    label, is_boosted = _labeller(explanations), any(explanation.boost for explanation in explanations)
+    is_boosted = any(explanation.boost for explanation in explanations)
     for heading in (*CHANNELS, "fused", "rerank", *["boost"] * is_boosted):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("outcome")
     for explanation in explanations:
         places = {place.channel: _place(place.rank, place.score) for place in explanation.recall if not place.variant}
         table.add_row(
-            Text(one_line(label(explanation.collection) + explanation.id, 80)),
+            Text(one_line(_label(explanation.collection, several) + explanation.id, 80)),
             *(places.get(channel, "-") for channel in CHANNELS),
             _place(explanation.fusion_rank, explanation.fusion_score),
             _place(explanation.rerank_rank, explanation.rerank_score),
@@ -124,10 +126,8 @@ def _explanation_table(explanations: Sequence[pb.Explanation]) -> Table:
     return table
 
 
-def _labeller(found: Sequence[pb.Hit | pb.Explanation | pb.Citation]) -> Callable[[str], str]:
-    """Names a collection only where there are several."""
-    are_several = len({each.collection for each in found}) > 1
-    return lambda collection: f"{collection}: " if are_several else ""
+def _label(collection: str, is_named: bool) -> str:
+    return f"{collection}: " if is_named else ""
 
 
 def _place(rank: int, score: float) -> str:

@@ -1,7 +1,7 @@
 """Settings for each reranker that was tried, as a change that `shortlist collections update` takes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any
 
@@ -76,25 +76,27 @@ class Advisor:
             for subject in self._subjects
             if question.id in subject.trial.rankings and subject.trial.reranker != NOOP
         ]
-        recalled = self._prober.recalled(question, self._channels) if subjects else None
-        if recalled is None:
+        found = self._prober.recalled(question, self._channels) if subjects else None
+        if found is None:
             return
         passages = self._prober.passages(
-            sweep.pool(recalled, self._fusion, sweep.depths_up_to(self._plan.max_depth)[-1])
+            sweep.pool(found.recalled, found.boosts, self._fusion, sweep.depths_up_to(self._plan.max_depth)[-1])
         )
         foreign = foreign_to(question.text, {id_: passage.text for id_, passage in passages.items()})
         for subject in subjects:
-            excerpter = Excerpter(question.text, self._collection.language)
+            excerpter = Excerpter(found.query, self._collection.language)
             read = excerpter.excerpt if subject.trial.reads_excerpts else attrgetter("whole")
             texts = {id_: read(passage) for id_, passage in passages.items()}
             # In one request, so that scores which are only relative to a call can be compared too.
-            response = self._prober.rerank(question, texts, subject.trial.reranker, cached=True)
+            response = self._prober.rerank(
+                replace(question, text=found.query), texts, subject.trial.reranker, cached=True
+            )
             reasons = [degradation.reason for degradation in response.degradations]
             if not reasons:
                 judgements = {
                     result.id: Judgement(result.rerank_score, result.rerank_logit) for result in response.results
                 }
-                subject.scored[question.id] = sweep.Replayable(recalled, judgements, foreign)
+                subject.scored[question.id] = sweep.Replayable(found.recalled, judgements, foreign, found.boosts)
             elif report_pb2.DEGRADATION_REASON_INCOMPLETE in reasons and not subject.scored:
                 self._subjects.remove(subject)
                 self._say(

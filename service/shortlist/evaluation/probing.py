@@ -54,6 +54,15 @@ class Trial:
         return response
 
 
+@dataclass(frozen=True, slots=True)
+class Recollection:
+    """What the service had before it reranked: the query with its synonyms, each channel's list, and any boosts."""
+
+    query: str
+    recalled: list[Recalled]
+    boosts: Mapping[str, float]
+
+
 class Prober:
     """Asks the service an evaluation's questions, within its scope."""
 
@@ -91,7 +100,7 @@ class Prober:
         )
         return self._retrieval.Rerank(request)
 
-    def recalled(self, question: Question, channels: Sequence[str]) -> list[Recalled] | None:
+    def recalled(self, question: Question, channels: Sequence[str]) -> Recollection | None:
         """None when the call degraded."""
         response = self.retrieve(question, reranker=NOOP, explain=True, candidates=CUTOFF)
         places = sorted(
@@ -100,7 +109,10 @@ class Prober:
             for at in explanation.recall
         )
         lists = {channel: [(id_, score) for _, name, id_, score in places if name == channel] for channel in channels}
-        return None if response.degradations else [Recalled(channel, 0, found) for channel, found in lists.items()]
+        recalled = [Recalled(channel, 0, found) for channel, found in lists.items()]
+        boosts = {explanation.id: explanation.boost for explanation in response.explanations}
+        query = response.expanded_query or question.text
+        return None if response.degradations else Recollection(query, recalled, boosts if any(boosts.values()) else {})
 
     def documents(self) -> Iterator[document_pb2.Document]:
         return self._client.all_documents(index_pb2.ListDocumentsRequest(**self._scope))

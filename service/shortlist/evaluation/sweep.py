@@ -3,7 +3,7 @@
 Settings are chosen on one half of the questions and judged on the other.
 """
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -42,6 +42,7 @@ class Replayable:
     recalled: Sequence[Recalled]
     judgements: Mapping[str, Judgement]
     foreign: Container[str]
+    boosts: Mapping[str, float]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,8 +72,8 @@ def depths_up_to(most: int) -> list[int]:
     return sorted({*(depth for depth in _DEPTHS if depth < most), max(most, _DEPTHS[0])})
 
 
-def pool(recalled: Sequence[Recalled], current: Fusion, depth: int) -> list[str]:
-    fused = (FusedRecall(recalled, fusion).scores for fusion in _fusions(current))
+def pool(recalled: Sequence[Recalled], boosts: Mapping[str, float], current: Fusion, depth: int) -> list[str]:
+    fused = (_in_order(FusedRecall(recalled, fusion), boosts) for fusion in _fusions(current))
     return list(dict.fromkeys(id_ for scores in fused for id_ in islice(scores, depth)))
 
 
@@ -80,10 +81,17 @@ def replay(question: Replayable, fusion: Fusion, depths: Sequence[int], priors: 
     """The ranking for each depth, and within it each prior."""
     fused, judged = FusedRecall(question.recalled, fusion), question.judgements
     for depth in depths:
-        candidates = list(islice(fused.scores, depth))
+        candidates = list(islice(_in_order(fused, question.boosts), depth))
         judgements = {position: judged[id_] for position, id_ in enumerate(candidates) if id_ in judged}
         for prior in priors:
-            ordering = rank(candidates, Verdict(judgements, True, NO_THRESHOLD, prior), None, fused, question.foreign)
+            ordering = rank(
+                candidates,
+                Verdict(judgements, True, NO_THRESHOLD, prior),
+                None,
+                fused,
+                question.foreign,
+                question.boosts,
+            )
             yield [candidates[position] for position in ordering.kept]
 
 
@@ -124,6 +132,10 @@ def sweep(
         gain(values, as_is, held_out),
         next((mean(result, held_out) for setting, result in results if setting == textbook), None),
     )
+
+
+def _in_order(fused: FusedRecall, boosts: Mapping[str, float]) -> Iterable[str]:
+    return fused.boosted(boosts) if boosts else fused.scores
 
 
 def _fusions(current: Fusion) -> list[Fusion]:

@@ -9,6 +9,7 @@ from shortlist.gate.auth import Access
 from shortlist.gate.calls import Call, Method
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.indexing import Indexer, Page
+from shortlist.pipeline.reindex.reads import read_through
 from shortlist.pipeline.reindex.reindexer import Reindexer
 from shortlist.pipeline.rerank_chain import RerankChain
 from shortlist.v1 import index_pb2 as pb
@@ -75,10 +76,12 @@ class IndexService:
         return pb.CreateCollectionResponse(collection=self._describe(collection, call))
 
     async def _get_collection(self, request: pb.GetCollectionRequest, call: Call) -> pb.GetCollectionResponse:
-        collection = await self._catalog.find(checks.collection(request.name, "name"), "name")
-        may_count = call.grant.covers(request.tenant) and call.grant.principals is None
-        count = await self._indexer.count(collection, request.tenant) if may_count else None
-        return pb.GetCollectionResponse(collection=self._describe(collection, call), document_count=count)
+        async def read(collection: Collection) -> pb.GetCollectionResponse:
+            may_count = call.grant.covers(request.tenant) and call.grant.principals is None
+            count = await self._indexer.count(collection, request.tenant) if may_count else None
+            return pb.GetCollectionResponse(collection=self._describe(collection, call), document_count=count)
+
+        return await read_through(self._catalog, checks.collection(request.name, "name"), read, "name")
 
     async def _list_collections(self, request: pb.ListCollectionsRequest, call: Call) -> pb.ListCollectionsResponse:
         listing = await self._catalog.collections(call.caller.deadline)
@@ -196,8 +199,8 @@ class IndexService:
 
 def _reindex_message(collection: Collection) -> pb.Reindex | None:
     if reindex := collection.reindex:
-        return pb.Reindex(index_id=reindex.successor, copied=reindex.copied, total=reindex.total, error=reindex.error)
-    return None if collection.state == "open" else pb.Reindex(index_id=collection.uid)
+        return pb.Reindex(copied=reindex.copied, total=reindex.total, error=reindex.error)
+    return None if collection.state == "open" else pb.Reindex()
 
 
 def _writer_scope(tenant: str, request: pb.ListManifestRequest | pb.ListTenantsRequest) -> Scope:

@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from shortlist.pipeline.embedding import GuardedEmbedder
@@ -53,11 +53,13 @@ class Catalog:
 
     async def find(self, name: str, field: str = "collection") -> Collection:
         """As it was a moment ago. During a reindex, it is whichever index answers queries."""
-        collection = await self._find_saved(name, field)
+        collection = await self.find_saved(name, field)
         while collection.reindex and collection.phase == "switched":
-            successor = await self.shown(collection.reindex.successor)
+            successor = await self.heir_of(collection)
             if successor is None:
-                raise NotFoundError(f"{quoted(name)} has moved to a store that this server lacks", field=field)
+                raise NotFoundError(
+                    f"{quoted(name)} has moved to a store that this server lacks, or was deleted there", field=field
+                )
             collection = successor
         return collection
 
@@ -65,20 +67,26 @@ class Catalog:
         """It or its successor, as the store has it now."""
         await self.store_of(collection).collections(NO_DEADLINE)
         now = await self.find(collection.name)
-        if now.uid != collection.uid and not now.succeeds(collection):
+        if now.line != collection.line:
             raise NotFoundError(f"{quoted(collection.name)} was deleted", field="collection")
         return now
 
-    async def shown(self, uid: str) -> Collection | None:
-        """What was seen of a hidden one may be long out of date."""
-        seen = (other for other in self.last_seen() if other.uid == uid and other.state != "hidden")
-        return next(seen, None) or await self.saved(uid)
+    async def heir_of(self, switched: Collection) -> Collection | None:
+        """Its successor, or a later one. None only when every store has answered."""
 
-    async def saved(self, uid: str) -> Collection | None:
+        def is_heir(other: Collection) -> bool:
+            return other.line == switched.line and other.is_serving
+
+        successor = switched.reindex and switched.reindex.successor
+        # What was last seen of a hidden one may be long out of date.
+        seen = next((other for other in self.last_seen() if other.uid == successor and other.state != "hidden"), None)
+        return seen or await self.look_for(lambda other: other.uid == successor or is_heir(other))
+
+    async def look_for(self, is_wanted: Callable[[Collection], bool]) -> Collection | None:
         """As it is now, hidden or not. None only when every store has answered."""
         async with as_they_come(store.collections(NO_DEADLINE) for store in self._stores.values()) as answers:
             async for listed in answers:
-                if found := next((other for other in listed if other.uid == uid), None):
+                if found := next(filter(is_wanted, listed), None):
                     return found
         return None
 
@@ -147,7 +155,7 @@ class Catalog:
         embedder = self._embedders.get(collection.embedder)
         return collection.ranking.fusion.over(embedder.default_fusion if embedder else Fusion())
 
-    async def _find_saved(self, name: str, field: str) -> Collection:
+    async def find_saved(self, name: str, field: str) -> Collection:
         """Asks the store that had it last, and only then all at once: one silent engine must not hold up the others."""
         home = self._homes.get(name)
         if home and (collection := await home.collection(name)):

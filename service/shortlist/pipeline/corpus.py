@@ -10,7 +10,7 @@ from shortlist.pipeline.explain import explain_absent
 from shortlist.pipeline.neighbors import read_surroundings
 from shortlist.pipeline.ranking import FusedRecall
 from shortlist.pipeline.recall import Recaller
-from shortlist.resilience.deadline import Caller
+from shortlist.resilience.deadline import Caller, Deadline
 from shortlist.resilience.turns import in_turns
 from shortlist.stores.protocol import Search
 from shortlist.text import synonyms
@@ -78,6 +78,10 @@ class OneCollection:
         self._catalog, self._store = catalog, catalog.store_of(collection)
         self._request, self._caller, self._report = request, caller, report
         self._search = Search(collection, request.scope, max(depth, MIN_RECALLED), caller.deadline, report=report)
+
+    @property
+    def deadline(self) -> Deadline:
+        return self._search.deadline
 
     def hurry(self, seconds: float) -> None:
         """Gives the reads that follow only so long, within the caller's deadline."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.reindex.journal import SOME_DELETED
+from shortlist.pipeline.reindex.reads import read_through
 from shortlist.pipeline.reindex.writes import write_through
 from shortlist.pipeline.vectors import add_vectors, check_own_vectors, sized_for
 from shortlist.resilience.deadline import Caller
@@ -73,24 +74,32 @@ class Indexer:
         return await self._catalog.store_of(collection).count(collection, tenant)
 
     async def tenants(self, name: str, scope: Scope) -> tuple[list[str], AccessHistory]:
-        collection = await self._catalog.find(name)
-        store = self._catalog.store_of(collection)
-        tenants = sorted(await store.tenants(collection, scope))
-        # Afresh: another replica may have restricted something a moment ago.
-        return tenants, await self._access_history(await store.saved(collection) or collection)
+        async def read(collection: Collection) -> tuple[list[str], AccessHistory]:
+            store = self._catalog.store_of(collection)
+            tenants = sorted(await store.tenants(collection, scope))
+            # Afresh: another replica may have restricted something a moment ago.
+            return tenants, await self._access_history(await store.saved(collection) or collection)
+
+        return await read_through(self._catalog, name, read)
 
     async def get(self, name: str, scope: Scope, ids: Sequence[str], *, text: bool = True) -> list[Document]:
-        search = Search(await self._catalog.find(name), scope, len(ids))
-        documents, total = [], 0
-        async for document, size in self._read(search, list(dict.fromkeys(ids)), text):
-            documents.append(document)
-            total += size
-            if total > limits.MESSAGE_BYTES:
-                raise ReplyTooLargeError("the documents come to over 64 MiB; ask for fewer at a time", field="ids")
-        return documents
+        async def read(collection: Collection) -> list[Document]:
+            documents, total = [], 0
+            async for document, size in self._read(Search(collection, scope, len(ids)), list(dict.fromkeys(ids)), text):
+                documents.append(document)
+                total += size
+                if total > limits.MESSAGE_BYTES:
+                    raise ReplyTooLargeError("the documents come to over 64 MiB; ask for fewer at a time", field="ids")
+            return documents
+
+        return await read_through(self._catalog, name, read)
 
     async def page(self, name: str, scope: Scope, size: int, token: str, *, text: bool = True) -> Page:
-        search = Search(await self._catalog.find(name), scope, size + 1)
+        return await read_through(
+            self._catalog, name, lambda it: self._page(Search(it, scope, size + 1), size, token, text)
+        )
+
+    async def _page(self, search: Search, size: int, token: str, text: bool) -> Page:
         # A cursor means nothing in another index, where it could skip documents.
         prefix = f"{search.collection.uid}:"
         if token and not token.startswith(prefix):

@@ -13,18 +13,19 @@ from shortlist.pipeline.explain import Outcomes, recall_places
 from shortlist.pipeline.neighbors import neighbors_of
 from shortlist.pipeline.ranking import FusedRecall, Ordering, Verdict, foreign_to, rank
 from shortlist.pipeline.reading import excerpt_spans
-from shortlist.pipeline.reindex.writes import successor_of
+from shortlist.pipeline.reindex.reads import successor_after
 from shortlist.pipeline.rerank_chain import Choice, RerankChain, rerank
 from shortlist.pipeline.several import SeveralCollections, find_several
 from shortlist.pipeline.variety import most_marginally_relevant, within_source_cap
 from shortlist.resilience import budgets
 from shortlist.resilience.deadline import Caller, Deadline
 from shortlist.resilience.guard import report_degradation, timed
+from shortlist.resilience.racing import all_or_first_error
 from shortlist.resilience.turns import in_turns
 from shortlist.telemetry import signals
 from shortlist.values.collections import CHANNELS, Collection, RankingSettings
 from shortlist.values.documents import Document, Span
-from shortlist.values.errors import DependencyError, NotFoundError, Reason, RejectedError, UnavailableError
+from shortlist.values.errors import Reason
 from shortlist.values.requests import DEFAULT_CANDIDATES, RetrieveRequest
 from shortlist.values.results import Degradation, Hit, Outcome, Recalled, Report, Retrieved, SkipReason
 from shortlist.values.steps import SLOW, Steps, map_steps, one_step
@@ -49,10 +50,9 @@ class Retriever:
             collections = await find_several(self._catalog, request.collections, caller, report)
         try:
             return await self._retrieve(request, collections, caller, report)
-        except (NotFoundError, DependencyError, UnavailableError, RejectedError):
-            # A reindex may have dropped an index that this server took to be current.
-            seconds = budgets.successor_budget(caller.deadline.remaining)
-            if not any([await successor_of(self._catalog, it, seconds / len(collections)) for it in collections]):
+        except Exception as error:
+            asking = (successor_after(error, self._catalog, collection, caller.deadline) for collection in collections)
+            if not any(await all_or_first_error(asking)):
                 raise
         return await self.retrieve(request, caller)
 

@@ -1,8 +1,8 @@
-"""Several collections as one corpus. Within it, a document's id and origin start with its collection's number."""
+"""Several collections as one corpus. A document's id, origin and source there start with its collection's number."""
 
 import asyncio
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -10,19 +10,21 @@ from typing import TypeVar
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.corpus import OneCollection
 from shortlist.pipeline.ranking import FusedRecall, Interleaved
+from shortlist.pipeline.reindex.reads import successor_after
 from shortlist.resilience import budgets
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.guard import report_degradation
 from shortlist.resilience.racing import all_or_first_error
-from shortlist.stores.protocol import Matches, best_matches
+from shortlist.stores.protocol import Matches
 from shortlist.values.boosts import Boosts
-from shortlist.values.collections import Collection, primary_language
+from shortlist.values.collections import KEYWORD, Collection, primary_language
 from shortlist.values.documents import Document
 from shortlist.values.errors import (
     DeadlineExceededError,
     DependencyError,
     EmbedderMismatchError,
     InvalidArgumentError,
+    NotFoundError,
     Reason,
     RejectedError,
     UnavailableError,
@@ -58,7 +60,7 @@ async def find_several(catalog: Catalog, names: Sequence[str], caller: Caller, r
 
 
 class SeveralCollections:
-    """Collections of one store and embedder are fused as if they were one. Others take turns in the fused order."""
+    """The lists of collections with one store and embedder are merged. Others take turns in the fused order."""
 
     def __init__(
         self,
@@ -75,7 +77,7 @@ class SeveralCollections:
             f"{number:02}:": OneCollection(catalog, collection, request, depth, caller, report)
             for number, collection in enumerate(collections)
         }
-        self._caller, self._report = caller, report
+        self._catalog, self._caller, self._report = catalog, caller, report
         self._limit = max(depth, MIN_RECALLED)
         self.collection = _joined(collections)
         self.fusion = next(iter(self._parts.values())).fusion
@@ -83,23 +85,25 @@ class SeveralCollections:
         self.has_one_scale = len(set(map(_scale, collections))) == 1
 
     async def recall(self) -> list[Recalled]:
-        merged: defaultdict[tuple[object, str, int], Matches] = defaultdict(list)
-        for prefix, recalled in (await self._in_time(OneCollection.recall)).items():
-            for ranked in recalled:
-                key = (_scale(self._parts[prefix].collection), ranked.channel, ranked.variant)
-                merged[key] += [(prefix + id_, score) for id_, score in ranked.matches]
         return [
-            Recalled(channel, variant, best_matches(matches, self._limit))
-            for (_, channel, variant), matches in merged.items()
+            replace(ranked, matches=[(prefix + id_, score) for id_, score in ranked.matches])
+            for prefix, recalled in (await self._in_time(OneCollection.recall)).items()
+            for ranked in recalled
         ]
 
     def fuse(self, recalled: Sequence[Recalled]) -> FusedRecall:
-        groups: defaultdict[object, list[Recalled]] = defaultdict(list)
-        for ranked in recalled:
-            if ranked.matches:
-                groups[_scale(self._part_of(ranked.matches[0][0]).collection)].append(ranked)
+        merged: defaultdict[object, defaultdict[tuple[str, int], Matches]] = defaultdict(lambda: defaultdict(list))
+        for ranked in (ranked for ranked in recalled if ranked.matches):
+            first, best = ranked.matches[0]
+            # Cosines compare, but BM25 does not: a word is common in the very collection that is all about it.
+            unit = best if ranked.channel == KEYWORD and best > 0 else 1
+            lists = merged[_scale(self._part_of(first).collection)]
+            lists[ranked.channel, ranked.variant] += [(id_, score / unit) for id_, score in ranked.matches]
         firsts = {_scale(part.collection): part for part in reversed(self._parts.values())}
-        fused = [firsts[scale].fuse(lists) for scale, lists in groups.items()]
+        fused = [
+            firsts[scale].fuse([Recalled(*key, _best(matches, self._limit)) for key, matches in lists.items()])
+            for scale, lists in merged.items()
+        ]
         return fused[0] if len(fused) == 1 else Interleaved(fused)
 
     async def documents(self, ids: Sequence[str], *, vectors: bool) -> list[Document]:
@@ -158,14 +162,26 @@ class SeveralCollections:
         seconds = budgets.stage_budget(self._caller.deadline.remaining)
         for part in self._parts.values():
             part.hurry(seconds)
-        done = await _each(self._parts, lambda part: part.collection.name, work, self._report)
+        done = await self._each(work)
         self._parts = {prefix: self._parts[prefix] for prefix in done}
         return done
 
     async def _without_hurry(self, work: Callable[[OneCollection], Awaitable[T]]) -> dict[str, T]:
         for part in self._parts.values():
             part.hurry(math.inf)
-        return await _each(self._parts, lambda part: part.collection.name, work, self._report)
+        return await self._each(work)
+
+    async def _each(self, work: Callable[[OneCollection], Awaitable[T]]) -> dict[str, T]:
+        async def unless_replaced(part: OneCollection) -> T:
+            try:
+                return await work(part)
+            except _FAILURES as error:
+                if await successor_after(error, self._catalog, part.collection, part.deadline):
+                    # No degradation: the whole request is made again.
+                    raise NotFoundError("it has been reindexed", field="collections") from None
+                raise
+
+        return await _each(self._parts, lambda part: part.collection.name, unless_replaced, self._report)
 
 
 async def _each(
@@ -189,9 +205,19 @@ async def _each(
     return done
 
 
+def _best(matches: Matches, limit: int) -> Matches:
+    """Among equal scores, the collections take turns."""
+    turns: Counter[str] = Counter()
+    keyed = []
+    for id_, score in matches:
+        turns[id_[:_PREFIX]] += 1
+        keyed.append((-score, turns[id_[:_PREFIX]], id_))
+    return [(id_, -score) for score, _, id_ in sorted(keyed)[:limit]]
+
+
 def _scale(collection: Collection) -> object:
-    """Equal for collections whose keyword and dense scores can be compared."""
-    return collection.store, collection.vector_space, collection.dimensions
+    """Equal for collections whose cosines can be compared."""
+    return collection.store, collection.vector_space
 
 
 def _joined(collections: Sequence[Collection]) -> Collection:
@@ -203,11 +229,16 @@ def _joined(collections: Sequence[Collection]) -> Collection:
 
 
 def _numbered(prefix: str, document: Document) -> Document:
-    return replace(document, id=prefix + document.id, origin=prefix + document.origin)
+    return replace(
+        document,
+        id=prefix + document.id,
+        origin=prefix + document.origin,
+        source=document.source and prefix + document.source,
+    )
 
 
 def _plain(document: Document) -> Document:
-    return replace(document, id=_own(document.id), origin=_own(document.origin))
+    return replace(document, id=_own(document.id), origin=_own(document.origin), source=_own(document.source))
 
 
 def _own(numbered: str) -> str:

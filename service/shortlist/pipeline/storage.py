@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from shortlist.resilience.breaker import BreakerSettings
 from shortlist.resilience.deadline import NO_DEADLINE, Deadline
@@ -99,12 +100,14 @@ class GuardedStore:
         with self._attempt(self._reads, "list", search.collection):
             return await self._owned(search.collection).list_ids(search, after)
 
-    async def all_ids(self, collection: Collection, tenant: str, at_once: int) -> AsyncIterator[list[str]]:
+    async def all_ids(self, collection: Collection, tenant: str) -> list[str]:
         """Of every document that is there from start to end, and perhaps of others."""
-        after = ""
-        while listed := await self.list_ids(Search(collection, Scope(tenant, None), at_once), after):
-            if ids := [entry.id for entry in listed if entry.id]:
-                yield ids
+        search, ids, after = Search(collection, Scope(tenant, None), limits.PAGE), list[str](), ""
+        while True:
+            listed = await self.list_ids(replace(search), after)
+            ids += [entry.id for entry in listed if entry.id]
+            if len(listed) < search.limit:
+                return ids
             after = listed[-1].cursor
 
     async def count(self, collection: Collection, tenant: str) -> int:

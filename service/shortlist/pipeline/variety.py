@@ -52,7 +52,7 @@ def most_marginally_relevant(
 def _likeness(documents: Sequence[Document], deadline: Deadline) -> Steps[Callable[[int], Vector]]:
     """By cosine, or by shared terms (Jaccard) where a document has no vector."""
     vectors = [document.vector for document in documents if document.vector is not None]
-    if len(vectors) == len(documents):
+    if len(vectors) == len(documents) and len(set(map(len, vectors))) == 1:
         yield SLOW if len(vectors) > _QUICK_VECTORS else None
         matrix = np.stack(vectors)
         return lambda position: matrix @ matrix[position]

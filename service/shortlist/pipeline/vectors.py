@@ -36,9 +36,14 @@ async def check_own_vectors(
 
 
 async def add_vectors(
-    catalog: Catalog, collection: Collection, tenant: str, batch: dict[str, Document], caller: Caller
+    catalog: Catalog,
+    collection: Collection,
+    tenant: str,
+    batch: dict[str, Document],
+    caller: Caller,
+    others: Sequence[Collection] = (),
 ) -> int:
-    """To those that lack one. Returns how many could not keep the vector that they had in the store."""
+    """To those that lack one. Returns how many could not keep the vector that they had, there or in one of `others`."""
     if collection.embedder == NO_EMBEDDER:
         return 0
     lacking = [document for document in batch.values() if document.vector is None]
@@ -47,12 +52,13 @@ async def add_vectors(
     if not passages:
         return 0
     embedder = catalog.embedder_of(collection)
-    search = Search(collection, Scope(tenant, principals=None), len(passages), caller.deadline)
     wanted = set(passages.values())
     vectors: dict[str, Vector] = {}
-    async for stored, _ in catalog.store_of(collection).read(search, list(passages), vectors=True):
-        kept = ((document.passage, document.vector) for document in stored)
-        vectors |= {passage: vector for passage, vector in kept if vector is not None and passage in wanted}
+    for holder in (collection, *others):
+        search = Search(holder, Scope(tenant, principals=None), len(passages), caller.deadline)
+        async for stored, _ in catalog.store_of(holder).read(search, list(passages), vectors=True):
+            kept = ((document.passage, document.vector) for document in stored)
+            vectors |= {passage: vector for passage, vector in kept if vector is not None and passage in wanted}
     changed = [passage for passage in passages.values() if passage not in vectors]
     if texts := list(dict.fromkeys(changed)):
         vectors.update(zip(texts, await embedder.embed_passages(collection, texts, caller), strict=True))

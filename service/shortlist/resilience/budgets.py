@@ -17,6 +17,7 @@ _BUSY_RESERVE_SHARE = 1 / 3
 _MIN_RESERVE_S = 0.01
 _MAX_RESERVE_S = 0.1
 _MAX_LISTING_WAIT_S = 1.0
+_MAX_SUCCESSOR_WAIT_S = 2.0
 _SHORTENED_CALL_SHARE = 0.75
 _NEIGHBOR_READS = 4
 _EXCERPTING_SHARE = 0.2
@@ -87,7 +88,7 @@ def listing_budget(remaining: float) -> float:
 
 def successor_budget(remaining: float) -> float:
     """For a failed query to ask whether a reindex has replaced its collection."""
-    return wait_budget(remaining, MIN_FAIR_S)
+    return wait_budget(remaining, _MAX_SUCCESSOR_WAIT_S)
 
 
 def is_more_patient(remaining: float, failed_wait: float) -> bool:

@@ -62,7 +62,7 @@ def collection_from_json(saved: str, store: str) -> Collection:
         values = tuple(ValueBoost(**fields) for fields in boosts["values"])
         ranking["boosts"] = Boosts(boosts["recency"] and Recency(**boosts["recency"]), values)
     if reindex := record.get("reindex"):
-        record["reindex"] = Reindex(**reindex)
+        record["reindex"] = Reindex(**reindex | {"abandoned": tuple(reindex["abandoned"])})
     history = record.pop("access_history", None)
     return Collection(
         **record, store=store, ranking=RankingSettings(**ranking), access_history=history and AccessHistory(**history)

@@ -1,9 +1,11 @@
 """Adds to a query the other names for what it mentions."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 
-from shortlist.text.scripts import normalize
+from shortlist.text.scripts import letters, normalize
 from shortlist.text.terms import Analyzer
 from shortlist.values.collections import SynonymGroups
 
@@ -11,40 +13,61 @@ _MAX_ADDED = 32
 _TABLES_KEPT = 32
 
 _Phrase = tuple[str, ...]
+# Each term that has this phrase, with its group.
+_Table = dict[_Phrase, list[tuple["_Term", list["_Term"]]]]
+
+
+@dataclass(frozen=True, slots=True)
+class _Term:
+    written: str
+    phrase: _Phrase
+
+    def is_meant_by(self, words: str, before: str, analyzer: Analyzer) -> bool:
+        """`words` has its stems. But "it" is no department, "aid" no disease, and "net" not ".NET"."""
+        if self.written.startswith(".") and not before.endswith("."):
+            return False
+        is_abbreviation = self.written.isupper() and self.written.isascii()
+        if is_abbreviation and letters(words) not in (letters(self.written), f"{letters(self.written)}s"):
+            return False
+        is_common = analyzer.is_stop_word(words) or (is_abbreviation and words.isalpha() and len(words) <= 2)
+        return words.isupper() or not is_common
 
 
 def expand(query: str, groups: SynonymGroups, language: str) -> str:
     """`k8s pods` becomes `k8s (Kubernetes) pods`, which suits keywords, an embedder and a reranker alike."""
-    analyzer, table = Analyzer(language), _table(groups, language)
     normal = normalize(query)
-    units = list(analyzer.units(normal))
-    keys, longest = tuple(key for key, _ in units), max(map(len, table), default=0)
-    mentions: list[tuple[int, _Phrase]] = []
-    at = 0
-    while at < len(keys):
-        phrase = next((keys[at : at + size] for size in range(longest, 0, -1) if keys[at : at + size] in table), ())
-        # "it" is not the department.
-        word = units[at][1][0]
-        if phrase and (len(phrase) > 1 or word.isupper() or not analyzer.is_stop_word(word)):
-            mentions.append((units[at + len(phrase) - 1][1].end(), phrase))
-        at += len(phrase) or 1
-    said = {phrase for _, phrase in mentions}
+    mentions = list(_mentions(normal, _table(groups, language), Analyzer(language)))
+    said = {phrase for _, phrase, _ in mentions}
     pieces, start, room = [], 0, _MAX_ADDED
-    for end, phrase in mentions:
-        if others := [(other, term) for other, term in table[phrase].items() if other not in said][:room]:
-            pieces.append(f"{normal[start:end]} ({', '.join(term for _, term in others)})")
-            said.update(other for other, _ in others)
+    for end, _, terms in mentions:
+        if others := list({term.phrase: term for term in terms if term.phrase not in said}.values())[:room]:
+            pieces.append(f"{normal[start:end]} ({', '.join(term.written for term in others)})")
+            said.update(term.phrase for term in others)
             start, room = end, room - len(others)
     return "".join(pieces) + normal[start:] if pieces else query
 
 
+def _mentions(normal: str, table: _Table, analyzer: Analyzer) -> Iterator[tuple[int, _Phrase, list[_Term]]]:
+    """Where each longest term ends, its phrase, and the terms of its groups."""
+    units = list(analyzer.units(normal))
+    keys, longest, at = tuple(key for key, _ in units), max(map(len, table), default=0), 0
+    while at < len(keys):
+        for size in range(min(longest, len(keys) - at), 0, -1):
+            phrase, start, end = keys[at : at + size], units[at][1].start(), units[at + size - 1][1].end()
+            entries = table.get(phrase, ())
+            meant = [group for term, group in entries if term.is_meant_by(normal[start:end], normal[:start], analyzer)]
+            if meant:
+                yield end, phrase, [term for group in meant for term in group]
+                break
+        at += size
+
+
 @lru_cache(_TABLES_KEPT)
-def _table(groups: SynonymGroups, language: str) -> dict[_Phrase, dict[_Phrase, str]]:
-    """For each phrase, the terms of every group that has it, as they were written."""
-    analyzer, table = Analyzer(language), defaultdict[_Phrase, dict[_Phrase, str]](dict)
+def _table(groups: SynonymGroups, language: str) -> _Table:
+    analyzer, table = Analyzer(language), defaultdict[_Phrase, list[tuple[_Term, list[_Term]]]](list)
     for group in groups:
-        terms = {tuple(key for key, _ in analyzer.units(normalize(term))): term for term in group}
-        terms.pop((), None)
-        for phrase in terms:
-            table[phrase] |= terms
+        terms = [_Term(term.strip(), tuple(key for key, _ in analyzer.units(normalize(term)))) for term in group]
+        terms = [term for term in terms if term.phrase]
+        for term in terms:
+            table[term.phrase].append((term, terms))
     return dict(table)

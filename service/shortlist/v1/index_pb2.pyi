@@ -97,12 +97,9 @@ class Reindex(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    INDEX_ID_FIELD_NUMBER: _builtins.int
     COPIED_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
-    index_id: _builtins.str
-    """What the collection's index_id is after the switch."""
     copied: _builtins.int
     """How many documents have been copied, of every tenant. After a restart it counts again from 0, quickly."""
     total: _builtins.int
@@ -112,14 +109,13 @@ class Reindex(_message.Message):
     def __init__(
         self,
         *,
-        index_id: _builtins.str = ...,
         copied: _builtins.int = ...,
         total: _builtins.int = ...,
         error: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["copied", b"copied", "error", b"error", "index_id", b"index_id", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["copied", b"copied", "error", b"error", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

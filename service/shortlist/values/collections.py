@@ -95,7 +95,8 @@ class AccessHistory:
 class Reindex:
     """The work of building a collection's successor, saved with the collection. `pipeline/reindex` has the phases.
 
-    `runner` is the server process that does it, which raises `beat` to show that it is alive.
+    `runner` is the server process that does it, which raises `beat` to show that it is alive. `abandoned` has
+    earlier attempts at the successor, which are kept for their vectors.
     """
 
     successor: str
@@ -106,6 +107,12 @@ class Reindex:
     copied: int = 0
     total: int = 0
     error: str = ""
+    abandoned: tuple[str, ...] = ()
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The uids of the hidden collections that it has made."""
+        return self.successor, *self.abandoned, self.journal
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,8 +156,14 @@ class Collection:
         sizes = {self.dimensions, other.dimensions} - {0}
         return self.vector_space == other.vector_space and len(sizes) <= 1
 
-    def succeeds(self, other: "Collection") -> bool:
-        return self.uid != other.uid and self.lineage == (other.lineage or other.uid)
+    @property
+    def line(self) -> str:
+        """The same for a collection and all its successors."""
+        return self.lineage or self.uid
+
+    @property
+    def is_serving(self) -> bool:
+        return self.state != "hidden" and self.phase != "switched"
 
 
 def primary_language(tag: str) -> str:

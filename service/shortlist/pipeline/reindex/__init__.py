@@ -9,5 +9,6 @@ Servers share nothing but the stores, so each step is one compare-and-swap of th
                heard of the switch either reads what is still true, or fails and asks again.
     cancelled  The successor and the journal are being dropped.
 
-A writer looks at the phase again after each write, and so needs no lock: see `writes`.
+A writer looks at the phase again after each write, and so needs no lock: see `writes`. An engine cannot refuse
+a write that comes late, so each run into one starts a new successor, and takes only vectors from the earlier ones.
 """

@@ -6,9 +6,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from time import monotonic
 from typing import Any, TypeVar
 
 from shortlist.pipeline.catalog import Catalog
+from shortlist.pipeline.reindex.claims import advance, describe
 from shortlist.pipeline.reindex.copying import Copier
 from shortlist.pipeline.reindex.journal import SOME_DELETED, Journal
 from shortlist.pipeline.reindex.pacing import Pacer
@@ -26,23 +28,27 @@ _AT_ONCE = 1_000
 # Writers are stopped once the journal is this short, or has been emptied this often without becoming so.
 _SHORT_JOURNAL = 64
 _MAX_ROUNDS = 8
+# They are let in again if the switch takes longer than this. The next try may take twice as long.
+_SWITCH_S = (4, 8, 16, 32, 64)
 _RETRY_S = (1, 2, 5, 15, 30)
 
 
 class Job:
     """`source` has its reindex in the phase `copying`, with this server as the runner."""
 
-    def __init__(self, catalog: Catalog, source: Collection, target: Collection, pacer: Pacer) -> None:
+    def __init__(self, catalog: Catalog, source: Collection, target: Collection, copier: Copier, pacer: Pacer) -> None:
         assert source.reindex is not None
         self._catalog = catalog
         self._source, self._target = source, target
         self._store = catalog.store_of(source)
         self._claim = source.reindex
         self._journal = Journal(self._store, source)
-        self._copier = Copier(catalog, source, target, self._saved)
+        self._copier = copier
         self._pacer = pacer
         self._copied = 0
-        self._is_switching = self._is_urgent = False
+        self._is_urgent = False
+        self._switch_by: float | None = None
+        self._changing_phase = asyncio.Lock()
 
     async def run(self) -> None:
         """Returns once it has switched."""
@@ -55,8 +61,9 @@ class Job:
 
     async def _work(self) -> None:
         await self._copy_everything()
-        while not await self._try_to_switch():
-            pass
+        tries = 0
+        while not await self._try_to_switch(_SWITCH_S[min(tries, len(_SWITCH_S) - 1)]):
+            tries += 1
 
     async def _copy_everything(self) -> None:
         """Also mends whatever an earlier run took from the journal and did not live to copy."""
@@ -67,42 +74,45 @@ class Job:
         for tenant in await self._patiently(partial(target_store.tenants, self._target, everyone)):
             await self._copy(tenant, [SOME_DELETED])
         for tenant in tenants:
-            async for ids in self._store.all_ids(self._source, tenant, _AT_ONCE):
-                await self._copy(tenant, ids, counts=True)
+            await self._copy(
+                tenant, await self._patiently(partial(self._store.all_ids, self._source, tenant)), counts=True
+            )
 
-    async def _try_to_switch(self) -> bool:
-        """False when a failure let the writers in again."""
+    async def _try_to_switch(self, seconds: float) -> bool:
+        """False when the writers had to be let in again."""
         for _ in range(_MAX_ROUNDS):
             if await self._empty_journal() <= _SHORT_JOURNAL:
                 break
             # With rests, it might never catch up with the writers.
             self._is_urgent = True
-        await self._change(phase="switching")
-        self._is_switching = True
+        async with self._changing_phase:
+            source = await self._change(phase="switching")
+        self._switch_by = monotonic() + seconds
         await self._empty_journal()
-        if not self._is_switching:
+        if self._switch_by is None:
             return False
-        source = await self._saved()
+        self._switch_by = None
         await self._catalog.store_of(self._target).change_collection(
             self._target, lambda saved: replace(saved, ranking=source.ranking, access_history=source.access_history)
         )
-        await self._change(phase="switched")
+        await advance(self._catalog, source, lambda it: self._is_ours(it) and it.phase == "switching", phase="switched")
         return True
 
     async def _empty_journal(self) -> int:
-        count = 0
-        async for tenant, ids in self._journal.take(_AT_ONCE):
+        entries = await self._patiently(self._journal.entries)
+        for tenant, ids in entries.items():
+            for start in range(0, len(ids), _AT_ONCE):
+                await self._patiently(partial(self._journal.remove, tenant, ids[start : start + _AT_ONCE]))
             await self._copy(tenant, ids)
-            count += len(ids)
-        return count
+        return sum(map(len, entries.values()))
 
     async def _copy(self, tenant: str, ids: Sequence[str], *, counts: bool = False) -> None:
         if SOME_DELETED in ids:
             surplus = await self._patiently(partial(self._copier.surplus, tenant))
             ids = list({*ids, *surplus} - {SOME_DELETED})
         start = 0
-        while lot := ids[start : start + (_AT_ONCE if self._is_switching else self._pacer.lot)]:
-            async with self._pacer.turn(len(lot), is_urgent=self._is_urgent or self._is_switching):
+        while lot := ids[start : start + (_AT_ONCE if self._switch_by else min(self._pacer.lot, _AT_ONCE))]:
+            async with self._pacer.turn(len(lot), is_urgent=self._is_urgent or bool(self._switch_by)):
                 await self._patiently(partial(self._copier.copy, tenant, lot))
             start += len(lot)
             self._copied += len(lot) * counts
@@ -116,10 +126,9 @@ class Job:
             except (NotFoundError, TakenAwayError):
                 raise
             except (DependencyError, ShortlistError) as error:
-                cause = describe(error)
-                log.warning("the reindex of %s is held up: %s", self._source.name, cause)
-                await self._change(phase="copying", error=cause)
-                self._is_switching = False
+                log.warning("the reindex of %s is held up: %s", self._source.name, describe(error))
+                self._switch_by = None
+                await self._change(phase="copying", error=describe(error))
                 await asyncio.sleep(_RETRY_S[min(failures, len(_RETRY_S) - 1)])
                 failures += 1
             else:
@@ -130,31 +139,17 @@ class Job:
     async def _beat(self) -> None:
         """Ends only by raising, once the reindex is no longer this server's."""
         while True:
+            async with self._changing_phase:
+                if self._switch_by and monotonic() > self._switch_by:
+                    self._switch_by = None
+                    await self._change(phase="copying")
             with suppress(DependencyError, DiskFullError):
                 await self._change(copied=self._copied)
             await asyncio.sleep(BEAT_S)
 
-    async def _saved(self) -> Collection:
-        saved = await self._store.saved(self._source)
-        if saved is None:
-            raise TakenAwayError("the reindex has moved on")
-        self._held(saved)
-        return saved
+    async def _change(self, **fields: Any) -> Collection:
+        return await advance(self._catalog, self._source, self._is_ours, **fields)
 
-    async def _change(self, **fields: Any) -> None:
-        def change(saved: Collection) -> Collection:
-            held = self._held(saved)
-            return replace(saved, reindex=replace(held, beat=held.beat + 1, **fields))
-
-        await self._store.change_collection(self._source, change)
-
-    def _held(self, saved: Collection) -> Reindex:
-        reindex, claim = saved.reindex, self._claim
-        is_ours = reindex and (reindex.successor, reindex.runner) == (claim.successor, claim.runner)
-        if not reindex or not is_ours or reindex.phase not in ("copying", "switching"):
-            raise TakenAwayError("the reindex has moved on")
-        return reindex
-
-
-def describe(error: DependencyError | ShortlistError) -> str:
-    return f"{error.dependency or 'a dependency'}: {error}" if isinstance(error, DependencyError) else str(error)
+    def _is_ours(self, reindex: Reindex) -> bool:
+        is_claimed = (reindex.successor, reindex.runner) == (self._claim.successor, self._claim.runner)
+        return is_claimed and reindex.phase in ("copying", "switching")

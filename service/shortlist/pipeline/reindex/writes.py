@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from time import monotonic
 from typing import TypeVar
 
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.reindex.journal import Journal
+from shortlist.pipeline.reindex.reads import successor_after
 from shortlist.values.collections import Collection
-from shortlist.values.errors import DependencyError, NotFoundError
+from shortlist.values.errors import DependencyError, NotFoundError, Reason
 
 T = TypeVar("T")
 
 _POLL_S = 0.1
+_LONGEST_WAIT_S = 90
 
 
 async def write_through(
@@ -29,8 +31,8 @@ async def write_through(
             # Before as well as after, for a write that lands but whose caller or server does not last.
             await _note(catalog, collection, tenant, ids)
             result = await write(collection)
-        except (NotFoundError, DependencyError):
-            if not (successor := await successor_of(catalog, collection)):
+        except (NotFoundError, DependencyError) as error:
+            if not (successor := await successor_after(error, catalog, collection)):
                 raise
             collection = successor
             continue
@@ -41,19 +43,16 @@ async def write_through(
 
 
 async def once_writable(catalog: Catalog, collection: Collection) -> Collection:
+    give_up_at = monotonic() + _LONGEST_WAIT_S
     while collection.phase == "switching" or collection.state != "open":
+        if monotonic() > give_up_at:
+            raise DependencyError(
+                Reason.LOADING,
+                "a reindex is slow to drop the old index: is its store down, or an export reading it?",
+            )
         await asyncio.sleep(_POLL_S)
         collection = await catalog.find_again(collection)
     return collection
-
-
-async def successor_of(catalog: Catalog, collection: Collection, seconds: float | None = 1) -> Collection | None:
-    """For work that has failed, perhaps because its index was dropped."""
-    with suppress(NotFoundError, DependencyError, TimeoutError):
-        async with asyncio.timeout(seconds):
-            now = await catalog.find_again(collection)
-        return now if now.uid != collection.uid else None
-    return None
 
 
 async def _once_noted(catalog: Catalog, written: Collection, tenant: str, ids: Sequence[str]) -> Collection:

@@ -107,7 +107,7 @@ class EmbeddedStore:
 
     async def create_collection(self, collection: Collection) -> None:
         def create() -> None:
-            if collection.key in self._collections:
+            if not collection.lineage and known_as(collection.name, self._collections):
                 raise AlreadyExistsError(f"{quoted(collection.name)} already exists", field="name")
             self._indexes[collection.uid] = self._load_indexes(collection)
             self._save(collection)

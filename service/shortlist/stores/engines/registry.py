@@ -54,6 +54,9 @@ class CollectionRegistry:
 
     async def add(self, collection: Collection) -> bool:
         """False when the name is taken."""
+        await self._read()
+        if not collection.lineage and known_as(collection.name, self._known):
+            return False
         return await self._swap(collection.key, None, collection)
 
     async def change(self, collection: Collection, change: Callable[[Collection], Collection | None]) -> None:
