@@ -111,17 +111,26 @@ def test_the_replay_ranks_as_the_service_does(server, provider, embedder_name, s
 
     chance, words = random.Random(1), [f"w{n}" for n in range(30)]
     texts = [" ".join(chance.choices(words, k=chance.randint(2, 20))) for _ in range(90)]
-    name = server.collection([document(str(n), text) for n, text in enumerate(texts)], embedder=embedder_name)
+    documents = [document(str(n), text, {"tier": n % 3}) for n, text in enumerate(texts)]
+    tailored = {
+        "boosts": {"values": [{"field": "tier", "value": "1", "weight": 1}]},
+        "synonyms": [{"terms": ["w7", "w9"]}],
+    }
+    name = server.collection(documents, embedder=embedder_name, ranking=tailored if scale == "cohere" else None)
     prober = Prober(server, Plan(Path(), name))
     channels = ["keyword"] if embedder_name == "none" else ["keyword", "dense"]
     fusions = [Fusion(), Fusion("margin", weights={"dense": 2}), Fusion("min_max", weights={"keyword": 0})]
+    fusions.append(Fusion("rrf", 2, by_lead=True, dense_spread=0.1))
     with patch.dict(provider.behaviour, {scale: by_length}):
         for query, fusion, prior in product(["w1 w2", "w7 unknown"], fusions, [0, 1, 15]):
             question = Question("q", query, {})
-            recalled = prober.recalled(question, channels)
-            scored = prober.rerank(question, prober.passages(sweep.pool(recalled, fusion, 15)), scale, cached=False)
+            found = prober.recalled(question, channels)
+            passages = prober.passages(sweep.pool(found.recalled, found.boosts, fusion, 15))
+            scored = prober.rerank(question, {id_: it.whole for id_, it in passages.items()}, scale, cached=False)
             judgements = {each.id: Judgement(each.rerank_score, each.rerank_logit) for each in scored.results}
-            [replayed] = sweep.replay(sweep.Replayable(recalled, judgements), fusion, [15], [prior])
+            [replayed] = sweep.replay(
+                sweep.Replayable(found.recalled, judgements, (), found.boosts), fusion, [15], [prior]
+            )
             settings = {"fusion": fusion_message(fusion), "candidates": 15, "prior": prior, "reranker": scale}
             assert ids(prober.retrieve(question, **settings)) == replayed[:10]
 
@@ -129,7 +138,7 @@ def test_the_replay_ranks_as_the_service_does(server, provider, embedder_name, s
 def test_the_textbook_figure_is_from_the_held_out_questions():
     def question(first):
         recalled = [Recalled("keyword", 0, [("a", 2.0), ("b", 1.0)])]
-        return sweep.Replayable(recalled, {id_: Judgement(0.5, 50.0 * (id_ == first)) for id_ in "ab"})
+        return sweep.Replayable(recalled, {id_: Judgement(0.5, 50.0 * (id_ == first)) for id_ in "ab"}, (), {})
 
     grader = Grader([Question(id_, "", {"a": 1}) for id_ in ("tuning", "held out")])
     scored = {"tuning": question("b"), "held out": question("a")}

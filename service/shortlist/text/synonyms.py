@@ -50,7 +50,7 @@ def expand(query: str, groups: SynonymGroups, language: str) -> str:
 def _mentions(normal: str, table: _Table, analyzer: Analyzer) -> Iterator[tuple[int, _Phrase, list[_Term]]]:
     """Where each longest term ends, its phrase, and the terms of its groups."""
     units = list(analyzer.units(normal))
-    keys, longest, at = tuple(key for key, _ in units), max(map(len, table), default=0), 0
+    keys, longest, at = tuple(key for key, _ in units), max(map(len, table), default=1), 0
     while at < len(keys):
         for size in range(min(longest, len(keys) - at), 0, -1):
             phrase, start, end = keys[at : at + size], units[at][1].start(), units[at + size - 1][1].end()
