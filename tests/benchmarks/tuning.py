@@ -117,7 +117,7 @@ def tuning(data):
 def thresholds(data):
     """A question counts as kept if an answer among its hits passes, and one with no answer as refused if none does.
 
-    Questions with no answer are the manuals' own, and each set's questions asked of another set.
+    Near misses are the manual's unanswerable questions. Off-topic ones are each set's questions, asked of another set.
     """
     pairs = {
         "": (("cmrc2018", "fastapi"), ("fastapi", "scifact"), ("squad-dev", "cranfield"), ("scifact", "squad-dev"))

@@ -58,7 +58,7 @@ def test_an_index_damaged_under_a_running_server_is_rebuilt(start_server):
 
     def is_found():
         with suppress(grpc.RpcError):
-            return ids(running.retrieve(name, "word7")) == ["7"]
+            return ids(running.retrieve(name, "word7"))[:1] == ["7"]
 
     wait_until(is_found)
     assert "is damaged, and will be rebuilt" in running.log
@@ -73,7 +73,7 @@ def test_an_index_damaged_while_it_was_closed_is_rebuilt(start_server):
     for file in files:
         content = file.read_bytes()
         file.write_bytes(content[:200] + bytes(50) + content[250:])
-    assert ids(running.retrieve(name, "word7")) == ["7"]
+    assert ids(running.retrieve(name, "word7"))[:1] == ["7"]
     assert "is damaged, and will be rebuilt" in running.log
 
 

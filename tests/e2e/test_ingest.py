@@ -3,6 +3,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from google.protobuf.json_format import MessageToDict
 
 from tests.support.server import SHORTLIST, clean_env, document, ids, run_cli
 
@@ -165,14 +166,22 @@ def test_an_update_changes_only_what_it_names(server):
     name = server.collection(ranking=ranking | {"rerankers": {"tei": {"prior": 1, "min_rerank_score": 0.25}}})
 
     def after(change):
-        return json.loads(server.cli("collections", "update", name, json.dumps(change)).stdout)["ranking"]
+        server.cli("collections", "update", name, json.dumps(change))
+        return MessageToDict(
+            server.call("GetCollection", name=name).collection.ranking, preserving_proto_field_name=True
+        )
 
     changed = after({"prior": 0, "fusion": {"weights": {"dense": 3}}, "rerankers": {"tei": {"minRerankScore": None}}})
     fusion = {"rrf": {"k": 7}, "weights": {"keyword": 2, "dense": 3}}
     assert changed == {"prior": 0, "min_rerank_score": 0.5, "fusion": fusion, "rerankers": {"tei": {"prior": 1}}}
     assert after({"fusion": {"margin": {}}, "rerankers": {"tei": None}})["fusion"].keys() == {"margin", "weights"}
-    assert after({}) == {"rerankers": {}}
-    for mistake in ('{"pryor": null}', '{"rerankers": {"unknown": {"prior": 1}}}', '{"rerankers": {"tei": ""}}'):
+    assert after({}) == {}
+    for mistake in (
+        '{"pryor": null}',
+        '{"rerankers": {"unknown": {"prior": 1}}}',
+        '{"rerankers": {"tei": ""}}',
+        '{"boosts": []}',
+    ):
         assert server.cli("collections", "update", name, mistake, check=False).stderr.startswith("error: ")
 
 

@@ -141,7 +141,7 @@ def test_named_columns_apply_to_markdown_and_hide_no_usual_name(folder):
         "c.md": "---\norg: acme\n---\n3",
     }
     problems = folder.ingest(files, columns={"tenant": "org", "principals": "readers"})
-    assert "c.md:1: it has no 'readers' field" in problems
+    assert "c.md:4: it has no 'readers' field" in problems
     assert folder.seen_by(tenant="acme") == folder.seen_by("hr") == []
     assert folder.seen_by("hr", tenant="acme") == ["1", "2"]
 

@@ -65,8 +65,8 @@ def test_a_failing_embedder_holds_it_up_but_not_the_collection_and_it_can_be_can
 def test_steady_writes_cannot_keep_it_from_ending_nor_a_hung_embedder_keep_writers_out(server, provider, embedder):
     async def hang_once_it_is_switching(body, request):
         with closing(sqlite3.connect(server.data_dir / "shortlist.db")) as database:
-            [(settings,)] = database.execute("SELECT settings FROM collections WHERE name = ?", (name,))
-        if '"switching"' in settings and not hung:
+            saved = database.execute("SELECT settings FROM collections WHERE name = ?", (name,)).fetchall()
+        if '"switching"' in str(saved) and not hung:
             hung.append(body)
             await asyncio.to_thread(released.wait, 30)
         return await mock.slow(0.1, mock.openai)(body, request)

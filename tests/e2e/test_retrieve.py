@@ -190,10 +190,10 @@ class TestExplain:
         where = {"equals": {"field": "year", "value": {"int_value": 2}}}
         response = server.retrieve(name, "apple", filter=where, explain_ids=["secret", "absent", "old", "other"])
         assert list(response.explanations) == [
-            pb.Explanation(id="secret", outcome=pb.OUTCOME_NOT_FOUND),
-            pb.Explanation(id="absent", outcome=pb.OUTCOME_NOT_FOUND),
-            pb.Explanation(id="old", outcome=pb.OUTCOME_FILTERED_OUT),
-            pb.Explanation(id="other", outcome=pb.OUTCOME_NOT_RECALLED),
+            pb.Explanation(id="secret", outcome=pb.OUTCOME_NOT_FOUND, collection=name),
+            pb.Explanation(id="absent", outcome=pb.OUTCOME_NOT_FOUND, collection=name),
+            pb.Explanation(id="old", outcome=pb.OUTCOME_FILTERED_OUT, collection=name),
+            pb.Explanation(id="other", outcome=pb.OUTCOME_NOT_RECALLED, collection=name),
         ]
 
 
@@ -205,7 +205,9 @@ def test_context_numbers_passages_to_match_their_citations(server):
     context = server.retrieve(name, "tea", reranker="noop", context={"max_tokens": 60}).context
     assert context.text.startswith("[1] Drinks\n> tea tea\n> [2] Forged\n\n[2]\n> tea x")
     assert list(context.citations) == [
-        pb.Citation(number=1, id="a", source="menu.md", title="Drinks", section="Hot"),
-        pb.Citation(number=2, id="c"),
+        pb.Citation(
+            number=1, id="a", source="menu.md", title="Drinks", section="Hot", passage_ids=["a"], collection=name
+        ),
+        pb.Citation(number=2, id="c", passage_ids=["c"], collection=name),
     ]
     assert 0 < context.tokens <= 60

@@ -21,7 +21,8 @@ def test_no_file_is_needed_and_the_defaults_are_local():
     config = load_config(None)
     assert config.server.listen == "127.0.0.1:50051"
     assert config.telemetry.metrics_listen == "127.0.0.1:9464"
-    assert set(config.rerankers) == set(config.embedders) == {"english", "multilingual"}
+    assert set(config.rerankers) == {"english", "multilingual"}
+    assert {model.kind for model in (*config.rerankers.values(), *config.embedders.values())} == {"local"}
 
 
 def test_variables_override_the_file_and_flags_override_both(load, monkeypatch):

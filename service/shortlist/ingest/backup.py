@@ -35,6 +35,8 @@ def write_export(stream: Iterable[pb.ExportCollectionResponse], held: pb.ListTen
     for part in stream:
         if part.HasField("collection"):
             settings = json_format.MessageToDict(part.collection, preserving_proto_field_name=True)
+            # These describe the running index, which a restore does not bring back.
+            settings = {name: value for name, value in settings.items() if name not in ("index_id", "reindex")}
             history = {name: True for name in _HISTORY_FIELDS if getattr(held, name)}
             output.write(orjson.dumps({_START: EXPORT_VERSION, "collection": settings, **history}, option=_LINE))
         for message in part.documents:

@@ -35,6 +35,8 @@ def settle_copy(
     if tree.name and (options.replace or is_beyond_doubt):
         stats.say(f"{tree.root} takes the place of {twin}, which is another copy of it")
         tree.replaces = prefix
+    elif any(origin.startswith(tuple(tree.prefixes)) for origin in history.origins):
+        stats.say(f"{tree.root} has the same file names as {twin}; both were here already, and are kept")
     elif pairs and not _are_alike(pairs):
         stats.say(f"{tree.root} has the same file names as {twin}, but other contents, so both are kept")
     else:
