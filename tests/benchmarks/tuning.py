@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from itertools import islice, product
 from statistics import fmean
 
-from shortlist.pipeline.ranking import FusedRecall, Verdict, foreign_to, judge, rank
+from shortlist.pipeline.ranking import FusedRecall, Verdict, foreign_to, judge, mark_distant, rank
 from shortlist.text.excerpts import Excerpter
 from shortlist.values.collections import CHANNELS, DENSE, Fusion, default_reranker
 from shortlist.values.documents import Document
@@ -56,7 +56,8 @@ class Replay:
 
     def logits(self, ids):
         if new := [id_ for id_ in ids if id_ not in self._known]:
-            texts = {id_: self._excerpter.excerpt(self.documents[id_].as_passage()) for id_ in new}
+            passages = [self.documents[id_].as_passage() for id_ in new]
+            texts = {it.id: self._excerpter.excerpt(it) for it in mark_distant(passages, self.recalled)}
             keys = {id_: f"{self._reranker}\n{self.asked.text}\n{text}" for id_, text in texts.items()}
             if missing := [id_ for id_ in new if keys[id_] not in self._logits]:
                 documents = [{"id": id_, "text": texts[id_]} for id_ in missing]

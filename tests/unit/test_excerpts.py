@@ -4,9 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shortlist.pipeline.ranking import mark_distant
 from shortlist.text.excerpts import EXCERPT_TOKENS, Excerpter
 from shortlist.text.tokens import estimate_tokens
 from shortlist.values.documents import Passage
+from shortlist.values.results import Recalled
 
 FILLER = "Nothing of note happened on that day. "
 pieces = st.sampled_from(
@@ -84,3 +86,12 @@ def test_a_first_line_stands_for_a_missing_title():
 )
 def test_a_passage_is_read_whole_where_words_give_no_guidance(query, text):
     assert Excerpter(query).excerpt(Passage("", text, "Notes")) == f"Notes\n{text}"
+
+
+def test_where_words_give_no_guidance_a_passage_is_read_whole_unless_meaning_does_not_favour_it_either():
+    text = "The canteen opens early. " * 40 + "Refunds take five days."
+    passages = [Passage(str(n), text) for n in range(7)] + [Passage("zh", "食堂很早开门。" * 40)]
+    dense = Recalled("dense", 0, [(passage.id, 0.5) for passage in passages])
+    excerpt = Excerpter("money back").excerpt
+    assert [excerpt(it) == it.text for it in mark_distant(passages, [dense])] == [True] * 5 + [False] * 2 + [True]
+    assert all(excerpt(it) == it.text for it in mark_distant(passages, []))

@@ -13,7 +13,7 @@ from shortlist.evaluation.metrics import Grader
 from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.probing import Prober, Trial
 from shortlist.evaluation.questions import Question
-from shortlist.pipeline.ranking import Judgement, foreign_to
+from shortlist.pipeline.ranking import Judgement, foreign_to, mark_distant
 from shortlist.text.excerpts import Excerpter
 from shortlist.v1 import report_pb2
 from shortlist.v1.index_pb2 import Collection
@@ -86,7 +86,7 @@ class Advisor:
         for subject in subjects:
             excerpter = Excerpter(found.query, self._collection.language)
             read = excerpter.excerpt if subject.trial.reads_excerpts else attrgetter("whole")
-            texts = {id_: read(passage) for id_, passage in passages.items()}
+            texts = {passage.id: read(passage) for passage in mark_distant(passages.values(), found.recalled)}
             # In one request, so that scores which are only relative to a call can be compared too.
             response = self._prober.rerank(
                 replace(question, text=found.query), texts, subject.trial.reranker, cached=True

@@ -1,8 +1,8 @@
 """From recalled lists and a reranker's scores to the final order. All of it is pure, and `eval` replays it."""
 
 import math
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 
@@ -10,11 +10,13 @@ from shortlist.models.settings import Scale
 from shortlist.pipeline.fusion import fuse, recall_support
 from shortlist.text.scripts import script_of
 from shortlist.values.collections import DENSE, Fusion
+from shortlist.values.documents import Passage
 from shortlist.values.requests import Ranking
 from shortlist.values.results import Evidence, Recalled
 
 _SMALLEST_PROBABILITY = 1e-12
 _SAMPLED_CHARACTERS = 1_000
+_NEAR = 5
 # As the built-in rerankers' prior has it.
 _LOGITS_PER_SUPPORT = 15
 
@@ -118,6 +120,12 @@ def foreign_to(query: str, texts: Mapping[str, str]) -> set[str]:
     """The ids of the texts that are in another script than the query."""
     script = script_of(query)
     return {id_ for id_, text in texts.items() if script_of(text[:_SAMPLED_CHARACTERS]) != script}
+
+
+def mark_distant(passages: Iterable[Passage], recalled: Sequence[Recalled]) -> list[Passage]:
+    """Without dense recall, none is."""
+    near = {id_ for ranked in recalled if ranked.channel == DENSE for id_, _ in ranked.matches[:_NEAR]}
+    return [replace(passage, is_distant=bool(near) and passage.id not in near) for passage in passages]
 
 
 def rank(

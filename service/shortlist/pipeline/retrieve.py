@@ -11,7 +11,7 @@ from shortlist.pipeline.context import build_context
 from shortlist.pipeline.corpus import Corpus, OneCollection, with_synonyms
 from shortlist.pipeline.explain import Outcomes, recall_places
 from shortlist.pipeline.neighbors import neighbors_of
-from shortlist.pipeline.ranking import FusedRecall, Ordering, Verdict, foreign_to, rank
+from shortlist.pipeline.ranking import FusedRecall, Ordering, Verdict, foreign_to, mark_distant, rank
 from shortlist.pipeline.reading import excerpt_spans
 from shortlist.pipeline.reindex.reads import successor_after
 from shortlist.pipeline.rerank_chain import Choice, RerankChain, rerank
@@ -82,7 +82,7 @@ class Retriever:
         if skip_reason := _reason_to_skip(request, collection.ranking, recalled, candidates, choices):
             report.skip_reason, report.candidates, verdict = skip_reason, len(candidates), Verdict({})
         else:
-            passages = [document.as_passage() for document in candidates]
+            passages = mark_distant(map(Document.as_passage, candidates), recalled)
             turn = caller
             if request.excerpt_offsets or (request.reach and any(document.place for document in candidates)):
                 turn = caller.within(budgets.budget_before_finishing(caller.deadline.remaining, report.seconds["fuse"]))

@@ -1,4 +1,4 @@
-"""Chooses the sentences of a passage that bear on a query. The choice depends on those two texts alone."""
+"""Chooses the sentences of a passage that bear on a query. The choice depends on no other passage."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -62,8 +62,12 @@ class Excerpter:
         """The heading and the chosen sentences, or all of a passage that is short or where words give no guidance."""
         most = (EXCERPT_TOKENS + _MIN_SAVED_TOKENS) * self._scale
         is_short = len(passage.text) <= _MAX_SEARCHED_CHARACTERS and estimate_tokens(passage.whole) < most
-        if is_short or not (spans := self.spans(passage)):
+        if is_short:
             return passage.whole
+        if not (spans := self.spans(passage)):
+            # Neither words nor meaning speak for it, so it is not worth four times the work of the others.
+            is_unlikely = passage.is_distant and script_of(passage.text[:_MAX_SEARCHED_CHARACTERS]) == self._script
+            return self._opening(passage) if is_unlikely else passage.whole
         sentences = " ".join(passage.text[start:end] for start, end in spans)
         return "\n".join(filter(None, (self._heading(passage), sentences)))
 
@@ -82,6 +86,11 @@ class Excerpter:
         room = EXCERPT_TOKENS * self._scale - estimate_tokens(heading)
         chosen = _choose(body, self._weights, self._terms_in(heading), room)
         return _joined(text, (sentence.span for sentence in title + chosen))
+
+    def _opening(self, passage: Passage) -> str:
+        return clip_to_tokens(
+            "\n".join(filter(None, (self._heading(passage), passage.text))), EXCERPT_TOKENS * self._scale
+        )
 
     def _heading(self, passage: Passage) -> str:
         """Its end, if it is too long, since that is the innermost section."""

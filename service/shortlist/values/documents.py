@@ -22,11 +22,12 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Passage:
-    """What a reranker is asked about."""
+    """What a reranker is asked about. It `is_distant` when dense recall did not place it among its first few."""
 
     id: str
     text: str
     heading: str = ""
+    is_distant: bool = False
 
     @property
     def whole(self) -> str:

@@ -31,7 +31,8 @@ class _ReadingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reading.Value
     """All of it, as far as the model's windows reach."""
     READING_EXCERPT: _Reading.ValueType  # 2
     """Its title and section, and the sentences that bear on the query: about 96 tokens in all. A passage is still read
-    whole when it is short, or its text shares no telling word with the query or is in another script.
+    whole when it is short, or in another script. So is one that shares no telling word with the query, unless dense
+    recall placed it below its first five; then its opening is read.
     """
 
 class Reading(_Reading, metaclass=_ReadingEnumTypeWrapper):
@@ -43,7 +44,8 @@ READING_WHOLE: Reading.ValueType  # 1
 """All of it, as far as the model's windows reach."""
 READING_EXCERPT: Reading.ValueType  # 2
 """Its title and section, and the sentences that bear on the query: about 96 tokens in all. A passage is still read
-whole when it is short, or its text shares no telling word with the query or is in another script.
+whole when it is short, or in another script. So is one that shares no telling word with the query, unless dense
+recall placed it below its first five; then its opening is read.
 """
 Global___Reading: _TypeAlias = Reading  # noqa: Y015
 

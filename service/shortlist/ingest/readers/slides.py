@@ -1,6 +1,7 @@
 """Reads a PowerPoint presentation: each slide's title, text, tables, charts and notes."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -67,9 +68,17 @@ def _shapes(shapes: Iterable[Any]) -> Iterator[Block]:
             else:
                 yield Block("list", [Part(f"{'  ' * level}- {text}") for level, text in lines])
         elif getattr(shape, "has_table", False):
-            yield blocks.table(([cell.text for cell in row.cells], 0) for row in shape.table.rows)
+            yield blocks.table((cells, 0) for cells in _rows(shape.table))
         elif getattr(shape, "has_chart", False):
             yield from _chart(shape.chart)
+
+
+def _rows(table: Any) -> Iterator[list[str]]:
+    """Its `rows` are found afresh for each one, which takes quadratic time."""
+    texts = (cell.text for cell in table.iter_cells())
+    width = len(table.columns)
+    while cells := list(islice(texts, width)):
+        yield cells
 
 
 def _chart(chart: Any) -> Iterator[Block]:

@@ -13,6 +13,7 @@ from shortlist.models.local import checkpoint
 from shortlist.models.local.spec import ModelSpec, Task, read_blueprint
 from shortlist.models.settings import Precision
 from shortlist.resilience.deadline import Deadline
+from shortlist.resilience.memory import release_free_memory
 from shortlist.values.errors import DependencyError, Reason, SetupError
 
 if TYPE_CHECKING:
@@ -75,6 +76,8 @@ class LazyEncoder:
 
             encoder = Encoder(converted_folder(self._model, self._task, self._precision, self._cache))
             self._check(encoder.spec)
+            # Parsing a tokenizer leaves a few hundred megabytes free but held.
+            release_free_memory()
             self.loaded = encoder
         except Exception as error:
             self._retry_at = monotonic() + _RETRY_AFTER_S
