@@ -19,10 +19,10 @@ from shortlist.values.documents import CELL_SEPARATOR
 _ALL_PAGES = 2**31 - 1
 _PAGE_NUMBER = re.compile(r"(?i)\W*(page|第)?\W*(\d+|[ivx]+)\W*((of|/|页)\W*(共\W*)?\d*\W*页?)?")
 # Bullets and check boxes from symbol fonts.
-_PRIVATE_USE = re.compile("[\ue000-\uf8ff]")
+_SYMBOL = re.compile("[\x00-\x08\x0e-\x1b\ue000-\uf8ff]")
 _CHECK_BOXES = {"\uf052": "☑", "\uf0fe": "☑", "\uf0fc": "✓", "\uf0a3": "☐", "\uf0a8": "☐"}
 _LEADER = re.compile(r"(?:[.·…] ?){5,}")
-_MARKDOWN = re.compile(r"\\([\\*_`\[\]#|<>~])|\*{1,3}|~~")
+_MARKDOWN = re.compile(r"\\([\\*_`\[\]#|<>~])|\*{1,3}|~~|</?u>")
 # Less text than this, on a page that is mostly picture, is a stamp or a page number.
 _LEAST_PAGE_TEXT = 20
 _LEAST_GARBLED_TEXT = 200
@@ -133,5 +133,5 @@ def _continued(found: list[Block], earlier: Sequence[Block]) -> list[Block]:
 
 
 def _text(text: str | None) -> str:
-    plain = _PRIVATE_USE.sub(lambda symbol: _CHECK_BOXES.get(symbol[0], " "), _MARKDOWN.sub(r"\1", text or ""))
+    plain = _SYMBOL.sub(lambda symbol: _CHECK_BOXES.get(symbol[0], " "), _MARKDOWN.sub(r"\1", text or ""))
     return blocks.without_wrap_spaces(" ".join(_LEADER.sub(" … ", plain).split()))
