@@ -53,8 +53,9 @@ def openvino_model(model, task, weights):
     tokenizer = AutoTokenizer.from_pretrained(model)
     sample = tokenizer(["a b " * 100], ["c"], return_tensors="pt")
     names = list(sample)
+    shapes = (tuple({1: torch.export.Dim.AUTO} for _ in names),)
     converted = openvino.convert_model(
-        FirstOutput(), example_input=tuple(sample.values()), input=[[1, -1]] * len(names)
+        torch.export.export(FirstOutput(), tuple(sample.values()), dynamic_shapes=shapes)
     )
     converted = nncf.compress_weights(converted) if weights == "int8" else converted
     compiled = openvino.compile_model(converted, "CPU", {"NUM_STREAMS": str(os.cpu_count())})
