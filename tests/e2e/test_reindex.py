@@ -14,9 +14,9 @@ from tests.support.server import document, ids, refusal, run_cli, wait_until
 DOCUMENTS = [document(f"d{n}", f"passage {n}") for n in range(200)]
 
 
-def saved_collections(server):
+def saved_collections(server, name):
     with closing(sqlite3.connect(server.data_dir / "shortlist.db")) as database:
-        return database.execute("SELECT count(*) FROM collections").fetchone()[0]
+        return database.execute("SELECT count(*) FROM collections WHERE settings ->> 'name' = ?", (name,)).fetchone()[0]
 
 
 def test_it_resumes_after_kill_9_without_embedding_again_and_leaves_nothing_behind(start_server, provider):
@@ -36,12 +36,12 @@ def test_it_resumes_after_kill_9_without_embedding_again_and_leaves_nothing_behi
     texts = [text for call in provider.calls["resumed"] for text in call["input"] if text.startswith("passage")]
     assert len(set(texts)) == len(DOCUMENTS)
     assert len(texts) < 1.5 * len(DOCUMENTS)
-    assert saved_collections(running) == 1
+    wait_until(lambda: saved_collections(running, name) == 1)
 
 
 def test_a_failing_embedder_holds_it_up_but_not_the_collection_and_it_can_be_cancelled(server, provider, embedder):
     provider.behaviour[embedder] = mock.reply("", 401)
-    name, saved = server.collection(DOCUMENTS[:5], embedder="none"), saved_collections(server)
+    name = server.collection(DOCUMENTS[:5], embedder="none")
     with Client(server.address) as client:
         started = client.reindex_collection(name, embedder=embedder)
         assert embedder in wait_until(lambda: client.get_collection(name).reindex.error)
@@ -53,13 +53,13 @@ def test_a_failing_embedder_holds_it_up_but_not_the_collection_and_it_can_be_can
     after = described(server, name)
     assert (after.index_id, after.embedder, after.HasField("reindex")) == (started.index_id, "none", False)
     assert ids(server.retrieve(name, "apple")) == ["new"]
-    assert saved_collections(server) == saved
+    assert saved_collections(server, name) == 1
     assert refusal(server.call, "CancelReindex", name=name)[0] == "FAILED_PRECONDITION"
     assert refusal(server.call, "ReindexCollection", name=name, store="nowhere")[1] == "store"
 
     server.call("ReindexCollection", name=name, embedder=embedder)
     server.call("DeleteCollection", name=name)
-    assert saved_collections(server) == saved - 1
+    assert saved_collections(server, name) == 0
 
 
 def test_steady_writes_cannot_keep_it_from_ending_nor_a_hung_embedder_keep_writers_out(server, provider, embedder):

@@ -9,7 +9,7 @@ from shortlist.values.collections import Fusion
 from shortlist.values.results import Recalled
 
 GROUPS = (("k8s", "Kubernetes"), ("年假", "带薪假期", "annual leave"), ("IT", "help desk"), ("leave", "absence"))
-GROUPS += (("AIDS", "HIV"), ("US", "United States"), (".NET", "dotnet"))
+GROUPS += (("AIDS", "HIV"), ("US", "United States"), (".NET", "dotnet"), ("AD", "directory"), ("PR", "pull request"))
 NEW_YEAR_2026 = 1_767_225_600
 
 
@@ -23,6 +23,7 @@ NEW_YEAR_2026 = 1_767_225_600
         ("is k8s Kubernetes? k8s!", "is k8s Kubernetes? k8s!"),
         ("is it down? ask IT", "is it down? ask IT (help desk)"),
         ("mk8s", "mk8s"),
+        ("ads in open PRs", "ads in open PRs (pull request)"),
         ("tell us the net cost of a hearing aid", "tell us the net cost of a hearing aid"),
         ("hiv in the US on .net", "hiv (AIDS) in the US (United States) on .net (dotnet)"),
     ],

@@ -22,15 +22,19 @@ class _Term:
     written: str
     phrase: _Phrase
 
+    @property
+    def is_abbreviation(self) -> bool:
+        return self.written.isupper() and self.written.isascii()
+
     def is_meant_by(self, words: str, before: str, analyzer: Analyzer) -> bool:
         """`words` has its stems. But "it" is no department, "aid" no disease, and "net" not ".NET"."""
         if self.written.startswith(".") and not before.endswith("."):
             return False
-        is_abbreviation = self.written.isupper() and self.written.isascii()
-        if is_abbreviation and letters(words) not in (letters(self.written), f"{letters(self.written)}s"):
-            return False
-        is_common = analyzer.is_stop_word(words) or (is_abbreviation and words.isalpha() and len(words) <= 2)
-        return words.isupper() or not is_common
+        if not self.is_abbreviation:
+            return words.isupper() or not analyzer.is_stop_word(words)
+        own = letters(self.written)
+        is_common = analyzer.is_stop_word(own) or (own.isalpha() and len(own) <= 2)
+        return letters(words) in (own, f"{own}s") and (words.removesuffix("s").isupper() or not is_common)
 
 
 def expand(query: str, groups: SynonymGroups, language: str) -> str:
@@ -55,9 +59,9 @@ def _mentions(normal: str, table: _Table, analyzer: Analyzer) -> Iterator[tuple[
         for size in range(min(longest, len(keys) - at), 0, -1):
             phrase, start, end = keys[at : at + size], units[at][1].start(), units[at + size - 1][1].end()
             entries = table.get(phrase, ())
-            meant = [group for term, group in entries if term.is_meant_by(normal[start:end], normal[:start], analyzer)]
+            meant = [entry for entry in entries if entry[0].is_meant_by(normal[start:end], normal[:start], analyzer)]
             if meant:
-                yield end, phrase, [term for group in meant for term in group]
+                yield end, meant[0][0].phrase, [term for _, group in meant for term in group]
                 break
         at += size
 
@@ -66,8 +70,14 @@ def _mentions(normal: str, table: _Table, analyzer: Analyzer) -> Iterator[tuple[
 def _table(groups: SynonymGroups, language: str) -> _Table:
     analyzer, table = Analyzer(language), defaultdict[_Phrase, list[tuple[_Term, list[_Term]]]](list)
     for group in groups:
-        terms = [_Term(term.strip(), tuple(key for key, _ in analyzer.units(normalize(term)))) for term in group]
+        terms = [_Term(term.strip(), _phrase(term, analyzer)) for term in group]
         terms = [term for term in terms if term.phrase]
         for term in terms:
-            table[term.phrase].append((term, terms))
+            # A stemmer does not take "PRs" for a plural.
+            for phrase in {term.phrase, _phrase(term.written + "s" * term.is_abbreviation, analyzer)}:
+                table[phrase].append((term, terms))
     return dict(table)
+
+
+def _phrase(term: str, analyzer: Analyzer) -> _Phrase:
+    return tuple(key for key, _ in analyzer.units(normalize(term)))

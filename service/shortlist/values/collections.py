@@ -95,8 +95,8 @@ class AccessHistory:
 class Reindex:
     """The work of building a collection's successor, saved with the collection. `pipeline/reindex` has the phases.
 
-    `runner` is the server process that does it, which raises `beat` to show that it is alive. `abandoned` has
-    earlier attempts at the successor, which are kept for their vectors.
+    `runner` is the server process that does it, which raises `beat` to show that it is alive. `abandoned` has the
+    fullest earlier attempt at the successor, if any, which is kept for its vectors.
     """
 
     successor: str

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.reindex.claims import advance, describe
 from shortlist.pipeline.reindex.copying import Copier
-from shortlist.pipeline.reindex.journal import SOME_DELETED, Journal
+from shortlist.pipeline.reindex.journal import SOME_DELETED, Journal, ids_in
 from shortlist.pipeline.reindex.pacing import Pacer
 from shortlist.resilience.racing import abandon
 from shortlist.values.collections import Collection, Reindex
@@ -66,7 +66,7 @@ class Job:
             tries += 1
 
     async def _copy_everything(self) -> None:
-        """Also mends whatever an earlier run took from the journal and did not live to copy."""
+        """What an earlier run copied is only compared."""
         target_store, everyone = self._catalog.store_of(self._target), Scope("", None)
         tenants = await self._patiently(partial(self._store.tenants, self._source, everyone))
         counts = [await self._patiently(partial(self._store.count, self._source, tenant)) for tenant in tenants]
@@ -99,12 +99,14 @@ class Job:
         return True
 
     async def _empty_journal(self) -> int:
-        entries = await self._patiently(self._journal.entries)
-        for tenant, ids in entries.items():
-            for start in range(0, len(ids), _AT_ONCE):
-                await self._patiently(partial(self._journal.remove, tenant, ids[start : start + _AT_ONCE]))
-            await self._copy(tenant, ids)
-        return sum(map(len, entries.values()))
+        """Returns how many documents it named."""
+        count = 0
+        for tenant, notes in (await self._patiently(self._journal.notes)).items():
+            await self._copy(tenant, ids := ids_in(notes))
+            for start in range(0, len(notes), _AT_ONCE):
+                await self._patiently(partial(self._journal.remove, tenant, notes[start : start + _AT_ONCE]))
+            count += len(ids)
+        return count
 
     async def _copy(self, tenant: str, ids: Sequence[str], *, counts: bool = False) -> None:
         if SOME_DELETED in ids:

@@ -1,5 +1,6 @@
 """The ids that were written during a reindex, kept as the empty documents of a hidden collection."""
 
+import uuid
 from collections.abc import Sequence
 
 from shortlist.pipeline.storage import GuardedStore
@@ -8,6 +9,7 @@ from shortlist.values.documents import Document, Scope
 
 # No document has a blank id. This one says that some were deleted by a filter.
 SOME_DELETED = " "
+_MARK = len(uuid.uuid4().hex)
 
 
 class Journal:
@@ -19,13 +21,18 @@ class Journal:
         )
 
     async def note(self, tenant: str, ids: Sequence[str]) -> None:
-        await self._store.upsert(self.collection, tenant, [Document(id_, "") for id_ in dict.fromkeys(ids)])
+        """Each note is new, so that removing the ones that were read can never remove a later one."""
+        mark = uuid.uuid4().hex
+        await self._store.upsert(self.collection, tenant, [Document(mark + id_, "") for id_ in dict.fromkeys(ids)])
 
-    async def entries(self) -> dict[str, list[str]]:
+    async def notes(self) -> dict[str, list[str]]:
         """By tenant."""
         tenants = await self._store.tenants(self.collection, Scope("", None))
         return {tenant: await self._store.all_ids(self.collection, tenant) for tenant in tenants}
 
-    async def remove(self, tenant: str, ids: Sequence[str]) -> None:
-        """Before they are copied, so that an id which is noted meanwhile is not missed."""
-        await self._store.delete(self.collection, Scope(tenant, None), ids)
+    async def remove(self, tenant: str, notes: Sequence[str]) -> None:
+        await self._store.delete(self.collection, Scope(tenant, None), notes)
+
+
+def ids_in(notes: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(note[_MARK:] for note in notes))

@@ -36,12 +36,12 @@ def is_claimed(catalog: Catalog, hidden: Collection) -> bool:
 async def drop_if_orphaned(catalog: Catalog, hidden: Collection) -> bool:
     """A part is claimed before it is made, so one that is seen first and then found unclaimed is not needed.
 
-    But its claim may be in a store that this server lacks, unless it can see the collection, or the part is its own.
+    But its claim may be in a store that this server lacks, unless it can see the collection itself.
     """
     store = catalog.store_of(hidden)
     listing = await catalog.collections()
     is_line_seen = any(other.line == hidden.line for other in listing.collections)
-    if listing.unreachable_stores or is_claimed(catalog, hidden) or not (is_line_seen or store.in_process):
+    if listing.unreachable_stores or is_claimed(catalog, hidden) or not is_line_seen:
         return False
     if (now := await store.saved(hidden)) and now.state == "hidden":
         await drop(catalog, now)

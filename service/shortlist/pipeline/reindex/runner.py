@@ -16,6 +16,7 @@ from shortlist.pipeline.reindex.leftovers import cancel, drop, drop_if_orphaned,
 from shortlist.pipeline.reindex.pacing import Pacer
 from shortlist.resilience.admission import Admission
 from shortlist.values.collections import Collection, Reindex
+from shortlist.values.documents import Scope
 from shortlist.values.errors import DependencyError, NotFoundError, ReindexError, ShortlistError, TakenAwayError
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,6 @@ _RETRY_S = 2.0
 _ORPHAN_RETRY_S = 60.0
 # After the switch, for queries in progress to end and other servers to hear of it. Any that do not will ask again.
 _GRACE_S = 1.5
-_ATTEMPTS_KEPT = 3
 
 
 class Runner:
@@ -103,19 +103,27 @@ class Runner:
             await self._run(source, source.reindex)
 
     async def _run(self, source: Collection, reindex: Reindex) -> None:
-        attempts = (*reindex.abandoned, reindex.successor)
-        if not await self._catalog.look_for(lambda other: other.uid in attempts):
-            raise ReindexError("its new index is in a store that this server lacks")
+        uids = (*reindex.abandoned, reindex.successor)
+        try:
+            if not await self._catalog.look_for(lambda other: other.uid in uids):
+                raise ReindexError("its new index is in a store that this server lacks")
+        except (DependencyError, ReindexError) as error:
+            # It is left for a server that can go on with it, but writers need not wait for that.
+            if reindex.phase == "switching" or not reindex.error:
+                await advance(self._catalog, source, reindex.__eq__, phase="copying", error=describe(error))
+            raise
         source = await advance(self._catalog, source, reindex.__eq__, phase="copying", runner=self.name)
         if not self._resume and source.uid not in self.asked_for:
             return
-        seen = {other.uid: other for other in self._catalog.last_seen()}
-        *abandoned, target = (seen[uid] for uid in attempts if uid in seen)
-        if not self._catalog.store_of(target).in_process and target.uid not in self.unwritten:
+        attempts = [other for other in self._catalog.last_seen() if other.uid in uids]
+        target, abandoned = attempts[0], []
+        if not self._catalog.store_of(target).in_process and (reindex.abandoned or target.uid not in self.unwritten):
             # A write of an earlier run may still be on its way to that one, and would undo later changes.
-            abandoned, target = [*abandoned, target][-_ATTEMPTS_KEPT:], replace(target, uid=uuid.uuid4().hex)
-            kept = tuple(other.uid for other in abandoned)
-            source = await advance(self._catalog, source, self._is_running_here, successor=target.uid, abandoned=kept)
+            sizes = [await self._size_of(attempt) for attempt in attempts]
+            fullest = attempts[sizes.index(max(sizes))]
+            target, abandoned = replace(fullest, uid=uuid.uuid4().hex), [fullest]
+            fields = {"successor": target.uid, "abandoned": (fullest.uid,)}
+            source = await advance(self._catalog, source, self._is_running_here, **fields)
             await self._catalog.store_of(target).create_collection(target)
         self.unwritten.discard(target.uid)
         source = await advance(self._catalog, source, self._is_running_here, error="")
@@ -133,11 +141,11 @@ class Runner:
             raise ReindexError("its new index is in a store that this server lacks")
         await self._catalog.store_of(heir).change_collection(heir, show)
         await asyncio.sleep(_GRACE_S)
-        await drop(self._catalog, Journal(self._catalog.store_of(source), source).collection)
         await drop(self._catalog, source)
         if heir.uid == source.reindex.successor:
             await self._open(heir)
         log.info("%s has switched to its new index", source.name)
+        await drop(self._catalog, Journal(self._catalog.store_of(source), source).collection)
 
     async def _open_if_alone(self, successor: Collection) -> None:
         """For a runner that died just before it did so. Every store must say that the predecessor is gone."""
@@ -161,6 +169,12 @@ class Runner:
                 return now
             await asyncio.sleep(_LOOK_EVERY_S if is_ours else BEAT_S)
         return replace(source, reindex=None)
+
+    async def _size_of(self, collection: Collection) -> int:
+        store = self._catalog.store_of(collection)
+        return sum(
+            [await store.count(collection, tenant) for tenant in await store.tenants(collection, Scope("", None))]
+        )
 
     def _has_predecessor(self, successor: Collection) -> bool:
         return any(other.reindex and other.reindex.successor == successor.uid for other in self._catalog.last_seen())

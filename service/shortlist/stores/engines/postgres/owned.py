@@ -175,7 +175,9 @@ class OwnedTables:
     async def _define(self, statements: str) -> None:
         async with self._client.transaction() as connection:
             # IF NOT EXISTS does not guard against another replica doing the same at the same moment.
-            await connection.execute(f"SELECT pg_advisory_xact_lock(hashtext('shortlist')); {statements}")
+            await connection.execute("SELECT pg_advisory_xact_lock(hashtext('shortlist'))")
+            # Other replicas wait meanwhile, so this must not wait long for a table that someone is reading.
+            await connection.execute(f"SET LOCAL lock_timeout = '10s'; {statements}")
 
 
 class _FacetStatement(Statement):
