@@ -27,6 +27,7 @@ from tests.support.tables import print_table
 DEADLINE_S = 0.5
 RESET_S = 1.0
 RATE = 100
+_BURST = 150
 FAULTS = {
     "hangs": mock.hang,
     "drips": mock.drip,
@@ -97,9 +98,9 @@ async def provider_drill(server, stub, provider):
     noop = await load(
         2, [RerankRequest(query=each.query, documents=each.documents, reranker="noop") for each in RERANKS]
     )
-    for name, fault in [*FAULTS.items(), ("150 time out at once", mock.hang)]:
+    for name, fault in [*FAULTS.items(), (f"{_BURST} time out at once", mock.hang)]:
         provider.behaviour["drill"] = fault
-        calls = await (load(3) if name in FAULTS else at_fixed_rate(stub.Rerank, RERANKS, 1e6, 150))
+        calls = await (load(3) if name in FAULTS else at_fixed_rate(stub.Rerank, RERANKS, 1e6, _BURST))
         rows.append(summary(name, calls, server))
         while_open += [seconds for _, seconds, response in calls if response and reasons(response) == ["circuit_open"]]
         del provider.behaviour["drill"]
@@ -152,6 +153,13 @@ async def against(server, drill, *arguments):
 
 async def against_http(server, drill, *arguments):
     async with aiohttp.ClientSession(server.url, connector=aiohttp.TCPConnector(limit=0)) as session:
+
+        async def connect():
+            async with session.get("/health") as reply:
+                await reply.read()
+
+        # As a gRPC channel is, they are open before the clock starts: a timeout header knows nothing of connecting.
+        await asyncio.gather(*(connect() for _ in range(_BURST)))
         return await drill(server, HttpStub(session), *arguments)
 
 
