@@ -77,6 +77,8 @@ class Exchange:
 
         try:
             started, asked_ms = monotonic(), _timeout_ms(request)
+            # Of many that came at once, each then starts its clock before any is worked on.
+            await asyncio.sleep(0)
             grant = self.grant_for(request)
             body = await self._read(request)
         except UnauthenticatedError:
