@@ -93,7 +93,8 @@ class Gate:
 
     async def serve(self, arrival: Arrival) -> status_pb2.Status | None:
         """None on success. Errors are returned, not raised: a traceback would keep the request in memory."""
-        started, deadline = monotonic(), Deadline.for_reply_within(arrival.seconds_left, is_busy=has_costly_calls())
+        is_busy = has_costly_calls() or self.admission.is_crowded
+        started, deadline = monotonic(), Deadline.for_reply_within(arrival.seconds_left, is_busy=is_busy)
         name = f"{self.descriptor.full_name}/{arrival.method}"
         labels: dict[str, str | bool] = {signals.RPC_SYSTEM: arrival.system, signals.RPC_METHOD: name}
         code, call, cost = code_pb2.OK, None, meter_call(arrival.request_bytes)

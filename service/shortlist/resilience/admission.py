@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from shortlist.values.errors import OverloadedError
 
 _BYTES_PER_PLACE = 1024 * 1024
+# So many replies, if they fall due together, take longer to write than a deadline's usual reserve.
+_CROWD = 32
 
 
 class Admission:
@@ -14,12 +16,16 @@ class Admission:
 
     def __init__(self, places: int) -> None:
         self.admitted = 0
-        self._free = places
+        self._places = self._free = places
         self._held: Counter[str] = Counter()
 
     @property
     def is_idle(self) -> bool:
         return not self._held
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._places - self._free > _CROWD
 
     @contextmanager
     def admit(self, tenant: str, request_bytes: int) -> Iterator[None]:
