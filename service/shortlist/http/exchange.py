@@ -1,6 +1,8 @@
 """Carries one HTTP request to a gate, whichever API it speaks."""
 
 import asyncio
+import socket
+import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from time import monotonic
@@ -24,6 +26,8 @@ TIMEOUT_HEADER = "Connect-Timeout-Ms"
 
 # Bodies that are still arriving hold no place at the gate, so they have a bound of their own.
 _MAX_ARRIVING_BYTES = 32 * limits.HTTP_BODY_BYTES
+# tcpi_last_data_recv, in struct tcp_info.
+_LAST_DATA_RECEIVED = struct.Struct("52xI")
 # As the Connect protocol maps them.
 _HTTP_STATUSES = {
     code_pb2.INVALID_ARGUMENT: 400,
@@ -76,9 +80,7 @@ class Exchange:
             replies.append(await call.run(api.reply(message, call)))
 
         try:
-            started, asked_ms = monotonic(), _timeout_ms(request)
-            # Of many that came at once, each then starts its clock before any is worked on.
-            await asyncio.sleep(0)
+            started, asked_ms = monotonic() - _seconds_waiting(request), _timeout_ms(request)
             grant = self.grant_for(request)
             body = await self._read(request)
         except UnauthenticatedError:
@@ -149,6 +151,17 @@ def _authorization(request: web.Request) -> str:
     """Some clients send the bare key."""
     given = request.headers.get("Authorization", "").encode(errors="replace").decode()
     return given if not given or given.lower().startswith("bearer ") else f"Bearer {given}"
+
+
+def _seconds_waiting(request: web.Request) -> float:
+    """Since its bytes arrived, as Linux tells. In a burst, the event loop comes to the last request much later."""
+    connection = request.get_extra_info("socket")
+    if connection is None or not hasattr(socket, "TCP_INFO"):
+        return 0
+    [milliseconds] = _LAST_DATA_RECEIVED.unpack(
+        connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _LAST_DATA_RECEIVED.size)
+    )
+    return float(milliseconds) / 1000
 
 
 def _timeout_ms(request: web.Request) -> int | None:
