@@ -160,14 +160,12 @@ func (x *Collection) GetReindex() *Reindex {
 // A reindex in progress.
 type Reindex struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What the collection's index_id is after the switch.
-	IndexId string `protobuf:"bytes,1,opt,name=index_id,json=indexId,proto3" json:"index_id,omitempty"`
 	// How many documents have been copied, of every tenant. After a restart it counts again from 0, quickly.
-	Copied int64 `protobuf:"varint,2,opt,name=copied,proto3" json:"copied,omitempty"`
+	Copied int64 `protobuf:"varint,1,opt,name=copied,proto3" json:"copied,omitempty"`
 	// How many there were when the copying began.
-	Total int64 `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
+	Total int64 `protobuf:"varint,2,opt,name=total,proto3" json:"total,omitempty"`
 	// What holds it up, if anything. It keeps trying until it is cancelled.
-	Error         string `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	Error         string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -200,13 +198,6 @@ func (x *Reindex) ProtoReflect() protoreflect.Message {
 // Deprecated: Use Reindex.ProtoReflect.Descriptor instead.
 func (*Reindex) Descriptor() ([]byte, []int) {
 	return file_shortlist_v1_index_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *Reindex) GetIndexId() string {
-	if x != nil {
-		return x.IndexId
-	}
-	return ""
 }
 
 func (x *Reindex) GetCopied() int64 {
@@ -2022,12 +2013,11 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"\bchannels\x18\t \x03(\tR\bchannels\x12\x19\n" +
 	"\bindex_id\x18\n" +
 	" \x01(\tR\aindexId\x12/\n" +
-	"\areindex\x18\v \x01(\v2\x15.shortlist.v1.ReindexR\areindex\"h\n" +
-	"\aReindex\x12\x19\n" +
-	"\bindex_id\x18\x01 \x01(\tR\aindexId\x12\x16\n" +
-	"\x06copied\x18\x02 \x01(\x03R\x06copied\x12\x14\n" +
-	"\x05total\x18\x03 \x01(\x03R\x05total\x12\x14\n" +
-	"\x05error\x18\x04 \x01(\tR\x05error\"`\n" +
+	"\areindex\x18\v \x01(\v2\x15.shortlist.v1.ReindexR\areindex\"M\n" +
+	"\aReindex\x12\x16\n" +
+	"\x06copied\x18\x01 \x01(\x03R\x06copied\x12\x14\n" +
+	"\x05total\x18\x02 \x01(\x03R\x05total\x12\x14\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\"`\n" +
 	"\x18ReindexCollectionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bembedder\x18\x02 \x01(\tR\bembedder\x12\x14\n" +

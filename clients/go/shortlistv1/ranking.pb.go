@@ -30,7 +30,8 @@ const (
 	// All of it, as far as the model's windows reach.
 	Reading_READING_WHOLE Reading = 1
 	// Its title and section, and the sentences that bear on the query: about 96 tokens in all. A passage is still read
-	// whole when it is short, or its text shares no telling word with the query or is in another script.
+	// whole when it is short, or in another script. So is one that shares no telling word with the query, unless dense
+	// recall placed it below its first five; then its opening is read.
 	Reading_READING_EXCERPT Reading = 2
 )
 

@@ -1299,9 +1299,11 @@ type RerankRequest struct {
 	CheckedOnly bool `protobuf:"varint,11,opt,name=checked_only,json=checkedOnly,proto3" json:"checked_only,omitempty"`
 	// Default: WHOLE, but when a local reranker could not score every document in time that way, EXCERPT, with a
 	// degradation. A document's first line, if short, is taken for its title.
-	Reading       Reading `protobuf:"varint,12,opt,name=reading,proto3,enum=shortlist.v1.Reading" json:"reading,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Reading Reading `protobuf:"varint,12,opt,name=reading,proto3,enum=shortlist.v1.Reading" json:"reading,omitempty"`
+	// Apply no reranker's configured threshold, a spare's included, so that every document comes back. Default false.
+	IgnoreThresholds bool `protobuf:"varint,13,opt,name=ignore_thresholds,json=ignoreThresholds,proto3" json:"ignore_thresholds,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *RerankRequest) Reset() {
@@ -1416,6 +1418,13 @@ func (x *RerankRequest) GetReading() Reading {
 		return x.Reading
 	}
 	return Reading_READING_UNSPECIFIED
+}
+
+func (x *RerankRequest) GetIgnoreThresholds() bool {
+	if x != nil {
+		return x.IgnoreThresholds
+	}
+	return false
 }
 
 // A text to rerank.
@@ -1864,7 +1873,7 @@ const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"collection\x18\n" +
 	" \x01(\tR\n" +
 	"collectionB\v\n" +
-	"\t_position\"\xe8\x03\n" +
+	"\t_position\"\x95\x04\n" +
 	"\rRerankRequest\x12\x14\n" +
 	"\x05query\x18\x01 \x01(\tR\x05query\x12:\n" +
 	"\tdocuments\x18\x02 \x03(\v2\x1c.shortlist.v1.RerankDocumentR\tdocuments\x12\x13\n" +
@@ -1878,7 +1887,8 @@ const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"\fbypass_cache\x18\n" +
 	" \x01(\bR\vbypassCache\x12!\n" +
 	"\fchecked_only\x18\v \x01(\bR\vcheckedOnly\x12/\n" +
-	"\areading\x18\f \x01(\x0e2\x15.shortlist.v1.ReadingR\areadingB\x13\n" +
+	"\areading\x18\f \x01(\x0e2\x15.shortlist.v1.ReadingR\areading\x12+\n" +
+	"\x11ignore_thresholds\x18\r \x01(\bR\x10ignoreThresholdsB\x13\n" +
 	"\x11_min_rerank_score\"4\n" +
 	"\x0eRerankDocument\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
