@@ -27,6 +27,7 @@ class Graph:
         self._inputs: list[onnx.ValueInfoProto] = []
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
+        self._quantized: dict[str, list[str]] = {}
 
     def input(self, name: str, dtype: type[np.generic], *shape: int | str) -> str:
         self._inputs.append(
@@ -47,11 +48,6 @@ class Graph:
     def runtime_node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         """One of ONNX Runtime's own operators."""
         return self.node(operator, *inputs, domain=_RUNTIME_OPERATORS, **attributes)
-
-    def split(self, tensor: str, count: int) -> list[str]:
-        parts = [f"{tensor}.{number}" for number in range(count)]
-        self._nodes.append(helper.make_node("Split", [tensor], parts, axis=-1, num_outputs=count))
-        return parts
 
     def reshape(self, tensor: str, *shape: int) -> str:
         return self.node("Reshape", tensor, self.constant(shape))
@@ -79,9 +75,11 @@ class Graph:
         if exact or not self.int8:
             return self.add_bias(self.node("MatMul", states, self.constant(matrix)), bias)
         scales = np.maximum(np.abs(matrix).max(axis=0), np.float32(1e-12)) / np.float32(_LARGEST_WEIGHT)
-        quantized = self.constant(np.rint(matrix / scales).astype(np.int8))
+        weights = self.constant(np.rint(matrix / scales).astype(np.int8))
+        quantized, scale, zero = self._quantize(states)
         biases = [] if bias is None else ["", self.constant(bias)]
-        return self.runtime_node("DynamicQuantizeMatMul", states, quantized, self.constant(scales), *biases)
+        inputs = (quantized, weights, scale, self.constant(scales), zero, *biases)
+        return self.runtime_node("MatMulIntegerToFloat", *inputs)
 
     def add_bias(self, states: str, bias: Matrix | None) -> str:
         return states if bias is None else self.node("Add", states, self.constant(bias))
@@ -95,6 +93,9 @@ class Graph:
         """`activation` is one of `ACTIVATIONS`."""
         if activation == "silu":
             return self.runtime_node("QuickGelu", states, alpha=1.0)
+        if activation == "gelu" and self.int8:
+            # Its tanh form is quicker, and differs by far less than rounding to int8 does.
+            return self.runtime_node("FastGelu", states)
         return self.node(activation.capitalize(), states)
 
     def serialize(self, result: str) -> bytes:
@@ -104,3 +105,10 @@ class Graph:
         opsets = [helper.make_opsetid("", 23), helper.make_opsetid(_RUNTIME_OPERATORS, 1)]
         serialized: bytes = helper.make_model(graph, opset_imports=opsets, ir_version=11).SerializeToString()
         return serialized
+
+    def _quantize(self, states: str) -> list[str]:
+        """The bytes, their scale and their zero. Products of the same states share them."""
+        if states not in self._quantized:
+            self._quantized[states] = outputs = [f"{states}.{part}" for part in ("bytes", "scale", "zero")]
+            self._nodes.append(helper.make_node("DynamicQuantizeLinear", [states], outputs))
+        return self._quantized[states]

@@ -64,11 +64,7 @@ class Bert:
         return graph.layer_norm(graph.node("Add", narrowed, states), f"{name}.output.LayerNorm", self._epsilon)
 
     def _attention(self, graph: "Graph", states: str, name: str, bias: str | None) -> str:
-        matrix, offsets = (
-            np.hstack([graph.weights[f"{name}.{projection}.{part}"].T for projection in self._PROJECTIONS])
-            for part in ("weight", "bias")
-        )
-        parts = graph.split(graph.linear(states, (matrix, offsets)), 3)
+        parts = (graph.linear(states, graph.dense(f"{name}.{projection}")) for projection in self._PROJECTIONS)
         return graph.node("Attention", *parts, bias or "", q_num_heads=self._heads, kv_num_heads=self._heads)
 
     def _attention_of_first(self, graph: "Graph", first: str, states: str, name: str, bias: str | None) -> str:

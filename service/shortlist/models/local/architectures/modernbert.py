@@ -77,7 +77,7 @@ class ModernBert:
     def _attention(self, graph: "Graph", states: str, layer: _Layer, turns: list[str], band: str) -> str:
         name = f"layers.{layer.index}"
         normal = graph.layer_norm(states, f"{name}.attn_norm", self._epsilon) if layer.index else states
-        queries, keys, values = graph.split(graph.linear(normal, graph.dense(f"{name}.attn.Wqkv")), 3)
+        queries, keys, values = _products(graph, normal, f"{name}.attn.Wqkv", 3)
 
         def rotated(tensor: str, count: int | None) -> str:
             parts = (graph.first(part, count) for part in (tensor, *turns))
@@ -92,9 +92,16 @@ class ModernBert:
 
     def _feed_forward(self, graph: "Graph", states: str, name: str) -> str:
         normal = graph.layer_norm(states, f"{name}.mlp_norm", self._epsilon)
-        inputs, gates = graph.split(graph.linear(normal, graph.dense(f"{name}.mlp.Wi")), 2)
+        inputs, gates = _products(graph, normal, f"{name}.mlp.Wi", 2)
         gated = graph.node("Mul", graph.activate(inputs, self._activation), gates)
         return _linear_by_token(graph, gated, graph.dense(f"{name}.mlp.Wo"))
+
+
+def _products(graph: "Graph", states: str, name: str, count: int) -> list[str]:
+    """The checkpoint has several layers as one. Splitting its weights saves splitting, and so copying, its result."""
+    matrix, bias = graph.dense(name)
+    biases = [None] * count if bias is None else np.split(bias, count)
+    return [graph.linear(states, dense) for dense in zip(np.hsplit(matrix, count), biases, strict=True)]
 
 
 def _linear_by_token(graph: "Graph", states: str, dense: "Dense") -> str:
@@ -102,9 +109,10 @@ def _linear_by_token(graph: "Graph", states: str, dense: "Dense") -> str:
     if not graph.int8:
         return graph.linear(states, dense)
     matrix, bias = dense
-    norms = graph.node("Max", graph.node("ReduceL2", states, graph.constant([-1])), graph.constant(np.float32(1e-12)))
-    product = graph.linear(graph.node("Div", states, norms), (matrix, None))
-    return graph.add_bias(graph.node("Mul", product, norms), bias)
+    highest, lowest = (graph.node(reduction, states, graph.constant([-1])) for reduction in ("ReduceMax", "ReduceMin"))
+    sizes = graph.node("Max", highest, graph.node("Neg", lowest), graph.constant(np.float32(1e-12)))
+    product = graph.linear(graph.node("Mul", states, graph.node("Reciprocal", sizes)), (matrix, None))
+    return graph.add_bias(graph.node("Mul", product, sizes), bias)
 
 
 def _theta(config: Config, kind: str) -> float:
