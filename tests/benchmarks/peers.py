@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -94,9 +95,8 @@ def lancedb_index(folder, texts, vectors_file):
     table.create_scalar_index("bucket")
 
 
-def lancedb_search(queries, vectors, where, query_type, limit):
-    found = []
-    for query, vector in zip(queries, vectors, strict=True):
+def lancedb_search(queries, vectors, where, query_type, limit, callers=1):
+    def find(query, vector):
         table = STATE["table"]
         search = (
             table.search(query_type="hybrid").vector(vector).text(query)
@@ -104,8 +104,10 @@ def lancedb_search(queries, vectors, where, query_type, limit):
             else table.search(vector)
         )
         search = search.where(where, prefilter=True) if where else search
-        found.append(search.distance_type("cosine").select(["id", "text"]).limit(limit).to_arrow()["id"].to_pylist())
-    return found
+        return search.distance_type("cosine").select(["id", "text"]).limit(limit).to_arrow()["id"].to_pylist()
+
+    with ThreadPoolExecutor(callers) as threads:
+        return list(threads.map(find, queries, vectors))
 
 
 def haystack_index(embedder, reranker, documents):

@@ -1,6 +1,7 @@
 """Retrieve against LanceDB and Haystack, under a deadline, and on each store."""
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 
 import grpc
@@ -68,14 +69,6 @@ def recall(data):
                 RetrieveRequest(query=q, query_vector=v, top_k=10, **common)
                 for q, v in zip(asked, query_vectors, strict=True)
             ]
-            times = [
-                (
-                    timed(list, map(server.retrieval.Retrieve, requests))[0],
-                    peer("lancedb_search", asked, query_vectors.tolist(), sql, "hybrid", 10)[0],
-                )
-                for _ in range(4)
-            ]
-            ours, theirs = np.median(times[1:], axis=0)
             cosines = np.where((np.arange(len(texts)) % 10 == 3) | (where is None), query_vectors @ vectors.T, -2)
             exact = [set(map(str, np.argsort(-row)[:50])) for row in cosines]
             found = [
@@ -87,16 +80,26 @@ def recall(data):
                 fmean(len(best.intersection(got)) / 50 for best, got in zip(exact, each, strict=True))
                 for each in (found, peer_found)
             ]
-            rates = {"queries/s": len(asked) / ours, "LanceDB's": len(asked) / theirs, "×": theirs / ours}
-            rows.append(
-                {
-                    "filter keeps": label if where else "all",
-                    **rates,
-                    "dense recall@50": f"{shares[0]:.3f}",
-                    "its recall@50": f"{shares[1]:.3f}",
-                }
-            )
+            for callers in (1, 8):
+                times = [
+                    (
+                        timed(_ask_all, server, requests, callers)[0],
+                        peer("lancedb_search", asked, query_vectors.tolist(), sql, "hybrid", 10, callers)[0],
+                    )
+                    for _ in range(6)
+                ]
+                ours, theirs = np.median(times[1:], axis=0)
+                rows.append(
+                    {"filter keeps": label if where else "all", "callers": callers}
+                    | {"queries/s": len(asked) / ours, "LanceDB's": len(asked) / theirs, "×": theirs / ours}
+                    | {"dense recall@50": f"{shares[0]:.3f}", "its recall@50": f"{shares[1]:.3f}"}
+                )
     print_table(rows)
+
+
+def _ask_all(server, requests, callers):
+    with ThreadPoolExecutor(callers) as threads:
+        return list(threads.map(server.retrieval.Retrieve, requests))
 
 
 def haystack(data):

@@ -160,7 +160,9 @@ def _reason_to_skip(
     choices: Sequence[Choice],
 ) -> SkipReason | None:
     """A threshold needs scores, so nothing is skipped while one applies."""
-    if not choices or not candidates or choices[0].min_score is not None:
+    if not choices:
+        return SkipReason.NOOP_REQUESTED
+    if not candidates or choices[0].min_score is not None:
         return None
     if settings.skip_rerank_when_few and len(candidates) <= request.top_k:
         return SkipReason.FEW_CANDIDATES

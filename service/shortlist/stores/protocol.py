@@ -67,7 +67,8 @@ class Listed:
 # (id, score), best first, equal scores by id.
 Matches = list[tuple[str, float]]
 # Scores this close may come out equal in `best_matches`, so a store must not cut between them first.
-TIE = 1e-5
+_TIES_IN_ONE = 100_000
+TIE = 1 / _TIES_IN_ONE
 
 
 class Searchable(Protocol):
@@ -145,4 +146,5 @@ async def find_by_listing(store: Writable, search: Search) -> list[Document]:
 
 def best_matches(matches: Matches, limit: int) -> Matches:
     """Rounds away the noise of summing in a different order, so that equal documents tie and go by id."""
-    return sorted(((id_, round(score, 5)) for id_, score in matches), key=lambda match: (-match[1], match[0]))[:limit]
+    ordered = sorted([(-round(score * _TIES_IN_ONE), id_) for id_, score in matches])
+    return [(id_, -steps / _TIES_IN_ONE) for steps, id_ in ordered[:limit]]

@@ -213,14 +213,15 @@ class Database:
         finally:
             self._pragma(f"busy_timeout = {_BUSY_TIMEOUT_MS}")
 
-    def ids(self, keys: Sequence[int]) -> dict[int, str]:
+    def ids(self, keys: Sequence[int]) -> list[str | None]:
+        """None for a key whose document has been deleted."""
         # As one row, since Python gives up the interpreter lock for each.
-        [(pairs,)] = self._connection.execute(
-            "SELECT json_group_array(json_array(key, id)) FROM documents INDEXED BY ids_by_key "
-            "WHERE key IN (SELECT value FROM json_each(?))",
+        [(ids,)] = self._connection.execute(
+            "SELECT json_group_array((SELECT id FROM documents INDEXED BY ids_by_key WHERE key = asked.value)) "
+            "FROM json_each(?) AS asked",
             (orjson.dumps(keys).decode(),),
         )
-        return dict(orjson.loads(pairs))
+        return list(orjson.loads(ids))
 
     def versions(self, partition: int) -> Numbers:
         """In ascending order."""

@@ -232,7 +232,7 @@ class EmbeddedStore:
             keys = yield from selection.searcher.keys_after(query, listed, int(after or 0), search.limit)
             ids = self._database.ids(keys)
             # One that was deleted just now keeps its place, or a short page would end the listing early.
-            return [Listed(ids.get(key, ""), str(key)) for key in keys]
+            return [Listed(id_ or "", str(key)) for key, id_ in zip(keys, ids, strict=True)]
 
         return await self._read(list_ids(), search.collection, search.scope.tenant)
 
@@ -285,7 +285,7 @@ class EmbeddedStore:
             found = yield from find(selection)
             yield SLOW if len(found) > _QUICK_IDS else None
             ids = self._database.ids([key for key, _ in found])
-            return best_matches([(ids[key], score) for key, score in found if key in ids], search.limit)
+            return best_matches([(id_, score) for id_, (_, score) in zip(ids, found, strict=True) if id_], search.limit)
 
         collection, scope = search.collection, search.scope
         selection = await search.prepared_scope(select)
