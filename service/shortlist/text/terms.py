@@ -7,7 +7,8 @@ Engines cannot, so it also needs a new `ANALYSIS`, with the old analyzer kept fo
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache
+from itertools import chain
 
 import regex
 import Stemmer
@@ -30,6 +31,8 @@ _UNIT = regex.compile(rf"{_WORD.pattern}|[{CJK}{SOUTHEAST_ASIAN}]", regex.V1)
 _JOINER = re.compile("[-_]")
 # Twice as fast, where it gives the same words.
 _ASCII_WORD = re.compile(r"[a-zA-Z0-9]+(?:[-_.:/'][a-zA-Z0-9]+)*(?:(?:\+\+|#)(?![a-zA-Z0-9]))?")
+# Most words are such, and have no parts.
+_PLAIN_WORD = re.compile("[a-zA-Z][a-z]*")
 # refund|Window, HTTP|Server and oauth|2, but not API|s.
 _HUMP = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})|(?<=^\p{L}{3,})(?=\d+$)")
 # With more than this, it is a key or a hash.
@@ -46,8 +49,9 @@ _PIECE = re.compile(r".{1,16384}(?:\Z|[\s,，。])|.{16384}", re.DOTALL)
 
 _ENGLISH = "en"
 # Snowball's, by ISO 639-1 code. In the languages of other scripts, a word in Latin letters is most likely English.
-_LATIN_STEMMERS = "ca cs da de en eo es et eu fi fr ga hu id it lt nl no pl pt ro sr st sv tr"
-_OTHER_STEMMERS = "ar el fa hi hy ne ru ta yi"
+_LATIN_STEMMERS = frozenset(str.split("ca cs da de en eo es et eu fi fr ga hu id it lt nl no pl pt ro sr st sv tr"))
+_OTHER_STEMMERS = frozenset(str.split("ar el fa hi hy ne ru ta yi"))
+_REMEMBERED_WORDS = 65_536
 _STEMMER_ALIASES = {"nb": "no", "nn": "no"}
 
 # Left out of queries only, so that a query made of nothing else, or "IT" in capitals, still finds its documents.
@@ -66,8 +70,7 @@ class Analyzer:
 
     def __init__(self, language: str = "") -> None:
         code = _STEMMER_ALIASES.get(primary_language(language), primary_language(language))
-        self._stemmer = code if code in f"{_LATIN_STEMMERS} {_OTHER_STEMMERS}".split() else _ENGLISH
-        self._latin_stemmer = self._stemmer if code in _LATIN_STEMMERS.split() else _ENGLISH
+        self._lexicon = _lexicon(code if code in _LATIN_STEMMERS or code in _OTHER_STEMMERS else _ENGLISH)
 
     def terms(self, text: str) -> list[str]:
         return finish(self.document_terms(text))
@@ -77,7 +80,7 @@ class Analyzer:
         for piece in _PIECE.finditer(text):
             normal = normalize(piece[0])
             terms += self._unspaced_terms(normal)
-            terms += [term for word in self.words(normal) for term in self.word_terms(word)]
+            terms += chain.from_iterable(map(self.word_terms, self.words(normal)))
             yield None
         return terms
 
@@ -105,18 +108,14 @@ class Analyzer:
                 yield self.stems([_JOINER.sub("", plain)])[0], unit
 
     def is_stop_word(self, word: str) -> bool:
-        return self._latin_stemmer == _ENGLISH and word.lower() in _ENGLISH_STOP_WORDS
+        return self._lexicon.latin_stemmer == _ENGLISH and word.lower() in _ENGLISH_STOP_WORDS
 
     def word_terms(self, word: str) -> Sequence[str]:
-        analyse = _word_terms if len(word) <= LONGEST_TERM else _word_terms.__wrapped__
-        return analyse(word, self._stemmer_of(word))
+        return self._lexicon[word]
 
     def stems(self, spellings: Sequence[str]) -> list[str]:
         """Of unaccented words in lower case and in one script, without filling the cache."""
-        return list(Stemmer.Stemmer(self._stemmer_of(spellings[0]), 0).stemWords(spellings))
-
-    def _stemmer_of(self, word: str) -> str:
-        return self._latin_stemmer if _LATIN.match(word) else self._stemmer
+        return list(Stemmer.Stemmer(self._lexicon.stemmer_of(spellings[0]), 0).stemWords(spellings))
 
     def _unspaced_terms(self, normal: str) -> list[str]:
         if normal.isascii():
@@ -136,6 +135,26 @@ class Analyzer:
         return terms
 
 
+class _Lexicon(dict[str, tuple[str, ...]]):
+    """The terms of each word in one language, worked out when first asked for."""
+
+    def __init__(self, stemmer: str) -> None:
+        self._stemmer = stemmer
+        self.latin_stemmer = stemmer if stemmer in _LATIN_STEMMERS else _ENGLISH
+
+    def __missing__(self, word: str) -> tuple[str, ...]:
+        terms = _word_terms(word, self.stemmer_of(word))
+        if len(self) >= _REMEMBERED_WORDS:
+            self.clear()
+        if len(word) <= LONGEST_TERM:
+            self[word] = terms
+        return terms
+
+    def stemmer_of(self, word: str) -> str:
+        return self.latin_stemmer if _LATIN.match(word) else self._stemmer
+
+
+_lexicon = cache(_Lexicon)
 ANY_LANGUAGE = Analyzer()
 
 
@@ -157,13 +176,14 @@ def _is_acronym(word: str, query: str) -> bool:
     return len(word) > 1 and word.isupper() and not query.isupper()
 
 
-@lru_cache(maxsize=65_536)
 def _word_terms(word: str, language: str) -> tuple[str, ...]:
     """The stems of a word's parts and of those parts joined up, so that `Wi-Fi`, `WiFi` and `wifi` find each other."""
-    word = _POSSESSIVE.sub("", word)
-    parts = _PART.findall(word)
     # A stemmer is not thread-safe, and is cheap to make.
     stemmer = Stemmer.Stemmer(language, 0)
+    if len(word) <= LONGEST_TERM and _PLAIN_WORD.fullmatch(word):
+        return tuple(filter(None, _stems(word, stemmer)))
+    word = _POSSESSIVE.sub("", word)
+    parts = _PART.findall(word)
     terms = [stem for part in parts for form in (part, *_humps(part)) for stem in _stems(form, stemmer)]
     if parts != [word]:
         joined = [] if _KEEPS_PARTS_APART.search(word) else _stems("".join(parts), stemmer)

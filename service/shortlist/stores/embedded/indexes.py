@@ -1,6 +1,7 @@
 """One collection's derived indexes, kept in step with the database and with each other."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -24,6 +25,8 @@ _LOAD_AT_ONCE = 4_096
 _TINY_DOCUMENTS = 200
 _TINY_CHARACTERS = 100_000
 _OPENING_WAIT_S = 0.005
+# A graph is saved whole. During a bulk load, doing that after each extension would keep the disk from queries.
+_MAX_UNSAVED_ROWS = 32_768
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,7 @@ class Indexes:
         self._searcher: KeywordSearcher | None = None
         self._closed = False
         self._is_ahead = False
+        self._unsaved_rows = Counter[str]()
         self.used_at = monotonic()
         with_graphs = self._graphs.partitions()
         self._partitions: dict[str, TenantPartition] = {}
@@ -191,8 +195,15 @@ class Indexes:
                 new = replace(old, segments=_spliced(old.segments, folded))
                 if self._publish(tenant, old, new):
                     break
-            self._graphs.save(new.number, folded)
-            self._graphs.keep_only(new.number, new.segments)
+            self._unsaved_rows[tenant] += sum(len(part.keys) for part in parts if part.graph is None)
+            if self._unsaved_rows[tenant] >= _MAX_UNSAVED_ROWS:
+                self.save_graphs()
+
+    def save_graphs(self) -> None:
+        """On the thread that folds them."""
+        while self._unsaved_rows:
+            partition = self._partitions[self._unsaved_rows.popitem()[0]]
+            self._graphs.save(partition.number, partition.segments)
 
     def close(self) -> None:
         self._closed = True

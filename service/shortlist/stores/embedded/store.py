@@ -5,7 +5,6 @@ import logging
 import shutil
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +19,7 @@ from shortlist.resilience.turns import finish_turns, in_turns
 from shortlist.stores.embedded.database import Change, Database, Numbers
 from shortlist.stores.embedded.dense_search import DenseSearch
 from shortlist.stores.embedded.disk import Reserve, is_out_of_space, keep_private
+from shortlist.stores.embedded.graph_builder import GraphBuilder
 from shortlist.stores.embedded.indexes import Indexes, TenantPartition
 from shortlist.stores.embedded.keyword_index import panics_as_errors
 from shortlist.stores.embedded.keyword_layout import partition_query, words_of
@@ -83,8 +83,8 @@ class EmbeddedStore:
         self._reserve = Reserve(folder)
         self._dense = DenseSearch()
         self._open = OpenIndexes()
-        self._writer = Writer(folder, self._open.close_writers)
-        self._graph_builder = ThreadPoolExecutor(1, "store-graphs")
+        self._writer = Writer(folder, self._tidy_up)
+        self._graph_builder = GraphBuilder()
         self._next_check_at: dict[str, float] = {}
         self._collections = {collection.key: collection for collection in self._database.collections()}
         self._indexes = {collection.uid: self._load_indexes(collection) for collection in self._collections.values()}
@@ -94,7 +94,8 @@ class EmbeddedStore:
                 shutil.rmtree(leftover, ignore_errors=True)
         for indexes in self._indexes.values():
             for tenant in indexes.tenants():
-                self._fold_later(indexes, tenant)
+                self._graph_builder.fold(indexes, tenant)
+        self._graph_builder.save()
 
     async def collections(self, deadline: Deadline) -> list[Collection]:
         return self.last_seen_collections()
@@ -134,8 +135,7 @@ class EmbeddedStore:
             indexes = self._indexes.pop(collection.uid)
             indexes.close()
             self._open.forget(indexes)
-            # On the builder's thread, and so after any graph that is still being saved.
-            self._graph_builder.submit(shutil.rmtree, self._folder / "indexes" / collection.uid, ignore_errors=True)
+            self._graph_builder.discard(indexes, self._folder / "indexes" / collection.uid)
             self._release_free_space()
 
         await self._writer.run(delete)
@@ -268,7 +268,7 @@ class EmbeddedStore:
         def close() -> None:
             for indexes in self._indexes.values():
                 indexes.close()
-            self._graph_builder.shutdown()
+            self._graph_builder.close()
             self._database.close()
 
         await self._writer.close()
@@ -342,6 +342,10 @@ class EmbeddedStore:
                 if document != unchanged.get(document.id):
                     words[document.id] = yield from words_of(document, analyzer)
         return words
+
+    def _tidy_up(self) -> None:
+        self._graph_builder.save()
+        self._open.close_writers()
 
     def _load_indexes(self, collection: Collection) -> Indexes:
         uid, analyzer = collection.uid, Analyzer(collection.language)
@@ -419,15 +423,6 @@ class EmbeddedStore:
         except (ValueError, RuntimeError):
             self._check_later(collection)
             raise
-        self._fold_later(indexes, tenant)
+        self._graph_builder.fold(indexes, tenant)
         return change
 
-    def _fold_later(self, indexes: Indexes, tenant: str) -> None:
-        def fold() -> None:
-            try:
-                indexes.fold_graphs(tenant)
-            except Exception:
-                log.exception("could not build or save a vector graph; searches stay right, but may be slower")
-
-        if indexes.needs_folding(tenant):
-            self._graph_builder.submit(fold)

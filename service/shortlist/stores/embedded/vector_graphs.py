@@ -73,13 +73,17 @@ class GraphFiles:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def save(self, partition: int, segment: Segment) -> None:
+    def save(self, partition: int, segments: Sequence[Segment]) -> None:
+        """Writes the graphs that have no files yet, and removes the files of all others."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        seal_file = self._folder / f"{_name(partition, segment)}.crc"
-        graph_file, rows_file = files = _files(seal_file)
-        np.save(rows_file, np.stack([segment.keys, segment.versions]))
-        faiss.write_index(segment.graph, str(graph_file))
-        seal(seal_file, files)
+        for segment in segments:
+            seal_file = self._folder / f"{_name(partition, segment)}.crc"
+            if segment.graph is not None and not seal_file.exists():
+                graph_file, rows_file = files = _files(seal_file)
+                np.save(rows_file, np.stack([segment.keys, segment.versions]))
+                faiss.write_index(segment.graph, str(graph_file))
+                seal(seal_file, files)
+        self.keep_only(partition, segments)
 
     def partitions(self) -> set[int]:
         return {int(name[1]) for path in self._folder.glob("*") if (name := _FILE_NAME.fullmatch(path.name))}

@@ -1,0 +1,54 @@
+"""The one thread that builds vector graphs and saves them, behind the writes."""
+
+import logging
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from shortlist.stores.embedded.indexes import Indexes
+
+log = logging.getLogger(__name__)
+
+
+class GraphBuilder:
+    """Does its work in the order that it was asked for."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "store-graphs")
+        # Only that thread touches these.
+        self._unsaved: set[Indexes] = set()
+
+    def fold(self, indexes: Indexes, tenant: str) -> None:
+        def fold() -> None:
+            self._unsaved.add(indexes)
+            indexes.fold_graphs(tenant)
+
+        if indexes.needs_folding(tenant):
+            self._submit(fold)
+
+    def save(self) -> None:
+        def save() -> None:
+            while self._unsaved:
+                self._unsaved.pop().save_graphs()
+
+        self._submit(save)
+
+    def discard(self, indexes: Indexes, folder: Path) -> None:
+        """Removes the folder after any graph that is still being saved there."""
+        self._submit(partial(self._unsaved.discard, indexes))
+        self._submit(partial(shutil.rmtree, folder, ignore_errors=True))
+
+    def close(self) -> None:
+        self.save()
+        self._thread.shutdown()
+
+    def _submit(self, work: Callable[[], None]) -> None:
+        def logging_errors() -> None:
+            try:
+                work()
+            except Exception:
+                log.exception("could not build or save a vector graph; searches stay right, but may be slower")
+
+        self._thread.submit(logging_errors)
