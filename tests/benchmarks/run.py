@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from tests.benchmarks import fronts, models, overhead, pipeline, quality, ranges, reading, scale, tuning
+from tests.benchmarks import fronts, models, overhead, pipeline, quality, ranges, reading, scale, tuning, width
 
 USUAL = [
     models.rerank,
@@ -14,7 +14,15 @@ USUAL = [
     pipeline.deadline,
     overhead.footprint,
 ]
-ON_REQUEST = [models.precision, pipeline.stores, scale.scale, ranges.ranges, scale.tenants, scale.width]
+ON_REQUEST = [
+    models.precision,
+    pipeline.stores,
+    scale.scale,
+    ranges.ranges,
+    scale.tenants,
+    scale.keyword_growth,
+    width.width,
+]
 ON_REQUEST += [quality.quality, quality.quality_english, quality.manuals, quality.passage_size, quality.retrieve_speed]
 ON_REQUEST += [tuning.tuning, tuning.thresholds]
 ON_REQUEST += [reading.reading, reading.reading_growth, fronts.http_overhead, fronts.infinity]

@@ -1,13 +1,9 @@
-"""The embedded store from fifty thousand passages to a million, and every other call at two sizes."""
+"""The embedded store from fifty thousand passages to a million, and each store's keyword search as it grows."""
 
-import json
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from functools import partial
-from pathlib import Path
-from statistics import fmean, median
+from contextlib import ExitStack, contextmanager
+from statistics import fmean
 
 import numpy as np
 import psutil
@@ -141,43 +137,31 @@ def tenants(data):
     print_table(rows)
 
 
-def width(data):
-    texts, timings = list(passages(data / "scale-msmarco").values()), {}
-    for kind in ("embedded", "opensearch", "elasticsearch", "postgres"):
-        with ExitStack() as stack:
-            stores = {kind: stack.enter_context(ENGINES[kind]())} if kind in ENGINES else {}
-            server = stack.enter_context(cold_server(NO_RERANK | {"stores": stores}))
-            # The first pass warms the engine up.
-            _, usual, tenfold = (_every_call(server, kind, texts, factor) for factor in (1, 1, 10))
-            for call in usual:
-                timings.setdefault(call, {})[kind] = f"{usual[call] * 1000:.0f} → {tenfold[call] * 1000:.0f}"
-    print_table([{"ms, usual size → ten times": call} | by_store for call, by_store in timings.items()])
+def keyword_growth(data, sizes=(20_000, 200_000)):
+    """Keywords alone. The embedded store's BM25 is exact, so the others' first ten are compared with its own."""
+    texts, asked = list(passages(data / "scale-msmarco").values()), queries(data / "scale-msmarco")[:_QUERIES]
+    rows, exact = [], {}
+    for kind in ("embedded", "opensearch", "postgres"):
+        with on_store(kind) as server:
+            name, row, medians = server.collection(store=kind), {"store": kind}, []
+            for start, size in zip((0, *sizes), sizes, strict=False):
+                for first in range(start, size, _BATCH):
+                    batch = range(first, first + _BATCH)
+                    server.upsert(name, [document(str(at), texts[at % len(texts)]) for at in batch])
+                # The first passes warm the engine up.
+                *_, runs = ([timed(server.retrieve, name, query, top_k=10) for query in asked] for _ in range(3))
+                times, found = [seconds for seconds, _ in runs], [set(ids(reply)) for _, reply in runs]
+                pairs = zip(found, exact.setdefault(size, found), strict=True)
+                shared = fmean(len(ours & best) / len(best) for ours, best in pairs if best)
+                row[f"{size:,}: p50, p95 ms"] = f"{percentile_ms(times, 50):.1f}, {percentile_ms(times, 95):.1f}"
+                row[f"{size:,}: as exact"] = f"{shared:.0%}"
+                medians.append(percentile_ms(times, 50))
+            rows.append(row | {"growth of p50": medians[-1] / medians[0]})
+    print_table(rows)
 
 
-def _every_call(server, kind, texts, factor):
-    name, documents = server.collection(store=kind), batch_of(texts, 0, 500 * factor)
-    ask = partial(server.retrieve, name, "what is the cost of a new house", query_vector=documents[0].vector)
-
-    def typical(call):
-        return median(timed(call)[0] for _ in range(5))
-
-    seconds = {
-        "upsert 500": timed(server.upsert, name, documents)[0],
-        "upsert 1 into 500": median(timed(server.upsert, name, batch_of(texts, at, 1, "one"))[0] for at in range(5)),
-        "get 50": typical(
-            partial(server.call, "GetDocuments", collection=name, ids=[str(at) for at in range(50 * factor)])
-        ),
-        "list 500": timed(server.documents, name)[0],
-        "explain 50 candidates": typical(partial(ask, explain=True, candidates=50 * factor)),
-        "context of 5 hits": typical(partial(ask, top_k=5 * factor, context={"max_tokens": 2_000 * factor})),
-        "diversity over 20": typical(partial(ask, top_k=5 * factor, candidates=20 * factor, diversity=0.3)),
-        "export 500": timed(lambda: list(server.call("ExportCollection", name=name)))[0],
-    }
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "questions.jsonl")
-        file.write_text(
-            "".join(json.dumps({"query": texts[at][:60], "expected": [at]}) + "\n" for at in range(20 * factor))
-        )
-        seconds["eval 20 questions"] = timed(server.cli, "eval", file, "--collection", name)[0]
-    where = {"range": {"field": "n", "gte": {"int_value": 0}}}
-    return seconds | {"delete 500 by filter": timed(server.call, "DeleteDocuments", collection=name, filter=where)[0]}
+@contextmanager
+def on_store(kind, config=None):
+    with ExitStack() as stack:
+        stores = {kind: stack.enter_context(ENGINES[kind]())} if kind in ENGINES else {}
+        yield stack.enter_context(cold_server(NO_RERANK | {"stores": stores} | (config or {})))

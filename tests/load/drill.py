@@ -149,11 +149,7 @@ async def overload_drill(server, stub):
         ]
         in_time = rows[-1]["OK in time"] / len(loaded)
         verdicts[f"{name} at ten times capacity: {in_time:.2%} OK in time"] = in_time >= 0.999
-        scoring = f"{name} at ten times capacity: {kept:.0%} of {pace:.0f} pairs scored a second"
-        if name == "Rerank":
-            verdicts[scoring] = kept >= 0.8
-        else:
-            print(f"{scoring}; the same cores also embed and search for every query that is not reranked.\n")
+        verdicts[f"{name} at ten times capacity: {kept:.0%} of {pace:.0f} pairs scored a second"] = kept >= 0.8
     print_table(rows)
     return verdicts
 

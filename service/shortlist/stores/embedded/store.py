@@ -425,4 +425,3 @@ class EmbeddedStore:
             raise
         self._graph_builder.fold(indexes, tenant)
         return change
-

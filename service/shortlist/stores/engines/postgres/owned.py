@@ -1,25 +1,19 @@
 """The tables that Shortlist makes: one for each collection, and one for their settings."""
 
-from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
 
 import asyncpg
 
 from shortlist.stores.engines.postgres.client import PostgresClient
-from shortlist.stores.engines.postgres.sql import Statement, identifier
-from shortlist.stores.engines.protocol import BM25_B, BM25_K1, VECTOR, EncodedRecord, Fields, Record, named_bounds
-from shortlist.stores.facets import FACETS, FIELD_TERM_LENGTH
+from shortlist.stores.engines.postgres.keywords import KeywordSearch, tsvector
+from shortlist.stores.engines.postgres.sql import OwnStatement, identifier
+from shortlist.stores.engines.protocol import TENANT, VECTOR, EncodedRecord, Fields, Record
 from shortlist.stores.protocol import Matches
 from shortlist.values.errors import DependencyError, Reason
-from shortlist.values.filters import Filter, Range
+from shortlist.values.filters import Filter, OneOf, leaves_of
 from shortlist.values.vectors import Vector
 
-_TYPES = {"key": "text", "name": "text", "tenant": "text", "facets": "_text"}
 _MAX_INDEXED_DIMENSIONS = 4_000
-# A tsvector holds under 1 MiB.
-_TSVECTOR_BYTES = 900_000
-# More repeats than this hardly change a score.
-_MAX_REPEATS = 64
 
 _CREATE = """
 CREATE TABLE {table} (
@@ -35,23 +29,6 @@ INSERT INTO {table} VALUES ($1, $2, $3, $4, $5, $6::text::tsvector, $7::real[]::
 ON CONFLICT (key) DO UPDATE SET
     length = excluded.length, facets = excluded.facets, words = excluded.words,
     vector = excluded.vector, body = excluded.body
-"""
-# ts_rank knows nothing of how rare a term is, which ruins it for questions. This has BM25's form, but takes its
-# statistics from the matching rows, the only ones that it can see at no extra cost.
-_RANK = """
-WITH matching AS MATERIALIZED (
-    SELECT name, length, ts_filter(setweight(words, 'A', {terms}), '{{a}}') AS found FROM {table}
-    WHERE words @@ {any_term} AND {where}
-), totals AS (SELECT count(*)::float8 AS rows, avg(length)::float8 AS usual FROM matching
-), occurrences AS MATERIALIZED (
-    SELECT name, length, lexeme COLLATE "C", cardinality(positions)::float8 AS times FROM matching, unnest(found)
-), weights AS (
-    SELECT lexeme, repeats * ln(1 + (2 * rows - having_it + 0.5) / (having_it + 0.5)) AS weight, usual
-    FROM (SELECT lexeme, count(*)::float8 AS having_it FROM occurrences GROUP BY lexeme) counted
-    JOIN unnest({terms}, {repeats}) AS asked (lexeme, repeats) USING (lexeme), totals
-)
-SELECT name, sum(weight * times * ({k1} + 1) / (times + {k1} * (1 - {b} + {b} * length / usual)))::real AS score
-FROM occurrences JOIN weights USING (lexeme) GROUP BY name ORDER BY score DESC, name LIMIT {limit}
 """
 
 
@@ -100,7 +77,7 @@ class OwnedTables:
         await self._define(f"DROP TABLE IF EXISTS {identifier(index)}")
 
     def encode(self, record: Record) -> EncodedRecord:
-        words = _tsvector(record.words)
+        words = tsvector(record.words)
         vector = None if record.vector is None else record.vector.tolist()
         row = (record.key, record.name, record.tenant, len(record.words), record.facets, words, vector, record.body)
         return EncodedRecord(row, len(words) + len(record.body))
@@ -112,30 +89,30 @@ class OwnedTables:
             await connection.executemany(_WRITE.format(table=identifier(index)), rows)
 
     async def delete(self, index: str, where: Filter) -> int:
-        sql = _FacetStatement(_TYPES)
+        sql = OwnStatement()
         statement = f"DELETE FROM {identifier(index)} WHERE {sql.where(where)}"
         async with self._client.transaction() as connection:
             status = await connection.execute(statement, *sql.parameters)
         return int(status.removeprefix("DELETE "))
 
     async def count(self, index: str, where: Filter) -> int:
-        sql = _FacetStatement(_TYPES)
+        sql = OwnStatement()
         return await self._client.count(identifier(index), sql.where(where), sql)
 
     async def select(self, index: str, where: Filter, fields: Sequence[str], limit: int) -> list[Fields]:
-        sql = _FacetStatement(_TYPES)
+        sql = OwnStatement()
         columns = ", ".join(map(_column, fields))
         query = f"SELECT {columns} FROM {identifier(index)} WHERE {sql.where(where)} LIMIT {limit:d}"
         return await self._client.fetch(query, *sql.parameters)
 
     async def page(self, index: str, where: Filter, after: str, limit: int) -> list[Fields]:
-        sql = _FacetStatement(_TYPES)
+        sql = OwnStatement()
         condition = f"{sql.where(where)} AND key > {sql.bind(after, 'text')}"
         query = f"SELECT key, name FROM {identifier(index)} WHERE {condition} ORDER BY key LIMIT {limit:d}"
         return await self._client.fetch(query, *sql.parameters)
 
     async def tenants(self, index: str, where: Filter) -> list[str]:
-        sql = _FacetStatement(_TYPES)
+        sql = OwnStatement()
         query = f"SELECT DISTINCT tenant FROM {identifier(index)} WHERE {sql.where(where)}"
         return [tenant for (tenant,) in await self._client.fetch(query, *sql.parameters)]
 
@@ -148,21 +125,11 @@ class OwnedTables:
                 yield rows
 
     async def search_terms(self, index: str, where: Filter, terms: Mapping[str, int], limit: int) -> Matches:
-        sql = _FacetStatement(_TYPES)
-        query = _RANK.format(
-            table=identifier(index),
-            terms=sql.bind(list(terms), "text[]"),
-            repeats=sql.bind(list(terms.values()), "float8[]"),
-            any_term=sql.bind(" | ".join(map(_lexeme, terms)), "text::tsquery"),
-            where=sql.where(where),
-            k1=BM25_K1,
-            b=BM25_B,
-            limit=limit,
-        )
-        return [(name, score) for name, score in await self._client.fetch(query, *sql.parameters)]
+        async with self._client.transaction() as connection:
+            return await KeywordSearch(connection, identifier(index), _tenant_of(where), where, terms).best(limit)
 
     async def search_vector(self, index: str, where: Filter, vector: Vector, limit: int) -> Matches:
-        sql = _FacetStatement(_TYPES)
+        sql = OwnStatement()
         wanted = sql.bind(vector.tolist(), "real[]::vector")
         select = (
             f"SELECT name, 1 - (vector <=> {wanted}) AS cosine FROM {identifier(index)} "
@@ -180,32 +147,10 @@ class OwnedTables:
             await connection.execute(f"SET LOCAL lock_timeout = '10s'; {statements}")
 
 
-class _FacetStatement(Statement):
-    """On our own tables, every range is over the terms in `facets`."""
-
-    def _range(self, condition: Range) -> str:
-        bounds = named_bounds(condition)
-        has_field = self._one_of(FACETS, [bounds["gte"][:FIELD_TERM_LENGTH]])
-        start, stop = self.bind(bounds["gte"], "text"), self.bind(bounds["lt"], "text")
-        within = f'term COLLATE "C" >= {start} AND term COLLATE "C" < {stop}'
-        return f"({has_field} AND EXISTS (SELECT FROM unnest({FACETS}) term WHERE {within}))"
-
-
 def _column(field: str) -> str:
     return f"{VECTOR}::real[] AS {VECTOR}" if field == VECTOR else field
 
 
-def _lexeme(term: str) -> str:
-    return "'" + term.replace("\\", "\\\\").replace("'", "''") + "'"
-
-
-def _tsvector(words: Sequence[str]) -> str:
-    """Our own terms, bypassing PostgreSQL's parser, which leaves Chinese unsplit. Positions only count repeats."""
-    entries, size = [], 0
-    for word, count in Counter(words).items():
-        repeats = min(count, _MAX_REPEATS)
-        size += len(word.encode()) + 8 + 2 * repeats
-        if size > _TSVECTOR_BYTES:
-            break
-        entries.append(f"{_lexeme(word)}:{','.join(map(str, range(1, repeats + 1)))}")
-    return " ".join(entries)
+def _tenant_of(scope: Filter) -> str:
+    [(tenant,)] = [leaf.values for leaf in leaves_of(scope) if isinstance(leaf, OneOf) and leaf.field == TENANT]
+    return str(tenant)

@@ -7,6 +7,7 @@ from typing import Any
 from uuid import UUID
 
 from shortlist.stores.engines.protocol import named_bounds
+from shortlist.stores.facets import FACETS, FIELD_TERM_LENGTH
 from shortlist.values import limits
 from shortlist.values.filters import AllOf, AnyOf, Exists, Filter, OneOf, Range, Scalar, kind_of
 from shortlist.values.instants import moment_of
@@ -19,6 +20,11 @@ _SIGNS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 
 def identifier(name: str) -> str:
     return ".".join('"' + part.replace('"', '""') + '"' for part in name.split("."))
+
+
+def lexeme(term: str) -> str:
+    """A term as a tsvector or tsquery has it."""
+    return "'" + term.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
 class Statement:
@@ -83,6 +89,20 @@ class Statement:
         """SQL/JSON paths look inside arrays, and never match across types, just as filters are defined."""
         variables_json = self.bind(json.dumps(variables), "jsonb")
         return f"jsonb_path_exists(to_jsonb({identifier(field)}), '$[*] ? ({test})', {variables_json})"
+
+
+class OwnStatement(Statement):
+    """On our own tables, where every range is over the terms in `facets`."""
+
+    def __init__(self) -> None:
+        super().__init__({"key": "text", "name": "text", "tenant": "text", FACETS: "_text"})
+
+    def _range(self, condition: Range) -> str:
+        bounds = named_bounds(condition)
+        has_field = self._one_of(FACETS, [bounds["gte"][:FIELD_TERM_LENGTH]])
+        start, stop = self.bind(bounds["gte"], "text"), self.bind(bounds["lt"], "text")
+        within = f'term COLLATE "C" >= {start} AND term COLLATE "C" < {stop}'
+        return f"({has_field} AND EXISTS (SELECT FROM unnest({FACETS}) term WHERE {within}))"
 
 
 def _uuids(texts: Sequence[str]) -> list[UUID]:
