@@ -134,8 +134,8 @@ class Writable(Searchable, Protocol):
         """Every tenant's documents, with their vectors."""
 
 
-async def find_by_listing(store: Writable, search: Search) -> list[Document]:
-    ids, documents, characters = [listed.id for listed in await store.list_ids(search, "")], list[Document](), 0
+async def get_all(store: Searchable, search: Search, ids: Sequence[str]) -> list[Document]:
+    documents, characters = list[Document](), 0
     while ids:
         fetched = await store.get(search, ids)
         documents, ids = [*documents, *fetched.documents], ids[fetched.count :]

@@ -1,1 +1,1 @@
-"""BERT and XLM-R models run in this process on ONNX Runtime."""
+"""Encoders that run in this process, on ONNX Runtime."""

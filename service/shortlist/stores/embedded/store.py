@@ -28,7 +28,7 @@ from shortlist.stores.embedded.open_indexes import OpenIndexes
 from shortlist.stores.embedded.restrictions import restrict
 from shortlist.stores.embedded.speller import Speller
 from shortlist.stores.embedded.writer import Writer
-from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches, find_by_listing
+from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches, get_all
 from shortlist.stores.records import known_as, still_current
 from shortlist.text.terms import Analyzer
 from shortlist.values import limits
@@ -216,7 +216,7 @@ class EmbeddedStore:
         return fetched
 
     async def find(self, search: Search) -> list[Document]:
-        return await find_by_listing(self, search)
+        return await get_all(self, search, [listed.id for listed in await self.list_ids(search, "")])
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
         if after and not (after.isdecimal() and len(after) < 19):

@@ -102,7 +102,8 @@ class OwnedIndexes(Protocol):
 
     async def count(self, index: str, where: Filter) -> int: ...
 
-    async def select(self, index: str, where: Filter, fields: Sequence[str], limit: int) -> list[Fields]: ...
+    async def select(self, index: str, where: Filter, fields: Sequence[str], limit: int) -> list[Fields]:
+        """For a filter that few records pass, such as one on their keys or places."""
 
     async def page(self, index: str, where: Filter, after: str, limit: int) -> list[Fields]:
         """KEY and NAME, in order of key."""

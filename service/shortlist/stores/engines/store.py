@@ -16,7 +16,7 @@ from shortlist.stores.engines.connection import EngineConnection
 from shortlist.stores.engines.protocol import BODY, KEY, NAME, TENANT, VECTOR, EncodedRecord, Fields, Record
 from shortlist.stores.engines.registry import CollectionRegistry
 from shortlist.stores.facets import digest, facet_terms, scope_conditions
-from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches, find_by_listing
+from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches, get_all
 from shortlist.stores.records import document_from_json, document_to_json
 from shortlist.text.first_analyzer import FirstAnalyzer
 from shortlist.text.terms import MAX_QUERY_TERMS, Analyzer
@@ -126,7 +126,11 @@ class EngineStore:
         return Fetched(await in_turns(map_steps(_document, rows), tenant), len(ids), sum(sizes))
 
     async def find(self, search: Search) -> list[Document]:
-        return await find_by_listing(self, search)
+        index, where = self._index(search.collection), await _where(search)
+        rows = await self._connection.search(
+            "find", partial(self._indexes.select, index, where, [NAME], search.limit), search
+        )
+        return await get_all(self, search, [orjson.loads(row[NAME]) for row in rows])
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
         if not re.fullmatch("([0-9a-f]{32})?", after):

@@ -100,9 +100,11 @@ class OwnedTables:
         return await self._client.count(identifier(index), sql.where(where), sql)
 
     async def select(self, index: str, where: Filter, fields: Sequence[str], limit: int) -> list[Fields]:
-        sql = OwnStatement()
+        sql = OwnStatement(expects_few=True)
         columns = ", ".join(map(_column, fields))
-        query = f"SELECT {columns} FROM {identifier(index)} WHERE {sql.where(where)} LIMIT {limit:d}"
+        # With the limit inside, the planner would scan the table in the hope of reaching it early.
+        found = f"SELECT {columns} FROM {identifier(index)} WHERE {sql.where(where)}"
+        query = f"WITH found AS MATERIALIZED ({found}) SELECT * FROM found LIMIT {limit:d}"
         return await self._client.fetch(query, *sql.parameters)
 
     async def page(self, index: str, where: Filter, after: str, limit: int) -> list[Fields]:

@@ -94,8 +94,15 @@ class Statement:
 class OwnStatement(Statement):
     """On our own tables, where every range is over the terms in `facets`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, expects_few: bool = False) -> None:
         super().__init__({"key": "text", "name": "text", "tenant": "text", FACETS: "_text"})
+        self._expects_few = expects_few
+
+    def _one_of(self, field: str, values: Sequence[Scalar]) -> str:
+        if field == FACETS and self._expects_few:
+            # The planner takes each term that it can see to be in one row of 200, and so a list to be in most.
+            return f"{FACETS} && (SELECT {self.bind(values, 'text[]')})"
+        return super()._one_of(field, values)
 
     def _range(self, condition: Range) -> str:
         bounds = named_bounds(condition)

@@ -1,10 +1,12 @@
-"""Keyword search on PostgreSQL, in a tenant that is too large to score every matching row."""
+"""PostgreSQL, with a tenant that is too large to read whole for a query."""
 
 import random
+from datetime import UTC, datetime
 
 import pytest
 
-from tests.support.server import document, ids
+from tests.support.foreign_indexes import sql
+from tests.support.server import document, ids, wait_until
 
 WORDS = [f"w{number}" for number in range(2_000)]
 
@@ -13,9 +15,10 @@ WORDS = [f"w{number}" for number in range(2_000)]
 def large(start_server, engine):
     """The same documents in PostgreSQL and in the embedded store, whose BM25 is exact."""
     config = {"rerank": {"chain": []}, "defaults": {"embedder": "none"}, "stores": {"engine": engine("postgres")}}
-    running, chance = start_server(config), random.Random(0)
+    made_at, running, chance = datetime.now(UTC), start_server(config), random.Random(0)
+    running.made_at = made_at
     texts = (chance.choices(WORDS, [1 / rank for rank in range(1, 2_001)], k=30) for _ in range(8_000))
-    documents = [document(str(at), " ".join(words)) for at, words in enumerate(texts)]
+    documents = [document(str(at), " ".join(words), source="s", position=at) for at, words in enumerate(texts)]
     documents += [document("secret", "w900 w901 w0", allowed_principals=["hr"]), document("alone", "it's w0")]
     return running, [running.collection(documents, store=store) for store in ("engine", "embedded")]
 
@@ -34,3 +37,24 @@ def test_a_large_tenant_gets_nearly_the_exact_ranking_and_nothing_forbidden(larg
     rare_and_common = ids(running.retrieve(pruned, "it's w0 nowhere", top_k=50))
     assert (rare_and_common[0], len(rare_and_common)) == ("alone", 50)
     assert ids(running.retrieve(pruned, "w0 w1", tenant="other")) == []
+
+
+def test_keywords_and_neighbours_read_a_small_part_of_it(large, engine):
+    running, (name, _) = large
+    settings, uid = engine("postgres"), running.call("GetCollection", name=name).collection.index_id
+    table = f"shortlist_{uid}"
+
+    def rows_read():
+        """A connection reports its counts as it ends."""
+        running.stop()
+        others = "SELECT FROM pg_stat_activity WHERE backend_start > $1 AND application_name = 'shortlist'"
+        wait_until(lambda: not sql(settings, others, running.made_at))
+        return sql(settings, "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = $1", table)[
+            0
+        ][0]
+
+    sql(settings, f"VACUUM ANALYZE {table}")
+    before = rows_read()
+    hits = running.start().retrieve(name, "w0 w40 w50", top_k=20, neighbors=5).hits
+    assert sum(len(hit.neighbors) for hit in hits) > 180
+    assert 200 < rows_read() - before < 3_500
