@@ -16,10 +16,9 @@ from shortlist.models.built_in import BUILT_IN_EMBEDDERS, BUILT_IN_RERANKERS
 from shortlist.models.settings import EmbedderSettings, RerankerSettings
 from shortlist.stores.engines.settings import AttachedSettings, EngineSettings
 from shortlist.telemetry.logs import LogFormat
-from shortlist.values.addresses import split_address
 from shortlist.values.collections import EMBEDDED_STORE, NO_EMBEDDER, NOOP
 from shortlist.values.errors import SetupError
-from shortlist.values.settings import Section
+from shortlist.values.settings import AddressOrOff, Section
 
 log = logging.getLogger(__name__)
 
@@ -46,17 +45,10 @@ class CacheSettings(Section):
 
 
 class TelemetrySettings(Section):
-    metrics_listen: str = "127.0.0.1:9464"
+    metrics_listen: AddressOrOff = "127.0.0.1:9464"
     trace_text: bool = False
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: LogFormat = "auto"
-
-    @field_validator("metrics_listen")
-    @classmethod
-    def _is_an_address_or_off(cls, listen: str) -> str:
-        if listen:
-            split_address(listen)
-        return listen
 
 
 class Config(BaseSettings):

@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from shortlist.gate.auth import Keyring
 from shortlist.values.addresses import is_loopback, split_address
 from shortlist.values.errors import SetupError
-from shortlist.values.settings import Section
+from shortlist.values.settings import Address, AddressOrOff, Section
 
 
 class ServerSettings(Section):
-    listen: str = "127.0.0.1:50051"
+    listen: Address = "127.0.0.1:50051"
     allow_anonymous: bool = False
     tls_cert: Path | None = None
     tls_key: Path | None = None
@@ -20,23 +20,12 @@ class ServerSettings(Section):
     max_in_flight: int = Field(1_024, ge=2)
     shutdown_grace_s: float = Field(10, ge=0)
     max_connection_age_s: float = Field(300, ge=1, le=1_000_000)
-    http_listen: str = ""
+    http_listen: AddressOrOff = ""
     http_hosts: tuple[str, ...] = ()
     # Haystack's rankers, the least patient callers, give up after 5 s.
     http_timeout_ms: int = Field(4_000, ge=1)
     http_outage: Literal["unranked", "error"] = "unranked"
     http_read_timeout_s: float = Field(30, gt=0)
-
-    @field_validator("listen")
-    @classmethod
-    def _is_an_address(cls, listen: str) -> str:
-        split_address(listen)
-        return listen
-
-    @field_validator("http_listen")
-    @classmethod
-    def _is_an_address_or_off(cls, listen: str) -> str:
-        return listen and cls._is_an_address(listen)
 
     @model_validator(mode="after")
     def _tls_is_whole(self) -> Self:

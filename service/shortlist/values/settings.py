@@ -2,10 +2,21 @@
 
 import os
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
+from shortlist.values.addresses import split_address
 from shortlist.values.errors import SetupError
+
+
+def _host_and_port(address: str) -> str:
+    split_address(address)
+    return address
+
+
+Address = Annotated[str, AfterValidator(_host_and_port)]
+AddressOrOff = Annotated[str, AfterValidator(lambda address: address and _host_and_port(address))]
 
 
 class Section(BaseModel):

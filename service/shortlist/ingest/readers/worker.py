@@ -11,12 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from shortlist.ingest.stats import NEEDS_PASSWORD, BadInputError
+from shortlist.values.limits import MIB
 
-_MIB = 1024 * 1024
-_MAX_UNPACKED_BYTES = 2_048 * _MIB
+_MAX_UNPACKED_BYTES = 2_048 * MIB
 # Office files shrink by up to about 30 times, and small ones by more.
 _MAX_EXPANSION = 200
-_HARMLESS_BYTES = 64 * _MIB
+_HARMLESS_BYTES = 64 * MIB
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 _ENCRYPTED_PACKAGE = "EncryptedPackage".encode("utf-16-le")
 
@@ -63,7 +63,7 @@ def _check_container(path: Path) -> None:
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(entry.file_size for entry in archive.infolist())
         if unpacked > min(max(size * _MAX_EXPANSION, _HARMLESS_BYTES), _MAX_UNPACKED_BYTES):
-            raise BadInputError(f"it is an archive that would expand to {unpacked // _MIB:,} MiB")
+            raise BadInputError(f"it is an archive that would expand to {unpacked // MIB:,} MiB")
 
 
 if __name__ == "__main__":
