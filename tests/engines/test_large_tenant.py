@@ -20,6 +20,7 @@ def large(start_server, engine):
     texts = (chance.choices(WORDS, [1 / rank for rank in range(1, 2_001)], k=30) for _ in range(8_000))
     documents = [document(str(at), " ".join(words), source="s", position=at) for at, words in enumerate(texts)]
     documents += [document("secret", "w900 w901 w0", allowed_principals=["hr"]), document("alone", "it's w0")]
+    documents += [document("repeats", "w12 w12 w12 policy"), document("many", " ".join(WORDS[20:36]))]
     return running, [running.collection(documents, store=store) for store in ("engine", "embedded")]
 
 
@@ -32,6 +33,8 @@ def test_a_large_tenant_gets_nearly_the_exact_ranking_and_nothing_forbidden(larg
         shared += len(set(found[:20]) & set(ids(running.retrieve(exact, query, top_k=10))))
     assert shared >= 0.97 * 300
 
+    assert ids(running.retrieve(pruned, "w0 w12"))[0] == "repeats"
+    assert ids(running.retrieve(pruned, " ".join(WORDS[20:44])))[0] == "many"
     assert ids(running.retrieve(pruned, "w900 w901 w0", principals=["hr"]))[0] == "secret"
     assert "secret" not in ids(running.retrieve(pruned, "w900 w901 w0", top_k=50))
     rare_and_common = ids(running.retrieve(pruned, "it's w0 nowhere", top_k=50))

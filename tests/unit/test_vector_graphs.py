@@ -79,6 +79,33 @@ async def test_other_things_in_the_data_folder_are_left_alone(tmp_path):
     assert (tmp_path / "indexes/mine").is_dir()
 
 
+async def load(folder, tenant, vectors):
+    """Closes the store as soon as the vectors are in a graph, before it would save that by itself."""
+    store = EmbeddedStore(folder)
+    if not store.last_seen_collections():
+        await store.create_collection(COLLECTION)
+    await store.upsert(COLLECTION, tenant, [Document(str(n), "", vector=each) for n, each in enumerate(vectors)])
+    async with asyncio.timeout(20):
+        while store._indexes[COLLECTION.uid].needs_folding(tenant):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+    await store.close()
+
+
+async def test_closing_saves_graphs_and_a_restored_database_takes_none_for_a_tenant_that_it_lacks(tmp_path):
+    database = tmp_path / "shortlist.db"
+    lost, kept = unit_length(np.random.default_rng(6).normal(size=(2, 600, 16)))
+    await load(tmp_path, "", kept[:1])
+    backup = database.read_bytes()
+    await load(tmp_path, "acme", lost)
+    assert list(tmp_path.rglob("*-600.faiss"))
+    database.write_bytes(backup)
+    await load(tmp_path, "acme", kept)
+
+    store = EmbeddedStore(tmp_path)
+    assert await store.search_dense(Search(COLLECTION, Scope("acme"), 1), kept[7]) == [("7", 1)]
+    await store.close()
+
+
 async def test_search_stays_right_through_writes_graph_building_restarts_and_damage(tmp_path):
     chance, live = np.random.default_rng(3), {}
     store = EmbeddedStore(tmp_path)

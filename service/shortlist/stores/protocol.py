@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
+from math import isfinite
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from shortlist.resilience.deadline import NO_DEADLINE, Deadline
@@ -146,5 +147,5 @@ async def get_all(store: Searchable, search: Search, ids: Sequence[str]) -> list
 
 def best_matches(matches: Matches, limit: int) -> Matches:
     """Rounds away the noise of summing in a different order, so that equal documents tie and go by id."""
-    ordered = sorted([(-round(score * _TIES_IN_ONE), id_) for id_, score in matches])
+    ordered = sorted([(-round(score * _TIES_IN_ONE), id_) for id_, score in matches if isfinite(score)])
     return [(id_, -steps / _TIES_IN_ONE) for steps, id_ in ordered[:limit]]

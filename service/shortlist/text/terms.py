@@ -180,8 +180,8 @@ def _word_terms(word: str, language: str) -> tuple[str, ...]:
     """The stems of a word's parts and of those parts joined up, so that `Wi-Fi`, `WiFi` and `wifi` find each other."""
     # A stemmer is not thread-safe, and is cheap to make.
     stemmer = Stemmer.Stemmer(language, 0)
-    if len(word) <= LONGEST_TERM and _PLAIN_WORD.fullmatch(word):
-        return tuple(filter(None, _stems(word, stemmer)))
+    if _PLAIN_WORD.fullmatch(word):
+        return tuple(stem[:LONGEST_TERM] for stem in _stems(word, stemmer) if stem)
     word = _POSSESSIVE.sub("", word)
     parts = _PART.findall(word)
     terms = [stem for part in parts for form in (part, *_humps(part)) for stem in _stems(form, stemmer)]

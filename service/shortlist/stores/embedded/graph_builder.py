@@ -13,31 +13,24 @@ log = logging.getLogger(__name__)
 
 
 class GraphBuilder:
-    """Does its work in the order that it was asked for."""
+    """One thread at a time may ask it for work, which is done in that order."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "store-graphs")
-        # Only that thread touches these.
-        self._unsaved: set[Indexes] = set()
+        self._folded: set[Indexes] = set()
 
     def fold(self, indexes: Indexes, tenant: str) -> None:
-        def fold() -> None:
-            self._unsaved.add(indexes)
-            indexes.fold_graphs(tenant)
-
         if indexes.needs_folding(tenant):
-            self._submit(fold)
+            self._submit(partial(indexes.fold_graphs, tenant))
+            self._folded.add(indexes)
 
     def save(self) -> None:
-        def save() -> None:
-            while self._unsaved:
-                self._unsaved.pop().save_graphs()
-
-        self._submit(save)
+        for indexes in self._folded:
+            self._submit(indexes.save_graphs)
 
     def discard(self, indexes: Indexes, folder: Path) -> None:
         """Removes the folder after any graph that is still being saved there."""
-        self._submit(partial(self._unsaved.discard, indexes))
+        self._folded.discard(indexes)
         self._submit(partial(shutil.rmtree, folder, ignore_errors=True))
 
     def close(self) -> None:

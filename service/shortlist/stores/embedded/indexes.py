@@ -67,6 +67,9 @@ class Indexes:
             versions = database.versions(number)
             segments = self._load_vectors(number, versions, number in with_graphs)
             self._partitions[tenant] = TenantPartition(PartitionStatistics(number, len(versions)), segments)
+        # A database that was put back from a copy will use these numbers again, for other documents.
+        for number in with_graphs - {partition.number for partition in self._partitions.values()}:
+            self._graphs.keep_only(number, ())
         if not self._is_tiny():
             self._open_keywords()
 
@@ -201,9 +204,10 @@ class Indexes:
 
     def save_graphs(self) -> None:
         """On the thread that folds them."""
-        while self._unsaved_rows:
-            partition = self._partitions[self._unsaved_rows.popitem()[0]]
+        for tenant in list(self._unsaved_rows):
+            partition = self._partitions[tenant]
             self._graphs.save(partition.number, partition.segments)
+            del self._unsaved_rows[tenant]
 
     def close(self) -> None:
         self._closed = True

@@ -17,9 +17,9 @@ _TSVECTOR_BYTES = 900_000
 _MAX_REPEATS = 64
 
 _SAMPLED_ROWS = 512
-# With more matching rows than this, only about so many are scored for each hit that is wanted.
+# With more matching rows than this, only the most promising are scored: at least so many for each hit that is wanted.
 _MAX_SCORED_ROWS = 4_000
-_SCORED_FOR_ONE_HIT = 20
+_SCORED_FOR_ONE_HIT = 2
 _KEYS = 2**128
 
 # Keys are hashes, so a tenant's lowest are a random sample, and how far they reach tells how large the tenant is.
@@ -32,15 +32,16 @@ SELECT (SELECT max(key) FROM sample), count(*), avg(length)::float8, count(*) FI
 FROM visible
 """
 # What no sample has estimated is taken from the matching rows, as if they were half of all.
+# Each part is materialized, or on a table that has no statistics yet it may be run again for every row.
 _RANK = """
 WITH matching AS MATERIALIZED (
     SELECT name, length, ts_filter(setweight(words, 'A', {terms}), '{{a}}') AS found FROM {table}
     WHERE words @@ {tsquery} AND {where}
-), totals AS (
+), totals AS MATERIALIZED (
     SELECT coalesce({rows}, 2 * count(*)) AS rows, coalesce({usual}, avg(length)::float8) AS usual FROM matching
 ), occurrences AS MATERIALIZED (
     SELECT name, length, lexeme COLLATE "C", cardinality(positions)::float8 AS times FROM matching, unnest(found)
-), weights AS (
+), weights AS MATERIALIZED (
     SELECT lexeme, repeats * ln(1 + (greatest(rows - having_it, 0) + 0.5) / (having_it + 0.5)) AS weight, usual
     FROM (SELECT lexeme, count(*)::float8 AS seen FROM occurrences GROUP BY lexeme) counted
     JOIN unnest({terms}, {repeats}, {estimates}) AS asked (lexeme, repeats, estimate) USING (lexeme),

@@ -1,4 +1,4 @@
-"""Narrows a keyword search to the rows that hold enough of the query's rarer terms to be among the best.
+"""Narrows a keyword search to the rows that hold enough of the query's weight to be among the best.
 
 PostgreSQL's index finds rows but cannot rank them, so each one that it finds must be read.
 """
@@ -11,10 +11,11 @@ import numpy as np
 
 from shortlist.stores.engines.postgres.sql import lexeme
 
-# Every way to combine this many terms is weighed. Commoner terms still count towards a row's score.
-_MAX_COMBINED = 8
-_ENOUGH = 1 / 5
-_ROUNDING = 1e-9
+# A tsquery that spells out every way to combine terms doubles with each, so the rest are taken as one.
+_MAX_COMBINED = 9
+# A short row that repeats a term may score as much as one with half as much weight again.
+_REPEATS_GAIN = 1.5
+_STEPS = 1_024
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,35 +27,42 @@ class Pruned:
 
 
 def prune(repeats: Mapping[str, int], shares: Mapping[str, float], wanted_share: float) -> Pruned:
-    """Keeps about `wanted_share` of the rows. `shares` has the share that hold each term, or 0 for a very rare one."""
+    """Keeps at least the best `wanted_share` of the rows. `shares` has the share that hold each term, or 0 if tiny."""
     rare = [term for term in repeats if not shares[term]]
-    weights = {term: repeats[term] * -math.log(shares[term] / 2) for term in repeats if shares[term]}
-    terms = sorted(weights, key=lambda term: (-weights[term], term))[:_MAX_COMBINED]
-    least = _least_weight([weights[term] for term in terms], [shares[term] for term in terms], wanted_share)
-    ways = [*map(lexeme, rare), _reaching(least, [(term, weights[term]) for term in terms])]
-    complete = [*rare, *(term for term in terms if weights[term] >= least)]
-    return Pruned(" | ".join(filter(None, ways)), frozenset(complete))
+    weights = {term: repeats[term] * -math.log(shares[term]) for term in repeats if shares[term]}
+    least = _weight_reached(weights, shares, wanted_share) / _REPEATS_GAIN
+    terms = sorted(weights, key=lambda term: (-weights[term], term))
+    groups = [(term,) for term in terms[:_MAX_COMBINED]] + [tuple(terms[_MAX_COMBINED:])]
+    # A row with any term of a group is credited with them all, so that none is left out wrongly.
+    credit = {group: sum(weights[term] for term in group) for group in groups if group}
+    combined = _reaching(
+        least, [(_any_of(group), credit[group]) for group in sorted(credit, key=lambda group: -credit[group])]
+    )
+    complete = (term for group in credit if credit[group] >= least for term in group)
+    return Pruned(" | ".join([*map(lexeme, rare), combined]), frozenset([*rare, *complete]))
 
 
-def _least_weight(weights: Sequence[float], shares: Sequence[float], wanted_share: float) -> float:
-    """The sum of weights that so many rows reach, if terms occur independently."""
-    has_term = np.arange(1, 2 ** len(weights))[:, None] >> np.arange(len(weights)) & 1
-    sums, chances = has_term @ weights, np.where(has_term, shares, np.subtract(1, shares)).prod(axis=1)
-    best_first = np.argsort(-sums)
-    kept = chances[best_first].cumsum()
-    last = min(int(np.searchsorted(kept, wanted_share)), len(sums) - 1)
-    # One more combination may bring in a common term alone, and with it far more rows than are wanted.
-    if last and kept[last - 1] > wanted_share * _ENOUGH:
-        last -= 1
-    return float(sums[best_first[last]]) - _ROUNDING
+def _weight_reached(weights: Mapping[str, float], shares: Mapping[str, float], wanted_share: float) -> float:
+    """The highest sum of weights that so many rows reach, if terms occur independently. It is rounded down."""
+    step = sum(weights.values()) / _STEPS or 1
+    chances = np.zeros(_STEPS + 1)
+    chances[0] = 1
+    for term, weight in weights.items():
+        chances = chances * (1 - shares[term]) + np.roll(chances, int(weight / step)) * shares[term]
+    reaching = chances[::-1].cumsum()[::-1]
+    return int(np.flatnonzero(reaching >= wanted_share).max(initial=0)) * step
 
 
-def _reaching(least: float, terms: Sequence[tuple[str, float]]) -> str:
-    """Matches rows whose terms weigh at least so much together. Empty if none can."""
+def _any_of(terms: Sequence[str]) -> str:
+    return f"({' | '.join(map(lexeme, terms))})"
+
+
+def _reaching(least: float, parts: Sequence[tuple[str, float]]) -> str:
+    """Matches the rows for which the parts that they match weigh at least so much together. Empty if none can."""
     ways = []
-    for at, (term, weight) in enumerate(terms):
+    for at, (part, weight) in enumerate(parts):
         if weight >= least:
-            ways.append(lexeme(term))
-        elif others := _reaching(least - weight, terms[at + 1 :]):
-            ways.append(f"{lexeme(term)} & ({others})")
+            ways.append(part)
+        elif others := _reaching(least - weight, parts[at + 1 :]):
+            ways.append(f"{part} & ({others})")
     return " | ".join(ways)
