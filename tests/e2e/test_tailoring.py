@@ -70,6 +70,14 @@ def test_synonyms_help_the_reranker_too(server):
     assert response.expanded_query == "how do I restart the billing engine (Zephyr)"
 
 
+def test_a_synonym_does_not_lower_the_score_of_a_passage_in_the_query_s_own_words(server):
+    name = server.collection([document("a", "An upstream does load balancing over its nodes.")], embedder="none")
+    before = scores(server.retrieve(name, "what is load balancing", reranker="multilingual"))
+    server.call("UpdateCollection", name=name, ranking={"synonyms": [{"terms": ["LB", "load balancing"]}]})
+    assert scores(server.retrieve(name, "what is load balancing", reranker="multilingual")) == before
+    assert server.retrieve(name, "what is LB", reranker="multilingual").hits[0].text.count("LB") == 0
+
+
 def test_a_collection_that_is_down_is_a_degradation_unless_all_are(server, provider, embedder):
     well, sick = (server.collection([document("a", "apple")], embedder=name) for name in ("mock", embedder))
     provider.behaviour[embedder] = mock.hang
@@ -124,3 +132,11 @@ def test_a_small_collection_about_the_word_is_not_crowded_out_and_has_its_own_so
 )
 def test_a_bad_setting_is_named(server, ranking, field):
     assert refusal(server.collection, ranking=ranking)[:2] == ("INVALID_ARGUMENT", field)
+
+
+def test_search_cuts_no_id_or_outcome_from_an_explanation_and_keeps_a_table_s_rows_apart(server):
+    id_ = "a-long-file-name-" * 4 + "#0123456789abcdef"
+    name = server.collection([document(id_, "City | Limit\nOslo | 900", title="Hotels")], embedder="none")
+    shown = server.cli("search", name, "oslo", "--explain", env={"COLUMNS": "80"}).stdout
+    assert any(id_ in line and "returned" in line for line in shown.splitlines())
+    assert not any("Limit" in line and "Oslo" in line for line in shown.splitlines())

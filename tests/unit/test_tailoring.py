@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shortlist.pipeline.ranking import FusedRecall
-from shortlist.text.synonyms import expand
+from shortlist.text.synonyms import Glosser, expand
 from shortlist.values.boosts import Boosts, Recency, ValueBoost
 from shortlist.values.collections import Fusion
+from shortlist.values.documents import Passage
 from shortlist.values.results import Recalled
 
 GROUPS = (("k8s", "Kubernetes"), ("年假", "带薪假期", "annual leave"), ("IT", "help desk"), ("leave", "absence"))
@@ -30,6 +31,19 @@ NEW_YEAR_2026 = 1_767_225_600
 )
 def test_synonyms_are_added_once_after_the_longest_whole_term(query, expanded):
     assert expand(query, GROUPS, "") == expanded
+
+
+@pytest.mark.parametrize(
+    ("query", "text", "glossed"),
+    [
+        ("k8s pods", "Kubernetes runs them. Use kubernetes.", "k8s (Kubernetes) runs them. Use k8s (kubernetes)."),
+        ("k8s pods", "Kubernetes is called K8s.", None),
+        ("k8s or Kubernetes", "Kubernetes runs them.", None),
+        ("pods", "Kubernetes runs them.", None),
+    ],
+)
+def test_a_passage_gains_the_query_s_word_only_if_it_lacks_it(query, text, glossed):
+    assert Glosser(query, (("k8s", "Kubernetes"),), "").gloss(Passage("a", text)).text == (glossed or text)
 
 
 @given(st.text(max_size=40), st.lists(st.tuples(st.text(max_size=5), st.text(max_size=5)), max_size=4))

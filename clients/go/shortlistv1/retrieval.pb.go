@@ -424,7 +424,7 @@ type RetrieveResponse struct {
 	Context *Context `protobuf:"bytes,9,opt,name=context,proto3" json:"context,omitempty"`
 	// With explain: every recalled document in fused order, then the other explain_ids.
 	Explanations []*Explanation `protobuf:"bytes,10,rep,name=explanations,proto3" json:"explanations,omitempty"`
-	// The query with the synonyms that were added to it. Empty when none were.
+	// The query with the synonyms that were added to it for recall. Empty when none were.
 	ExpandedQuery string `protobuf:"bytes,11,opt,name=expanded_query,json=expandedQuery,proto3" json:"expanded_query,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -1,7 +1,7 @@
 """Settings for each reranker that was tried, as a change that `shortlist collections update` takes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
@@ -15,11 +15,12 @@ from shortlist.evaluation.probing import Prober, Trial
 from shortlist.evaluation.questions import Question
 from shortlist.pipeline.ranking import Judgement, foreign_to, mark_distant
 from shortlist.text.excerpts import Excerpter
+from shortlist.text.synonyms import Glosser
 from shortlist.v1 import report_pb2
 from shortlist.v1.index_pb2 import Collection
 from shortlist.values.collections import CHANNELS, NOOP, Fusion
 from shortlist.values.requests import DEFAULT_CANDIDATES
-from shortlist.wire.ranking import fusion_message, read_fusion
+from shortlist.wire.ranking import fusion_message, read_fusion, read_settings
 
 _MIN_QUESTIONS = 10
 
@@ -64,6 +65,7 @@ class Advisor:
         self._channels = channels
         self._say = say
         self._fusion = read_fusion(collection.default_fusion, CHANNELS)
+        self._synonyms = read_settings(collection.ranking).synonyms
         self._subjects = [_Subject(trial) for trial in trials if trial.name != NOOP and plan.max_depth]
         if self._subjects and len(questions) < _MIN_QUESTIONS:
             say(f"no advice: it takes at least {_MIN_QUESTIONS} questions")
@@ -83,14 +85,14 @@ class Advisor:
             sweep.pool(found.recalled, found.boosts, self._fusion, sweep.depths_up_to(self._plan.max_depth)[-1])
         )
         foreign = foreign_to(question.text, {id_: passage.text for id_, passage in passages.items()})
+        glosser = Glosser(question.text, self._synonyms, self._collection.language)
+        glossed = mark_distant(map(glosser.gloss, passages.values()), found.recalled)
         for subject in subjects:
-            excerpter = Excerpter(found.query, self._collection.language)
+            excerpter = Excerpter(question.text, self._collection.language)
             read = excerpter.excerpt if subject.trial.reads_excerpts else attrgetter("whole")
-            texts = {passage.id: read(passage) for passage in mark_distant(passages.values(), found.recalled)}
+            texts = {passage.id: read(passage) for passage in glossed}
             # In one request, so that scores which are only relative to a call can be compared too.
-            response = self._prober.rerank(
-                replace(question, text=found.query), texts, subject.trial.reranker, cached=True
-            )
+            response = self._prober.rerank(question, texts, subject.trial.reranker, cached=True)
             reasons = [degradation.reason for degradation in response.degradations]
             if not reasons:
                 judgements = {

@@ -56,9 +56,8 @@ class Trial:
 
 @dataclass(frozen=True, slots=True)
 class Recollection:
-    """What the service had before it reranked: the query with its synonyms, each channel's list, and any boosts."""
+    """What the service had before it reranked: each channel's list, and any boosts."""
 
-    query: str
     recalled: list[Recalled]
     boosts: Mapping[str, float]
 
@@ -111,8 +110,7 @@ class Prober:
         lists = {channel: [(id_, score) for _, name, id_, score in places if name == channel] for channel in channels}
         recalled = [Recalled(channel, 0, found) for channel, found in lists.items()]
         boosts = {explanation.id: explanation.boost for explanation in response.explanations}
-        query = response.expanded_query or question.text
-        return None if response.degradations else Recollection(query, recalled, boosts if any(boosts.values()) else {})
+        return None if response.degradations else Recollection(recalled, boosts if any(boosts.values()) else {})
 
     def documents(self) -> Iterator[document_pb2.Document]:
         return self._client.all_documents(index_pb2.ListDocumentsRequest(**self._scope))

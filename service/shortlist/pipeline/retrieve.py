@@ -8,7 +8,7 @@ from itertools import compress, islice
 
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.context import build_context
-from shortlist.pipeline.corpus import Corpus, OneCollection, with_synonyms
+from shortlist.pipeline.corpus import Corpus, OneCollection, glossed, with_synonyms
 from shortlist.pipeline.explain import Outcomes, recall_places
 from shortlist.pipeline.neighbors import neighbors_of
 from shortlist.pipeline.ranking import FusedRecall, Ordering, Verdict, foreign_to, mark_distant, rank
@@ -83,11 +83,13 @@ class Retriever:
             report.skip_reason, report.candidates, verdict = skip_reason, len(candidates), Verdict({})
         else:
             passages = mark_distant(map(Document.as_passage, candidates), recalled)
+            if report.expanded_query:
+                passages = await glossed(passages, request.query, collection, caller)
             turn = caller
             if request.excerpt_offsets or (request.reach and any(document.place for document in candidates)):
                 turn = caller.within(budgets.budget_before_finishing(caller.deadline.remaining, report.seconds["fuse"]))
             options = replace(request.rerank, language=collection.language)
-            verdict = await rerank(choices, query, passages, options, turn, report)
+            verdict = await rerank(choices, request.query, passages, options, turn, report)
 
         def choose() -> Steps[list[Document]]:
             yield SLOW if is_large else None

@@ -1,16 +1,19 @@
-"""Adds to a query the other names for what it mentions."""
+"""Bridges the names that a query and a passage have for one thing."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from shortlist.text.scripts import letters, normalize
 from shortlist.text.terms import Analyzer
 from shortlist.values.collections import SynonymGroups
+from shortlist.values.documents import Passage
 
 _MAX_ADDED = 32
 _TABLES_KEPT = 32
+_GLOSSED_CHARACTERS = 8_192
 
 _Phrase = tuple[str, ...]
 # Each term that has this phrase, with its group.
@@ -37,13 +40,20 @@ class _Term:
         return letters(words) in (own, f"{own}s") and (words.removesuffix("s").isupper() or not is_common)
 
 
+class _Mention(NamedTuple):
+    start: int
+    end: int
+    phrase: _Phrase
+    synonyms: list[_Term]
+
+
 def expand(query: str, groups: SynonymGroups, language: str) -> str:
-    """`k8s pods` becomes `k8s (Kubernetes) pods`, which suits keywords, an embedder and a reranker alike."""
+    """`k8s pods` becomes `k8s (Kubernetes) pods`, for keywords and an embedder."""
     normal = normalize(query)
     mentions = list(_mentions(normal, _table(groups, language), Analyzer(language)))
-    said = {phrase for _, phrase, _ in mentions}
+    said = {mention.phrase for mention in mentions}
     pieces, start, room = [], 0, _MAX_ADDED
-    for end, _, terms in mentions:
+    for _, end, _, terms in mentions:
         if others := list({term.phrase: term for term in terms if term.phrase not in said}.values())[:room]:
             pieces.append(f"{normal[start:end]} ({', '.join(term.written for term in others)})")
             said.update(term.phrase for term in others)
@@ -51,8 +61,42 @@ def expand(query: str, groups: SynonymGroups, language: str) -> str:
     return "".join(pieces) + normal[start:] if pieces else query
 
 
-def _mentions(normal: str, table: _Table, analyzer: Analyzer) -> Iterator[tuple[int, _Phrase, list[_Term]]]:
-    """Where each longest term ends, its phrase, and the terms of its groups."""
+class Glosser:
+    """Puts a query's own word before each synonym of it in a passage: `k8s (Kubernetes)`.
+
+    A reranker gets this and the query as typed, since it marks a passage down for each word of a query that it lacks.
+    """
+
+    def __init__(self, query: str, groups: SynonymGroups, language: str) -> None:
+        self._analyzer, self._table = Analyzer(language), _table(groups, language)
+        mentions = list(_mentions(normalize(query), self._table, self._analyzer))
+        said = {mention.phrase for mention in mentions}
+        self._asked = {
+            term.phrase: next(own for own in terms if own.phrase == phrase)
+            for _, _, phrase, terms in mentions
+            for term in terms
+            if term.phrase not in said
+        }
+
+    def gloss(self, passage: Passage) -> Passage:
+        if not self._asked:
+            return passage
+        return replace(passage, text=self._gloss(passage.text), heading=self._gloss(passage.heading))
+
+    def _gloss(self, text: str) -> str:
+        normal = normalize(text[:_GLOSSED_CHARACTERS])
+        mentions = list(_mentions(normal, self._table, self._analyzer))
+        said = {mention.phrase for mention in mentions}
+        pieces, done = [], 0
+        for start, end, phrase, _ in mentions:
+            if (asked := self._asked.get(phrase)) and asked.phrase not in said:
+                pieces.append(f"{normal[done:start]}{asked.written} ({normal[start:end]})")
+                done = end
+        return "".join([*pieces, normal[done:], text[_GLOSSED_CHARACTERS:]]) if pieces else text
+
+
+def _mentions(normal: str, table: _Table, analyzer: Analyzer) -> Iterator[_Mention]:
+    """Of terms that overlap, the longest counts."""
     units = list(analyzer.units(normal))
     keys, longest, at = tuple(key for key, _ in units), max(map(len, table), default=1), 0
     while at < len(keys):
@@ -61,7 +105,7 @@ def _mentions(normal: str, table: _Table, analyzer: Analyzer) -> Iterator[tuple[
             entries = table.get(phrase, ())
             meant = [entry for entry in entries if entry[0].is_meant_by(normal[start:end], normal[:start], analyzer)]
             if meant:
-                yield end, meant[0][0].phrase, [term for _, group in meant for term in group]
+                yield _Mention(start, end, meant[0][0].phrase, [term for _, group in meant for term in group])
                 break
         at += size
 

@@ -289,7 +289,7 @@ class RetrieveResponse(_message.Message):
     trace_id: _builtins.str
     """The trace of this call, as 32 hexadecimal digits."""
     expanded_query: _builtins.str
-    """The query with the synonyms that were added to it. Empty when none were."""
+    """The query with the synonyms that were added to it for recall. Empty when none were."""
     @_builtins.property
     def hits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hit]:
         """Best first. The order is the ranking: do not sort by a score."""
