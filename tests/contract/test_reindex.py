@@ -33,3 +33,11 @@ def test_it_moves_between_stores_with_everything_and_embeds_nothing(store, provi
     assert [hit.text for hit in store.retrieve(name, "pear", tenant="acme").hits] == ["pear"]
     assert store.call("ListTenants", collection=name).has_held_restricted
     assert "reindexed" in refusal(store.call, "ListDocuments", collection=name, page_token=token)[2]
+
+
+def test_it_can_change_the_language_and_keeps_it_otherwise(store):
+    name = store.collection([document("a", "die Häuser")], language="en")
+    assert reindex(store, name).language == "en"
+    assert ids(store.retrieve(name, "Haus")) == []
+    assert reindex(store, name, language="de").language == "de"
+    assert ids(store.retrieve(name, "Haus")) == ["a"]

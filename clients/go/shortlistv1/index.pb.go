@@ -229,7 +229,9 @@ type ReindexCollectionRequest struct {
 	// A configured embedder, or "none". Default: the present one. If it is the same model, vectors are copied.
 	Embedder string `protobuf:"bytes,2,opt,name=embedder,proto3" json:"embedder,omitempty"`
 	// A configured store. Default: the present one.
-	Store         string `protobuf:"bytes,3,opt,name=store,proto3" json:"store,omitempty"`
+	Store string `protobuf:"bytes,3,opt,name=store,proto3" json:"store,omitempty"`
+	// As in CreateCollection, where "" is any language. Default: the present one.
+	Language      *string `protobuf:"bytes,4,opt,name=language,proto3,oneof" json:"language,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -281,6 +283,13 @@ func (x *ReindexCollectionRequest) GetEmbedder() string {
 func (x *ReindexCollectionRequest) GetStore() string {
 	if x != nil {
 		return x.Store
+	}
+	return ""
+}
+
+func (x *ReindexCollectionRequest) GetLanguage() string {
+	if x != nil && x.Language != nil {
+		return *x.Language
 	}
 	return ""
 }
@@ -2017,11 +2026,13 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"\aReindex\x12\x16\n" +
 	"\x06copied\x18\x01 \x01(\x03R\x06copied\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x03R\x05total\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\tR\x05error\"`\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\"\x8e\x01\n" +
 	"\x18ReindexCollectionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bembedder\x18\x02 \x01(\tR\bembedder\x12\x14\n" +
-	"\x05store\x18\x03 \x01(\tR\x05store\"U\n" +
+	"\x05store\x18\x03 \x01(\tR\x05store\x12\x1f\n" +
+	"\blanguage\x18\x04 \x01(\tH\x00R\blanguage\x88\x01\x01B\v\n" +
+	"\t_language\"U\n" +
 	"\x19ReindexCollectionResponse\x128\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\v2\x18.shortlist.v1.CollectionR\n" +
@@ -2283,6 +2294,7 @@ func file_shortlist_v1_index_proto_init() {
 	file_shortlist_v1_document_proto_init()
 	file_shortlist_v1_filter_proto_init()
 	file_shortlist_v1_ranking_proto_init()
+	file_shortlist_v1_index_proto_msgTypes[2].OneofWrappers = []any{}
 	file_shortlist_v1_index_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

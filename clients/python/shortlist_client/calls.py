@@ -153,10 +153,10 @@ def update_collection(
 
 
 def reindex_collection(
-    name: str, *, embedder: str = "", store: str = "", timeout: float | None = None
+    name: str, *, embedder: str = "", store: str = "", language: str | None = None, timeout: float | None = None
 ) -> Call[index_pb2.Collection]:
     """Returns at once. It is done when `get_collection` no longer has a `reindex`."""
-    request = index_pb2.ReindexCollectionRequest(name=name, embedder=embedder, store=store)
+    request = index_pb2.ReindexCollectionRequest(name=name, embedder=embedder, store=store, language=language)
     return Call(request, lambda reply: reply.collection, timeout)
 
 

@@ -86,6 +86,10 @@ def reindex_collection(
     collection: CollectionName,
     embedder: Annotated[str, Option(metavar="NAME", help="Default: the present one.", show_default=False)] = "",
     store: Annotated[str, Option(metavar="NAME", help="Default: the present one.", show_default=False)] = "",
+    language: Annotated[
+        str | None,
+        Option(metavar="TAG", help="Picks the stemmer and the default reranker; '' is any. Default: as now."),
+    ] = None,
     wait: Annotated[bool, Option(help="Show the progress until it has switched.")] = True,
     cancel: Annotated[bool, Option("--cancel", help="Drop the reindex that is in progress.")] = False,
     server: Server = None,
@@ -101,9 +105,8 @@ def reindex_collection(
     if cancel:
         reindex.cancel_reindex(target, collection)
     else:
-        reindex.run_reindex(
-            target, ReindexCollectionRequest(name=collection, embedder=embedder, store=store), wait=wait
-        )
+        request = ReindexCollectionRequest(name=collection, embedder=embedder, store=store, language=language)
+        reindex.run_reindex(target, request, wait=wait)
 
 
 @collections.command("delete")

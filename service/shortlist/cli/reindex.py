@@ -10,6 +10,7 @@ from shortlist.cli.connection import connect
 from shortlist.cli.options import Target
 from shortlist.client import Client
 from shortlist.v1 import index_pb2 as pb
+from shortlist.values.collections import ENGLISH_MODELS, GRANITE_MULTILINGUAL, default_reranker
 from shortlist.values.errors import InvalidArgumentError, ReindexError
 
 _POLL_S = 0.25
@@ -33,6 +34,8 @@ def run_reindex(target: Target, request: pb.ReindexCollectionRequest, *, wait: b
     if after.index_id == before.index_id:
         raise ReindexError("the reindex was cancelled")
     print(f"Reindexed {after.name}: it has the embedder {after.embedder}, in the store {after.store}.")
+    if after.embedder == GRANITE_MULTILINGUAL and default_reranker(after.language) == ENGLISH_MODELS:
+        print("Its language still picks the English reranker. For other languages, reindex with --language ''.")
     if after.vector_space != before.vector_space and after.ranking.HasField("fusion"):
         print("Its own fusion setting was chosen for the old embedder. Run `shortlist eval` again, or set it to null.")
 

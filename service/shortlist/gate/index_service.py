@@ -104,7 +104,11 @@ class IndexService:
     async def _reindex_collection(
         self, request: pb.ReindexCollectionRequest, call: Call
     ) -> pb.ReindexCollectionResponse:
-        starting = self._reindexer.start(checks.collection(request.name, "name"), request.embedder, request.store)
+        name = checks.collection(request.name, "name")
+        language = (
+            checks.max_length(request.language, _LANGUAGE_TAG, "language") if request.HasField("language") else None
+        )
+        starting = self._reindexer.start(name, request.embedder, request.store, language)
         return pb.ReindexCollectionResponse(collection=self._describe(await starting, call))
 
     async def _cancel_reindex(self, request: pb.CancelReindexRequest, call: Call) -> pb.CancelReindexResponse:

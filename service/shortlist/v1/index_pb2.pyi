@@ -130,24 +130,30 @@ class ReindexCollectionRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     EMBEDDER_FIELD_NUMBER: _builtins.int
     STORE_FIELD_NUMBER: _builtins.int
+    LANGUAGE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Required."""
     embedder: _builtins.str
     """A configured embedder, or "none". Default: the present one. If it is the same model, vectors are copied."""
     store: _builtins.str
     """A configured store. Default: the present one."""
+    language: _builtins.str
+    """As in CreateCollection, where "" is any language. Default: the present one."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         embedder: _builtins.str = ...,
         store: _builtins.str = ...,
+        language: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_language", b"_language", "language", b"language"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["embedder", b"embedder", "name", b"name", "store", b"store"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_language", b"_language", "embedder", b"embedder", "language", b"language", "name", b"name", "store", b"store"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__language: _TypeAlias = _typing.Literal["language"]  # noqa: Y015
+    _WhichOneofArgType__language: _TypeAlias = _typing.Literal["_language", b"_language"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__language) -> _WhichOneofReturnType__language | None: ...
 
 Global___ReindexCollectionRequest: _TypeAlias = ReindexCollectionRequest  # noqa: Y015
 

@@ -19,12 +19,13 @@ class Reindexer:
         self._catalog = catalog
         self._runner = runner
 
-    async def start(self, name: str, embedder: str, store: str) -> Collection:
+    async def start(self, name: str, embedder: str, store: str, language: str | None) -> Collection:
         async with self._runner.preparing:
             source = await self._find(name)
             self._catalog.store_of(source).require_owned(source)
             source = await once_writable(self._catalog, source)
-            target = self._catalog.draft(name, source.language, embedder or source.embedder, store or source.store)
+            language = source.language if language is None else language
+            target = self._catalog.draft(name, language, embedder or source.embedder, store or source.store)
             if source.reindex:
                 await self._require_same(source, source.reindex, target)
             else:
@@ -81,8 +82,9 @@ class Reindexer:
         target = await self._catalog.look_for(lambda other: other.uid in (reindex.successor, *reindex.abandoned))
         if not target or reindex.phase != "copying":
             raise ReindexError(f"another reindex of {quoted(source.name)} is just starting or ending; try again")
-        if (target.embedder, target.store) != (wanted.embedder, wanted.store):
+        if (target.embedder, target.store, target.language) != (wanted.embedder, wanted.store, wanted.language):
             raise ReindexError(
                 f"{quoted(source.name)} is being reindexed with the embedder {quoted(target.embedder)} into the store "
-                f"{quoted(target.store)}; ask for the same to follow that, or cancel it"
+                f"{quoted(target.store)}, with the language {quoted(target.language)}; "
+                "ask for the same to follow that, or cancel it"
             )
