@@ -5,6 +5,7 @@ from datetime import date
 
 import pytest
 
+from shortlist.ingest.readers.markdown import read_markdown
 from shortlist.ingest.readers.sandbox import Sandbox
 from shortlist.ingest.stats import BadInputError
 from tests.support import office
@@ -239,3 +240,15 @@ def test_a_reader_that_breaks_a_limit_costs_only_its_file(program, cause):
         sandbox.read("builtins:exec", program)
     assert sandbox.read("builtins:len", "next") == 4
     sandbox.close()
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        (r"$$\vec{v}_a \\ {b}_c$$ 和$x_{1}*y*_2$的", r"$$\vec{v}_a \\ {b}_c$$ 和$x_{1}*y*_2$的"),
+        ("From $5, **or** $10.", "From $5, or $10."),
+        ("Set $HOME, **then** `$PATH` and $A<!-- secret -->/$B", "Set $HOME, then $PATH and $A/$B"),
+    ],
+)
+def test_a_formula_is_kept_as_written_but_prices_and_variables_are_not_formulas(written, shown):
+    assert [block.text for block in read_markdown(written).blocks] == [shown]

@@ -10,6 +10,7 @@ from typing import Literal
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, html_block
 from markdown_it.rules_core import StateCore
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from mdit_py_plugins.admon import admon_plugin
 from mdit_py_plugins.footnote import footnote_plugin
@@ -53,6 +54,9 @@ _JSX = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _JSX_LABEL = re.compile(r"""\b(?:label|title)=["']([^"']*)""")
+# Prices and shell variables have dollar signs too, so what lies between must hold no code, link or comment.
+_TEX = r"(?:(?!\]\(|<!--|%%)[^$`]){1,2000}+"
+_FORMULA = re.compile(rf"\$\${_TEX}\$\$|\$(?!\s){_TEX}(?<!\s)\$(?![a-zA-Z0-9{{(])")
 _OWN_ANCHOR = re.compile(r"\{ ?(?:/\* ?)?#([\w:.-]{1,200}) ?(?:\*/ ?)?\}\s*$")
 _TAG_NAME = re.compile(r"</?([a-zA-Z][\w-]*)")
 _VOID_TAGS = ("br", "img", "hr", "wbr", "input", "source", "li", "p")
@@ -83,6 +87,7 @@ def _read(text: str, dialect: _Dialect) -> Content:
 def _parser(dialect: _Dialect) -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"maxNesting": _DEEPEST_NESTING}).enable(["table", "strikethrough"])
     parser.use(footnote_plugin, inline=False, move_to_end=False)
+    parser.inline.ruler.before("escape", "formula", _formula)
     if dialect == "mdx":
         parser.disable("code")
         parser.block.ruler.at("html_block", _html_block_in_mdx, {"alt": ["paragraph", "reference", "blockquote"]})
@@ -115,6 +120,14 @@ def _comment_block(state: StateBlock, start: int, end: int, silent: bool) -> boo
     if comment and not silent:
         state.line = min(start + comment[0].count("\n") + 1, end)
     return bool(comment)
+
+
+def _formula(state: StateInline, silent: bool) -> bool:
+    """Kept as it is written, since its underscores and backslashes are not Markdown's."""
+    if formula := _FORMULA.match(state.src, state.pos, state.posMax):
+        state.pending += "" if silent else formula[0]
+        state.pos = formula.end()
+    return bool(formula)
 
 
 def _remove_jsx(state: StateCore) -> None:
