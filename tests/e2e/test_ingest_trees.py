@@ -145,6 +145,15 @@ def test_a_row_s_id_is_not_taken_from_another_named_tree(folders):
     assert "belongs to a/a.csv" in folders.ingest("b", tree_name="b", status=1)
 
 
+def test_a_file_that_is_gone_is_mentioned_until_it_is_pruned(folders):
+    folders.write("docs", {"a.md": "apples", "b.md": "pears"})
+    assert "--prune" not in folders.ingest("docs")
+    Path("docs/b.md").unlink()
+    assert "b.md, stay searchable until you pass --prune" in folders.ingest("docs")
+    folders.ingest("docs", prune=True)
+    assert "--prune" not in folders.ingest("docs")
+
+
 def test_pruning_most_of_a_tree_or_a_vanished_one_takes_force(folders):
     folders.write("docs", OLD)
     folders.ingest("docs")

@@ -132,5 +132,5 @@ def _described(passage: Passage) -> str:
 
 def _exit_status(stats: IngestStats) -> int:
     if stats.problems:
-        stats.say(f"error: {stats.problems:,} passages or files were not ingested; see above")
+        stats.say(f"error: not everything was ingested; problems reported above: {stats.problems:,}")
     return 1 if stats.problems else 0

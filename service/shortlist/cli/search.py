@@ -13,9 +13,13 @@ from shortlist.cli.messages import one_line, plain_lines, to_json, where_it_is
 from shortlist.cli.options import Target
 from shortlist.v1 import ranking_pb2, report_pb2
 from shortlist.v1 import retrieval_pb2 as pb
+from shortlist.values import limits
 from shortlist.values.collections import CHANNELS
+from shortlist.values.documents import CELL_SEPARATOR, HEADING_SEPARATOR, Document
 
 _SNIPPET = 240
+_SNIPPET_LINES = 4
+_ANY_WIDTH = 1_000
 _OUTCOMES = {
     pb.OUTCOME_RETURNED: "returned",
     pb.OUTCOME_NOT_FOUND: "does not exist, or you may not read it",
@@ -50,12 +54,9 @@ def run_search(target: Target, request: pb.RetrieveRequest, deadline_ms: int | N
     else:
         show_hits(Console(), response, several)
         if wants_explanation:
-            Console().print(
-                _explanation_table(
-                    [explanation for explanation in response.explanations if not only or explanation.id in only],
-                    several,
-                )
-            )
+            explanations = [explanation for explanation in response.explanations if not only or explanation.id in only]
+            # However narrow the terminal, since a cut id cannot be pasted and a cut score cannot be read.
+            Console(width=_ANY_WIDTH).print(_explanation_table(explanations, several))
 
 
 def show_hits(console: Console, response: pb.RetrieveResponse, several: bool = False) -> None:
@@ -67,12 +68,14 @@ def show_hits(console: Console, response: pb.RetrieveResponse, several: bool = F
     for place, hit in enumerate(response.hits, 1):
         ranks = {recall.channel: str(recall.rank) for recall in hit.recall if not recall.variant}
         place_in_it = where_it_is(hit.source, hit.location) if hit.position else hit.id
-        heading = one_line(hit.section or hit.title, _SNIPPET // 3)
+        heading = one_line(
+            Document("", "", hit.title, section=hit.section).heading.replace("\n", HEADING_SEPARATOR), _SNIPPET // 2
+        )
         passage = Text.assemble(
-            (f"{heading} " if heading else "", "bold"),
+            (f"{heading}  " if heading else "", "bold"),
             (one_line(_label(hit.collection, several) + place_in_it, _SNIPPET), "dim"),
             "\n",
-            one_line(" … ".join(hit.text[span.start : span.end] for span in hit.excerpt) or hit.text, _SNIPPET),
+            _snippet(hit),
         )
         score = f"{hit.rerank_score:.3f}" if hit.HasField("rerank_score") else "-"
         table.add_row(
@@ -84,6 +87,15 @@ def show_hits(console: Console, response: pb.RetrieveResponse, several: bool = F
         )
     console.print(table if response.hits else "No hits.")
     _show_report(console, response)
+
+
+def _snippet(hit: pb.Hit) -> str:
+    """The rows of a table stay apart, or they would read as one sentence."""
+    text = " … ".join(hit.text[span.start : span.end] for span in hit.excerpt) or hit.text
+    if CELL_SEPARATOR not in text:
+        return one_line(text, _SNIPPET)
+    rows = [row for row in text.splitlines() if row.strip()][:_SNIPPET_LINES]
+    return "\n".join(one_line(row, _SNIPPET // 2) for row in rows)
 
 
 def _show_report(console: Console, response: pb.RetrieveResponse) -> None:
@@ -98,6 +110,9 @@ def _show_report(console: Console, response: pb.RetrieveResponse) -> None:
     if response.evidence != report_pb2.EVIDENCE_UNCHECKED:
         summary += f"; evidence {_words(report_pb2.Evidence.Name(response.evidence), 'EVIDENCE_')}"
     console.print(Text(f"{summary}; {response.timings.total.ToMicroseconds() / 1000:.0f} ms", "dim"))
+    scores = [hit.rerank_score for hit in response.hits if hit.HasField("rerank_score")]
+    if report.prior and scores != sorted(scores, reverse=True):
+        console.print(Text("a hit that recall put well ahead can stand above one with a higher rerank score", "dim"))
     for degradation in response.degradations:
         reason = _words(report_pb2.DegradationReason.Name(degradation.reason), "DEGRADATION_REASON_")
         console.print(
@@ -115,7 +130,7 @@ def _explanation_table(explanations: Sequence[pb.Explanation], several: bool) ->
     for explanation in explanations:
         places = {place.channel: _place(place.rank, place.score) for place in explanation.recall if not place.variant}
         table.add_row(
-            Text(one_line(_label(explanation.collection, several) + explanation.id, 80)),
+            Text(_label(explanation.collection, several) + one_line(explanation.id, limits.ID)),
             *(places.get(channel, "-") for channel in CHANNELS),
             _place(explanation.fusion_rank, explanation.fusion_score),
             _place(explanation.rerank_rank, explanation.rerank_score),

@@ -30,6 +30,14 @@ def origins_to_prune(trees: Sequence[Tree], history: History, options: IngestOpt
     return sorted(set(doomed))
 
 
+def mention_gone_files(trees: Sequence[Tree], history: History, stats: IngestStats) -> None:
+    """Without --prune they stay, which is easily missed. In a large collection, only some of them are noticed."""
+    for tree in (tree for tree in trees if tree.is_folder and not tree.replaces):
+        present = {origin for path in tree.files for origin in tree.origins(path)}
+        if gone := sorted(origin for origin in history.first_origins - present if tree.has_lost(origin)):
+            stats.say(f"{tree.root}: files that are gone, such as {gone[0]}, stay searchable until you pass --prune")
+
+
 def prune(origins: Sequence[str], remote: RemoteCollection, history: History) -> int:
     return sum(
         remote.delete(tenant, [entry.id for entry in remote.manifest(tenant, origin)])

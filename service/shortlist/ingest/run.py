@@ -12,7 +12,7 @@ from shortlist.ingest.files import origin_of
 from shortlist.ingest.history import History
 from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.passages import FileReader
-from shortlist.ingest.prune import origins_to_prune, prune
+from shortlist.ingest.prune import mention_gone_files, origins_to_prune, prune
 from shortlist.ingest.remote import RemoteCollection
 from shortlist.ingest.sources import identify
 from shortlist.ingest.stats import IngestStats
@@ -38,6 +38,8 @@ def ingest_trees(client: Client, trees: Sequence[Tree], options: IngestOptions, 
         if not sync.passages and not sync.had_problems:
             stats.skip(sync.path, "it has no text")
     stats.removed += prune(origins_to_prune(trees, run.history, options, stats), remote, run.history)
+    if not options.prune:
+        mention_gone_files(trees, run.history, stats)
 
 
 def _send_files(run: Run) -> list[FileSync]:

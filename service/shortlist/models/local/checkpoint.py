@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +88,10 @@ def read_json(path: Path) -> Any:
 
 def _download(model: str) -> Path:
     from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    if not sys.stderr.isatty():
+        disable_progress_bars()
     log.info("fetching %s from the Hugging Face hub; this happens once", model)
     try:
         # The architecture is checked before the weights are downloaded.

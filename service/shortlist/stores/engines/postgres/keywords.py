@@ -28,7 +28,8 @@ WITH sample AS MATERIALIZED (
     SELECT key, tenant, length, facets, words FROM {table} WHERE tenant = {tenant} ORDER BY key LIMIT {rows}
 ), visible AS MATERIALIZED (SELECT length, words FROM sample WHERE {where} AND (SELECT count(*) FROM sample) = {rows})
 SELECT (SELECT max(key) FROM sample), count(*), avg(length)::float8, count(*) FILTER (WHERE words @@ {any_term}),
-    ARRAY(SELECT lexeme FROM visible, unnest(ts_filter(setweight(words, 'A', {terms}), '{{a}}')) WHERE words @@ {any_term})
+    ARRAY(SELECT lexeme FROM visible, unnest(ts_filter(setweight(words, 'A', {terms}), '{{a}}'))
+        WHERE words @@ {any_term})
 FROM visible
 """
 # What no sample has estimated is taken from the matching rows, as if they were half of all.
