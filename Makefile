@@ -25,7 +25,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/buf lint proto
-	$(BIN)/buf breaking proto --against '.git#ref=$(RELEASED),subdir=proto'
+	git archive $(RELEASED):proto | $(BIN)/buf breaking proto --against '-#format=tar'
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only
