@@ -61,3 +61,10 @@ def test_keywords_and_neighbours_read_a_small_part_of_it(large, engine):
     hits = running.start().retrieve(name, "w0 w40 w50", top_k=20, neighbors=5).hits
     assert sum(len(hit.neighbors) for hit in hits) > 180
     assert 200 < rows_read() - before < 3_500
+
+
+def test_long_rows_that_alone_hold_both_words_do_not_crowd_out_better_ones(large):
+    running, _ = large
+    texts = ["alpha alpha x y z", "beta beta x y z", *["v w x y z"] * 2] * 2_400 + [f"alpha beta {'x ' * 60}"] * 60
+    name = running.collection([document(str(n), text) for n, text in enumerate(texts)], store="engine")
+    assert all(int(id_) < 9_600 for id_ in ids(running.retrieve(name, "alpha beta")))

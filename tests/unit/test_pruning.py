@@ -4,7 +4,12 @@ import re
 
 import pytest
 
-from shortlist.stores.engines.postgres.pruning import prune
+from shortlist.stores.engines.postgres.pruning import likely_score, prune
+
+
+def keeping(share_of_rows, shares):
+    repeats = dict.fromkeys(shares, 1)
+    return prune(repeats, shares, likely_score(repeats, shares, share_of_rows))
 
 
 def finds(pruned, row):
@@ -15,7 +20,7 @@ def finds(pruned, row):
 def test_it_keeps_the_rows_with_the_most_weight(seed):
     chance = random.Random(seed)
     shares = {f"t{n}": chance.choice([0.02, 0.1, 0.3, 0.9, 1]) for n in range(chance.choice([1, 2, 4, 8, 14, 30]))}
-    pruned = prune(dict.fromkeys([*shares, "rare"], 1), shares | {"rare": 0}, 0.02)
+    pruned = keeping(0.02, shares | {"rare": 0})
     rows = [{term for term, share in shares.items() if chance.random() < share} for _ in range(2_000)]
     rows.append(set(sorted(shares, key=shares.get)[len(shares) // 3 :]))
     rows.sort(key=lambda row: math.prod(shares[term] for term in row))
@@ -24,5 +29,5 @@ def test_it_keeps_the_rows_with_the_most_weight(seed):
 
 
 def test_a_common_term_needs_another_unless_that_is_in_nearly_every_row():
-    assert not finds(prune({"a": 1, "b": 1}, {"a": 0.2, "b": 0.15}, 0.01), {"b"})
-    assert finds(prune({"a": 1, "b": 1}, {"a": 0.9, "b": 0.15}, 0.01), {"b"})
+    assert not finds(keeping(0.01, {"a": 0.2, "b": 0.15}), {"b"})
+    assert finds(keeping(0.01, {"a": 0.9, "b": 0.15}), {"b"})

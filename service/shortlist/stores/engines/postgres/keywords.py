@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shortlist.stores.engines.postgres.pruning import prune
+from shortlist.stores.engines.postgres.pruning import Pruned, likely_score, prune
 from shortlist.stores.engines.postgres.sql import OwnStatement, lexeme
 from shortlist.stores.engines.protocol import BM25_B, BM25_K1
 from shortlist.stores.protocol import Matches
@@ -75,12 +75,19 @@ class KeywordSearch:
     async def best(self, limit: int) -> Matches:
         if estimates := await self._estimate_if_many():
             shares = {term: count / estimates.rows for term, count in estimates.having.items()}
-            pruned = prune(self.terms, shares, limit * _SCORED_FOR_ONE_HIT / estimates.rows)
-            uncounted = {term: count for term, count in estimates.having.items() if term not in pruned.complete}
-            matches = await self._rank(pruned.tsquery, replace(estimates, having=uncounted), limit)
+            hoped = likely_score(self.terms, shares, limit * _SCORED_FOR_ONE_HIT / estimates.rows)
+            pruned = prune(self.terms, shares, hoped)
+            matches = await self._rank_pruned(pruned, estimates, limit)
             if len(matches) == limit:
+                # The rows that hold many of the terms may be long ones, which score far less than was hoped.
+                if (reached := matches[-1][1]) < pruned.least_weight:
+                    return await self._rank_pruned(prune(self.terms, shares, reached), estimates, limit)
                 return matches
         return await self._rank(self._any_term, estimates, limit)
+
+    async def _rank_pruned(self, pruned: Pruned, estimates: _Estimates, limit: int) -> Matches:
+        uncounted = {term: count for term, count in estimates.having.items() if term not in pruned.complete}
+        return await self._rank(pruned.tsquery, replace(estimates, having=uncounted), limit)
 
     @property
     def _any_term(self) -> str:

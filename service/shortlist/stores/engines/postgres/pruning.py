@@ -24,13 +24,26 @@ class Pruned:
 
     tsquery: str
     complete: frozenset[str]
+    # The rows that it leaves out have less weight than this.
+    least_weight: float
 
 
-def prune(repeats: Mapping[str, int], shares: Mapping[str, float], wanted_share: float) -> Pruned:
-    """Keeps at least the best `wanted_share` of the rows. `shares` has the share that hold each term, or 0 if tiny."""
+def likely_score(repeats: Mapping[str, int], shares: Mapping[str, float], wanted_share: float) -> float:
+    """The highest sum of weights that such a share of the rows reach, if terms occur independently. Rounded down."""
+    weights = _weights(repeats, shares)
+    step = sum(weights.values()) / _STEPS or 1
+    chances = np.zeros(_STEPS + 1)
+    chances[0] = 1
+    for term, weight in weights.items():
+        chances = chances * (1 - shares[term]) + np.roll(chances, int(weight / step)) * shares[term]
+    reaching = chances[::-1].cumsum()[::-1]
+    return int(np.flatnonzero(reaching >= wanted_share).max(initial=0)) * step
+
+
+def prune(repeats: Mapping[str, int], shares: Mapping[str, float], score: float) -> Pruned:
+    """Keeps the rows that may reach `score`. `shares` has the share of the rows that hold each term, or 0 if tiny."""
     rare = [term for term in repeats if not shares[term]]
-    weights = {term: repeats[term] * -math.log(shares[term]) for term in repeats if shares[term]}
-    least = _weight_reached(weights, shares, wanted_share) / _REPEATS_GAIN
+    weights, least = _weights(repeats, shares), score / _REPEATS_GAIN
     terms = sorted(weights, key=lambda term: (-weights[term], term))
     groups = [(term,) for term in terms[:_MAX_COMBINED]] + [tuple(terms[_MAX_COMBINED:])]
     # A row with any term of a group is credited with them all, so that none is left out wrongly.
@@ -39,18 +52,11 @@ def prune(repeats: Mapping[str, int], shares: Mapping[str, float], wanted_share:
         least, [(_any_of(group), credit[group]) for group in sorted(credit, key=lambda group: -credit[group])]
     )
     complete = (term for group in credit if credit[group] >= least for term in group)
-    return Pruned(" | ".join([*map(lexeme, rare), combined]), frozenset([*rare, *complete]))
+    return Pruned(" | ".join([*map(lexeme, rare), combined]), frozenset([*rare, *complete]), least)
 
 
-def _weight_reached(weights: Mapping[str, float], shares: Mapping[str, float], wanted_share: float) -> float:
-    """The highest sum of weights that so many rows reach, if terms occur independently. It is rounded down."""
-    step = sum(weights.values()) / _STEPS or 1
-    chances = np.zeros(_STEPS + 1)
-    chances[0] = 1
-    for term, weight in weights.items():
-        chances = chances * (1 - shares[term]) + np.roll(chances, int(weight / step)) * shares[term]
-    reaching = chances[::-1].cumsum()[::-1]
-    return int(np.flatnonzero(reaching >= wanted_share).max(initial=0)) * step
+def _weights(repeats: Mapping[str, int], shares: Mapping[str, float]) -> dict[str, float]:
+    return {term: repeats[term] * -math.log(shares[term]) for term in repeats if shares[term]}
 
 
 def _any_of(terms: Sequence[str]) -> str:
