@@ -246,7 +246,11 @@ def test_a_reader_that_breaks_a_limit_costs_only_its_file(program, cause):
     ("written", "shown"),
     [
         (r"$$\vec{v}_a \\ {b}_c$$ 和$x_{1}*y*_2$的", r"$$\vec{v}_a \\ {b}_c$$ 和$x_{1}*y*_2$的"),
+        ("$$\na\n=\n+ b_2\n$$", "$$ a = + b_2 $$"),
+        ("If $a<b$ in $[[a,b]]$", "If $a<b$ in $[[a,b]]$"),
         ("From $5, **or** $10.", "From $5, or $10."),
+        ('For $5 <span style="display:none">secret</span>in US$ only', "For $5 in US$ only"),
+        ("Pay in US$, <script>secret</script>or CA$.", "Pay in US$, or CA$."),
         ("Set $HOME, **then** `$PATH` and $A<!-- secret -->/$B", "Set $HOME, then $PATH and $A/$B"),
     ],
 )

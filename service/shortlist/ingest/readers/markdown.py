@@ -29,8 +29,13 @@ _COMMENT_BLOCK = re.compile(
     r"(?:%%(?:(?!%%).){0,20000}+%%|\{/\*(?:(?!\*/|\{/\*).){0,20000}+\*/\})[ \t]*(?=\n|\Z)", re.DOTALL
 )
 _CODE_SPAN = r"(?P<code>(?<!`)(?P<ticks>`{1,3})(?!`).{1,500}?(?P=ticks))"
+# Prices and shell variables have dollar signs too, so what lies between must hold no code, link, comment or tag.
+_TEX = r"""(?:(?!\]\(|<!--|%%|\n[ \t]*+\n|<[a-zA-Z/][^<>$"']{0,200}+[>"'])[^$`]){1,2000}+"""
+_FORMULA = re.compile(rf"\$\${_TEX}\$\$|\$(?!\s){_TEX}(?<!\s)\$(?![a-zA-Z0-9{{(])")
+_FORMULA_BLOCK = re.compile(rf"\$\${_TEX}\$\$[ \t]*(?=\n|\Z)")
 _SITE_SYNTAX = re.compile(
     rf"""{_CODE_SPAN}
+    | (?P<formula>{_FORMULA.pattern})
     | ^[ \t]*+(?::{{3,}}+|/{{3,}}+)[ \t]*+(?P<box>[\w-]*+)[ \t|\[]*+(?P<box_title>[^\n\]]{{0,200}}+)\]?$  # ::: note
     | ^\[!(?P<alert>\w+)\][+-]?                         # > [!NOTE]
     | !\[\[[^\]\n]{{1,300}}\]\]                         # an embedded file
@@ -54,9 +59,6 @@ _JSX = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _JSX_LABEL = re.compile(r"""\b(?:label|title)=["']([^"']*)""")
-# Prices and shell variables have dollar signs too, so what lies between must hold no code, link or comment.
-_TEX = r"(?:(?!\]\(|<!--|%%)[^$`]){1,2000}+"
-_FORMULA = re.compile(rf"\$\${_TEX}\$\$|\$(?!\s){_TEX}(?<!\s)\$(?![a-zA-Z0-9{{(])")
 _OWN_ANCHOR = re.compile(r"\{ ?(?:/\* ?)?#([\w:.-]{1,200}) ?(?:\*/ ?)?\}\s*$")
 _TAG_NAME = re.compile(r"</?([a-zA-Z][\w-]*)")
 _VOID_TAGS = ("br", "img", "hr", "wbr", "input", "source", "li", "p")
@@ -88,6 +90,7 @@ def _parser(dialect: _Dialect) -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"maxNesting": _DEEPEST_NESTING}).enable(["table", "strikethrough"])
     parser.use(footnote_plugin, inline=False, move_to_end=False)
     parser.inline.ruler.before("escape", "formula", _formula)
+    parser.block.ruler.before("fence", "formula", _formula_block, {"alt": ["paragraph"]})
     if dialect == "mdx":
         parser.disable("code")
         parser.block.ruler.at("html_block", _html_block_in_mdx, {"alt": ["paragraph", "reference", "blockquote"]})
@@ -122,6 +125,18 @@ def _comment_block(state: StateBlock, start: int, end: int, silent: bool) -> boo
     return bool(comment)
 
 
+def _formula_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """One paragraph, though a line of it may look like a list's item or a heading's underline."""
+    formula = _FORMULA_BLOCK.match(state.src, state.bMarks[start] + state.tShift[start])
+    if formula and not silent:
+        state.line = min(start + formula[0].count("\n") + 1, end)
+        state.push("paragraph_open", "p", 1).map = [start, state.line]
+        inline = state.push("inline", "", 0)
+        inline.content, inline.children = state.getLines(start, state.line, state.blkIndent, False).strip(), []
+        state.push("paragraph_close", "p", -1)
+    return bool(formula)
+
+
 def _formula(state: StateInline, silent: bool) -> bool:
     """Kept as it is written, since its underscores and backslashes are not Markdown's."""
     if formula := _FORMULA.match(state.src, state.pos, state.posMax):
@@ -142,7 +157,7 @@ def _remove_jsx(state: StateCore) -> None:
 def _remove_site_syntax(state: StateCore) -> None:
     def visible(found: re.Match[str]) -> str:
         label = found["box_title"] or (found["box"] or found["alert"] or "").capitalize()
-        return found["code"] or found["link"] or (label and f"{label.rstrip(':：')}:")
+        return found["code"] or found["formula"] or found["link"] or (label and f"{label.rstrip(':：')}:")
 
     for opening, token in zip(state.tokens, state.tokens[1:], strict=False):
         if opening.type == "heading_open" and (own := _OWN_ANCHOR.search(token.content[-300:])):
