@@ -78,6 +78,14 @@ def test_a_synonym_does_not_lower_the_score_of_a_passage_in_the_query_s_own_word
     assert server.retrieve(name, "what is LB", reranker="multilingual").hits[0].text.count("LB") == 0
 
 
+def test_synonyms_are_marked_only_for_as_long_as_the_deadline_allows(server):
+    documents = [document(str(n), f"{n}" + "员工的带薪假期五天" * 900) for n in range(200)]
+    name = server.collection(documents, embedder="none", ranking={"synonyms": [{"terms": ["年假", "带薪假期"]}]})
+    response = server.retrieve(name, "年假", candidates=200, timeout=1)
+    assert response.hits
+    assert "synonyms" in [degradation.dependency for degradation in response.degradations]
+
+
 def test_a_collection_that_is_down_is_a_degradation_unless_all_are(server, provider, embedder):
     well, sick = (server.collection([document("a", "apple")], embedder=name) for name in ("mock", embedder))
     provider.behaviour[embedder] = mock.hang

@@ -37,13 +37,14 @@ def test_synonyms_are_added_once_after_the_longest_whole_term(query, expanded):
     ("query", "text", "glossed"),
     [
         ("k8s pods", "Kubernetes runs them. Use kubernetes.", "k8s (Kubernetes) runs them. Use k8s (kubernetes)."),
-        ("k8s pods", "Kubernetes is called K8s.", None),
+        ("k8s pods", "Ask in K8s chat. Kubernetes runs them.", "Ask in K8s chat. k8s (Kubernetes) runs them."),
+        ("dotnet", "Use .NET 8", "Use dotnet (.NET) 8"),
         ("k8s or Kubernetes", "Kubernetes runs them.", None),
         ("pods", "Kubernetes runs them.", None),
     ],
 )
-def test_a_passage_gains_the_query_s_word_only_if_it_lacks_it(query, text, glossed):
-    assert Glosser(query, (("k8s", "Kubernetes"),), "").gloss(Passage("a", text)).text == (glossed or text)
+def test_a_passage_gains_the_query_s_word_beside_each_synonym_that_the_query_lacks(query, text, glossed):
+    assert Glosser(query, GROUPS, "").gloss(Passage("a", text)).text == (glossed or text)
 
 
 @given(st.text(max_size=40), st.lists(st.tuples(st.text(max_size=5), st.text(max_size=5)), max_size=4))

@@ -16,12 +16,12 @@ from shortlist.stores.protocol import Search
 from shortlist.text import synonyms
 from shortlist.values.boosts import Boosts
 from shortlist.values.collections import DENSE, KEYWORD, NO_EMBEDDER, Collection, Fusion
-from shortlist.values.documents import Document, Passage
+from shortlist.values.documents import Document
 from shortlist.values.errors import InvalidArgumentError, unknown_name
 from shortlist.values.locations import Place
 from shortlist.values.requests import MIN_RECALLED, RetrieveRequest
 from shortlist.values.results import Explanation, Recalled, Report, Retrieved
-from shortlist.values.steps import SLOW, Steps, map_steps, one_step
+from shortlist.values.steps import one_step
 
 
 class Corpus(Protocol):
@@ -135,15 +135,6 @@ async def with_synonyms(query: str, collection: Collection, caller: Caller) -> s
     if not (groups := collection.ranking.synonyms):
         return query
     return await in_turns(one_step(partial(synonyms.expand, query, groups, collection.language)), caller.tenant)
-
-
-async def glossed(passages: Sequence[Passage], query: str, collection: Collection, caller: Caller) -> list[Passage]:
-    def steps() -> Steps[list[Passage]]:
-        yield SLOW
-        glosser = synonyms.Glosser(query, collection.ranking.synonyms, collection.language)
-        return (yield from map_steps(glosser.gloss, passages))
-
-    return await in_turns(steps(), caller.tenant)
 
 
 def _channels(request: RetrieveRequest, collection: Collection) -> Sequence[str]:

@@ -9,7 +9,8 @@ from shortlist.resilience import budgets
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.turns import in_turns
 from shortlist.text.excerpts import Excerpter
-from shortlist.values.collections import Reading
+from shortlist.text.synonyms import Glosser
+from shortlist.values.collections import Collection, Reading
 from shortlist.values.documents import Passage, Span
 from shortlist.values.steps import SLOW, Steps, map_steps
 
@@ -33,26 +34,32 @@ class Texts:
             self._made[reading] = await in_turns(steps, self._caller.tenant)
         elif reading not in self._made:
             caller = self._caller.within(budgets.excerpting_budget(self._caller.deadline.remaining))
-            excerpts = await _in_time(Excerpter.excerpt, self._query, self._language, self._passages, caller)
+            excerpts = await _in_time(lambda: Excerpter(self._query, self._language).excerpt, self._passages, caller)
             self._made[reading] = excerpts + (await self.read("whole"))[len(excerpts) :]
         return self._made[reading]
 
 
 async def excerpt_spans(query: str, language: str, passages: Sequence[Passage], caller: Caller) -> list[list[Span]]:
     """For as many of the passages as there is time for."""
-    return await _in_time(Excerpter.spans, query, language, passages, caller)
+    return await _in_time(lambda: Excerpter(query, language).spans, passages, caller)
+
+
+async def glossed(query: str, collection: Collection, passages: Sequence[Passage], caller: Caller) -> list[Passage]:
+    """As many of the passages as there is time for, with the query's words beside their synonyms."""
+    groups, caller = collection.ranking.synonyms, caller.within(budgets.excerpting_budget(caller.deadline.remaining))
+    return await _in_time(lambda: Glosser(query, groups, collection.language).gloss, passages, caller)
 
 
 async def _in_time(
-    make: Callable[[Excerpter, Passage], T], query: str, language: str, passages: Sequence[Passage], caller: Caller
+    prepare: Callable[[], Callable[[Passage], T]], passages: Sequence[Passage], caller: Caller
 ) -> list[T]:
     made: list[T] = []
 
     def steps() -> Steps[None]:
         yield SLOW
-        excerpter = Excerpter(query, language)
+        make = prepare()
         for passage in passages:
-            made.append(make(excerpter, passage))
+            made.append(make(passage))
             yield SLOW
 
     with suppress(TimeoutError):

@@ -8,11 +8,11 @@ from itertools import compress, islice
 
 from shortlist.pipeline.catalog import Catalog
 from shortlist.pipeline.context import build_context
-from shortlist.pipeline.corpus import Corpus, OneCollection, glossed, with_synonyms
+from shortlist.pipeline.corpus import Corpus, OneCollection, with_synonyms
 from shortlist.pipeline.explain import Outcomes, recall_places
 from shortlist.pipeline.neighbors import neighbors_of
 from shortlist.pipeline.ranking import FusedRecall, Ordering, Verdict, foreign_to, mark_distant, rank
-from shortlist.pipeline.reading import excerpt_spans
+from shortlist.pipeline.reading import excerpt_spans, glossed
 from shortlist.pipeline.reindex.reads import successor_after
 from shortlist.pipeline.rerank_chain import Choice, RerankChain, rerank
 from shortlist.pipeline.several import SeveralCollections, find_several
@@ -24,7 +24,7 @@ from shortlist.resilience.racing import all_or_first_error
 from shortlist.resilience.turns import in_turns
 from shortlist.telemetry import signals
 from shortlist.values.collections import CHANNELS, Collection, RankingSettings
-from shortlist.values.documents import Document, Span
+from shortlist.values.documents import Document, Passage, Span
 from shortlist.values.errors import Reason
 from shortlist.values.requests import DEFAULT_CANDIDATES, RetrieveRequest
 from shortlist.values.results import Degradation, Hit, Outcome, Recalled, Report, Retrieved, SkipReason
@@ -83,8 +83,8 @@ class Retriever:
             report.skip_reason, report.candidates, verdict = skip_reason, len(candidates), Verdict({})
         else:
             passages = mark_distant(map(Document.as_passage, candidates), recalled)
-            if report.expanded_query:
-                passages = await glossed(passages, request.query, collection, caller)
+            if report.expanded_query and choices:
+                passages = await _glossed(request.query, collection, passages, caller, report)
             turn = caller
             if request.excerpt_offsets or (request.reach and any(document.place for document in candidates)):
                 turn = caller.within(budgets.budget_before_finishing(caller.deadline.remaining, report.seconds["fuse"]))
@@ -203,6 +203,16 @@ def _choose(
     outcomes.settle(passed, Outcome.SOURCE_CAP)
     outcomes.settle(candidates, Outcome.BELOW_THRESHOLD)
     return chosen
+
+
+async def _glossed(
+    query: str, collection: Collection, passages: Sequence[Passage], caller: Caller, report: Report
+) -> list[Passage]:
+    done = await glossed(query, collection, passages, caller)
+    if len(done) < len(passages):
+        detail = f"there was time to mark synonyms in only {len(done)} candidates"
+        report_degradation(report, Degradation("excerpt", "synonyms", Reason.DEADLINE, detail))
+    return [*done, *passages[len(done) :]]
 
 
 async def _excerpts(

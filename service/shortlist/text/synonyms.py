@@ -85,11 +85,9 @@ class Glosser:
 
     def _gloss(self, text: str) -> str:
         normal = normalize(text[:_GLOSSED_CHARACTERS])
-        mentions = list(_mentions(normal, self._table, self._analyzer))
-        said = {mention.phrase for mention in mentions}
         pieces, done = [], 0
-        for start, end, phrase, _ in mentions:
-            if (asked := self._asked.get(phrase)) and asked.phrase not in said:
+        for start, end, phrase, _ in _mentions(normal, self._table, self._analyzer):
+            if asked := self._asked.get(phrase):
                 pieces.append(f"{normal[done:start]}{asked.written} ({normal[start:end]})")
                 done = end
         return "".join([*pieces, normal[done:], text[_GLOSSED_CHARACTERS:]]) if pieces else text
@@ -105,7 +103,8 @@ def _mentions(normal: str, table: _Table, analyzer: Analyzer) -> Iterator[_Menti
             entries = table.get(phrase, ())
             meant = [entry for entry in entries if entry[0].is_meant_by(normal[start:end], normal[:start], analyzer)]
             if meant:
-                yield _Mention(start, end, meant[0][0].phrase, [term for _, group in meant for term in group])
+                own, synonyms = meant[0][0], [term for _, group in meant for term in group]
+                yield _Mention(start - own.written.startswith("."), end, own.phrase, synonyms)
                 break
         at += size
 
