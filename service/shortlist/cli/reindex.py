@@ -34,7 +34,12 @@ def run_reindex(target: Target, request: pb.ReindexCollectionRequest, *, wait: b
     if after.index_id == before.index_id:
         raise ReindexError("the reindex was cancelled")
     print(f"Reindexed {after.name}: it has the embedder {after.embedder}, in the store {after.store}.")
-    if after.embedder == GRANITE_MULTILINGUAL and default_reranker(after.language) == ENGLISH_MODELS:
+    reranker = default_reranker(after.language)
+    if reranker != default_reranker(before.language):
+        print(
+            f"Its default reranker is now {reranker}. Run `shortlist eval` again if you had set a threshold or prior."
+        )
+    elif after.embedder != before.embedder and (after.embedder, reranker) == (GRANITE_MULTILINGUAL, ENGLISH_MODELS):
         print("Its language still picks the English reranker. For other languages, reindex with --language ''.")
     if after.vector_space != before.vector_space and after.ranking.HasField("fusion"):
         print("Its own fusion setting was chosen for the old embedder. Run `shortlist eval` again, or set it to null.")

@@ -92,10 +92,10 @@ def show_hits(console: Console, response: pb.RetrieveResponse, several: bool = F
 def _snippet(hit: pb.Hit) -> str:
     """The rows of a table stay apart, or they would read as one sentence."""
     text = " … ".join(hit.text[span.start : span.end] for span in hit.excerpt) or hit.text
-    if CELL_SEPARATOR not in text:
+    rows = [row for row in text.splitlines() if row.strip()]
+    if sum(CELL_SEPARATOR in row for row in rows) <= 1:
         return one_line(text, _SNIPPET)
-    rows = [row for row in text.splitlines() if row.strip()][:_SNIPPET_LINES]
-    return "\n".join(one_line(row, _SNIPPET // 2) for row in rows)
+    return "\n".join(one_line(row, _SNIPPET // 2) for row in rows[:_SNIPPET_LINES])
 
 
 def _show_report(console: Console, response: pb.RetrieveResponse) -> None:

@@ -16,7 +16,7 @@ def origins_to_prune(trees: Sequence[Tree], history: History, options: IngestOpt
     if options.prune and stats.problems:
         stats.say("nothing is pruned until the problems above are mended, or their files left out with --exclude")
         return doomed
-    present = {origin for tree in trees for path in tree.files for origin in tree.origins(path)}
+    present = _present(trees)
     for tree in (tree for tree in trees if tree.is_folder and options.prune):
         gone = [origin for origin in history.origins if origin not in present and tree.has_lost(origin)]
         if not gone and not tree.root.exists():
@@ -32,10 +32,14 @@ def origins_to_prune(trees: Sequence[Tree], history: History, options: IngestOpt
 
 def mention_gone_files(trees: Sequence[Tree], history: History, stats: IngestStats) -> None:
     """Without --prune they stay, which is easily missed. In a large collection, only some of them are noticed."""
+    absent = history.first_origins - _present(trees)
     for tree in (tree for tree in trees if tree.is_folder and not tree.replaces):
-        present = {origin for path in tree.files for origin in tree.origins(path)}
-        if gone := sorted(origin for origin in history.first_origins - present if tree.has_lost(origin)):
-            stats.say(f"{tree.root}: files that are gone, such as {gone[0]}, stay searchable until you pass --prune")
+        if gone := min(filter(tree.has_lost, absent), default=None):
+            stats.say(f"{tree.root}: gone or excluded files, such as {gone}, stay searchable until you pass --prune")
+
+
+def _present(trees: Sequence[Tree]) -> set[str]:
+    return {origin for tree in trees for path in tree.files for origin in tree.origins(path)}
 
 
 def prune(origins: Sequence[str], remote: RemoteCollection, history: History) -> int:
