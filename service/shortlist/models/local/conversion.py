@@ -26,7 +26,7 @@ HEAD = "head.onnx"
 SPEC = "spec.json"
 WORDS = "words.npy"
 # Raise this when the graph or the folder's contents change, so that old conversions are not used.
-_LAYOUT = 6
+_LAYOUT = 7
 _FILES = (GRAPH, HEAD, SPEC, WORDS, checkpoint.TOKENIZER)
 _CHECKSUMS = "checksums"
 

@@ -60,7 +60,9 @@ class Bert:
         attended = graph.linear(attended, graph.dense(f"{name}.{self._ATTENTION_OUTPUT}"), exact=only_first)
         states = graph.layer_norm(graph.node("Add", attended, states), f"{name}.{self._ATTENTION_NORM}", self._epsilon)
         widened = graph.linear(states, graph.dense(f"{name}.intermediate.dense"), exact=only_first)
-        narrowed = graph.linear(graph.activate(widened, "gelu"), graph.dense(f"{name}.output.dense"), exact=only_first)
+        # Never the quicker tanh form, which would move the vectors and scores that users have stored and tuned on.
+        activated = graph.node("Gelu", widened)
+        narrowed = graph.linear(activated, graph.dense(f"{name}.output.dense"), exact=only_first)
         return graph.layer_norm(graph.node("Add", narrowed, states), f"{name}.output.LayerNorm", self._epsilon)
 
     def _attention(self, graph: "Graph", states: str, name: str, bias: str | None) -> str:
