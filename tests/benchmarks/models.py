@@ -34,17 +34,19 @@ def rerank(data):
     with cold_server() as server, peers() as peer:
         for (name, settings), (length, folder) in product(BUILT_IN_RERANKERS.items(), _LENGTHS.items()):
             model, texts, asked = settings["model"], list(passages(data / folder).values()), queries(data / folder)
-            floor, times, responses, agreement = _floor(model, *peak), [], [], []
+            floor, times, responses, agreement, peer_agreement = _floor(model, *peak), [], [], [], []
             for _ in range(1 + _ROUNDS):
                 query, batch = chance.choice(asked), chance.sample(texts, 20)
                 ours, response = timed(server.rerank, query, batch, reranker=name)
                 theirs, reference = peer("sentence_transformers_rerank", model, query, batch)
                 streams = [peer("openvino", model, weights, query, batch) for weights in _OPENVINO_WEIGHTS]
-                assert spearmanr(streams[0][1], reference).statistic > 0.9
+                peer_agreement.append(spearmanr(streams[0][1], reference).statistic)
                 times.append((ours, theirs, floor(query, batch), *(seconds for seconds, _ in streams)))
                 by_index = sorted(response.results, key=lambda each: each.index)
                 agreement.append(spearmanr([each.rerank_score for each in by_index], reference).statistic)
                 responses.append(response)
+            # A wrongly converted peer would not count. In bfloat16, a right one still shuffles close scores.
+            assert fmean(peer_agreement) > 0.8
             ours, theirs, least, *streams = np.mean(times[1:], axis=0)
             rows.append(
                 {
