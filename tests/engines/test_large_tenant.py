@@ -42,7 +42,9 @@ def test_a_large_tenant_gets_nearly_the_exact_ranking_and_nothing_forbidden(larg
     assert ids(running.retrieve(pruned, "w0 w1", tenant="other")) == []
 
 
-def test_keywords_and_neighbours_read_a_small_part_of_it(large, engine):
+@pytest.mark.parametrize(("is_analysed", "most_rows"), [(True, 3_500), (False, 8_000 + 3_500)])
+def test_keywords_and_neighbours_read_a_small_part_of_it(large, engine, is_analysed, most_rows):
+    """Just after a bulk load the planner takes the tenant for a small one. Only the search itself may then read it."""
     running, (name, _) = large
     settings, uid = engine("postgres"), running.call("GetCollection", name=name).collection.index_id
     table = f"shortlist_{uid}"
@@ -52,15 +54,16 @@ def test_keywords_and_neighbours_read_a_small_part_of_it(large, engine):
         running.stop()
         others = "SELECT FROM pg_stat_activity WHERE backend_start > $1 AND application_name = 'shortlist'"
         wait_until(lambda: not sql(settings, others, running.made_at))
-        return sql(settings, "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = $1", table)[
-            0
-        ][0]
+        counts = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = $1"
+        return sql(settings, counts, table)[0][0]
 
     sql(settings, f"VACUUM ANALYZE {table}")
+    if not is_analysed:
+        sql(settings, "DELETE FROM pg_statistic WHERE starelid = $1::text::regclass", table)
     before = rows_read()
     hits = running.start().retrieve(name, "w0 w40 w50", top_k=20, neighbors=5).hits
     assert sum(len(hit.neighbors) for hit in hits) > 180
-    assert 200 < rows_read() - before < 3_500
+    assert 200 < rows_read() - before < most_rows
 
 
 def test_long_rows_that_alone_hold_both_words_do_not_crowd_out_better_ones(large):

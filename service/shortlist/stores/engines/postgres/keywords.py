@@ -22,6 +22,9 @@ _MAX_SCORED_ROWS = 4_000
 _SCORED_FOR_ONE_HIT = 2
 _KEYS = 2**128
 
+# Where statistics have not caught up with a tenant, the planner would sort all of its rows to take the sample.
+PLANNER_SETTINGS = "SET LOCAL enable_sort = off;"
+
 # Keys are hashes, so a tenant's lowest are a random sample, and how far they reach tells how large the tenant is.
 _SAMPLE = """
 WITH sample AS MATERIALIZED (

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 import asyncpg
 
 from shortlist.stores.engines.postgres.client import PostgresClient
-from shortlist.stores.engines.postgres.keywords import KeywordSearch, tsvector
+from shortlist.stores.engines.postgres.keywords import PLANNER_SETTINGS, KeywordSearch, tsvector
 from shortlist.stores.engines.postgres.sql import OwnStatement, identifier
 from shortlist.stores.engines.protocol import TENANT, VECTOR, EncodedRecord, Fields, Record
 from shortlist.stores.protocol import Matches
@@ -127,7 +127,7 @@ class OwnedTables:
                 yield rows
 
     async def search_terms(self, index: str, where: Filter, terms: Mapping[str, int], limit: int) -> Matches:
-        async with self._client.transaction() as connection:
+        async with self._client.transaction(PLANNER_SETTINGS) as connection:
             return await KeywordSearch(connection, identifier(index), _tenant_of(where), where, terms).best(limit)
 
     async def search_vector(self, index: str, where: Filter, vector: Vector, limit: int) -> Matches:
