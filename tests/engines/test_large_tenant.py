@@ -70,4 +70,4 @@ def test_long_rows_that_alone_hold_both_words_do_not_crowd_out_better_ones(large
     running, _ = large
     texts = ["alpha alpha x y z", "beta beta x y z", *["v w x y z"] * 2] * 2_400 + [f"alpha beta {'x ' * 60}"] * 60
     name = running.collection([document(str(n), text) for n, text in enumerate(texts)], store="engine")
-    assert all(int(id_) < 9_600 for id_ in ids(running.retrieve(name, "alpha beta")))
+    assert max(map(int, ids(running.retrieve(name, "alpha beta")))) < 9_600

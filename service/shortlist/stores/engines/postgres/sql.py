@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
-from shortlist.stores.engines.protocol import TENANT, named_bounds
+from shortlist.stores.engines.protocol import named_bounds
 from shortlist.stores.facets import FACETS, FIELD_TERM_LENGTH
 from shortlist.values import limits
 from shortlist.values.filters import AllOf, AnyOf, Exists, Filter, OneOf, Range, Scalar, kind_of
@@ -102,9 +102,6 @@ class OwnStatement(Statement):
         if field == FACETS and self._expects_few:
             # The planner takes each term that it can see to be in one row of 200, and so a list to be in most.
             return f"{FACETS} && (SELECT {self.bind(values, 'text[]')})"
-        if field == TENANT and self._expects_few:
-            # A form that no index serves. A tenant that statistics have not caught up with would be read whole.
-            return f"({super()._one_of(field, values)}) IS TRUE"
         return super()._one_of(field, values)
 
     def _range(self, condition: Range) -> str:
