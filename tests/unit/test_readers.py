@@ -248,6 +248,12 @@ def test_a_reader_that_breaks_a_limit_costs_only_its_file(program, cause):
         (r"$$\vec{v}_a \\ {b}_c$$ 和$x_{1}*y*_2$的", r"$$\vec{v}_a \\ {b}_c$$ 和$x_{1}*y*_2$的"),
         ("$$\na\n=\n+ b_2\n$$", "$$ a = + b_2 $$"),
         ("If $a<b$ in $[[a,b]]$", "If $a<b$ in $[[a,b]]$"),
+        (r"$$\begin{cases} 0<x \\ y>0 \end{cases}$$", r"$$\begin{cases} 0<x \\ y>0 \end{cases}$$"),
+        (r"$f'(x)<g'(x) \{a\}$ and $<a,b> = \|a\|$", r"$f'(x)<g'(x) \{a\}$ and $<a,b> = \|a\|$"),
+        ("$i<n and k=0 or j>0$", "$i<n and k=0 or j>0$"),
+        ("For $5 <b hidden>US$ secret</b>only", "For $5 only"),
+        ("For $5 <script async>US$ secret</script>only", "For $5 only"),
+        ("Pay US$, ![[secret.png]]or CA$.", "Pay US$, or CA$."),
         ("From $5, **or** $10.", "From $5, or $10."),
         ('For $5 <span style="display:none">secret</span>in US$ only', "For $5 in US$ only"),
         ("Pay in US$, <script>secret</script>or CA$.", "Pay in US$, or CA$."),
@@ -256,3 +262,10 @@ def test_a_reader_that_breaks_a_limit_costs_only_its_file(program, cause):
 )
 def test_a_formula_is_kept_as_written_but_prices_and_variables_are_not_formulas(written, shown):
     assert [block.text for block in read_markdown(written).blocks] == [shown]
+
+
+def test_the_text_between_two_formulas_is_not_taken_for_one():
+    numbered = read_markdown("$$\nx=1\n$$ (1)\nSee **this**\n$$\ny=2\n$$").blocks
+    assert [block.text for block in numbered] == ["$$ x=1 $$ (1)", "See this", "$$ y=2 $$"]
+    opened_late = read_markdown("So $$\nx=1\n$$\n## Next\n$$\ny=2\n$$").blocks
+    assert [block.text for block in opened_late if block.kind == "heading"] == ["Next"]

@@ -83,7 +83,7 @@ class Retriever:
             report.skip_reason, report.candidates, verdict = skip_reason, len(candidates), Verdict({})
         else:
             passages = mark_distant(map(Document.as_passage, candidates), recalled)
-            if report.expanded_query and choices:
+            if report.expanded_query:
                 passages = await _glossed(request.query, collection, passages, caller, report)
             turn = caller
             if request.excerpt_offsets or (request.reach and any(document.place for document in candidates)):

@@ -29,10 +29,14 @@ _COMMENT_BLOCK = re.compile(
     r"(?:%%(?:(?!%%).){0,20000}+%%|\{/\*(?:(?!\*/|\{/\*).){0,20000}+\*/\})[ \t]*(?=\n|\Z)", re.DOTALL
 )
 _CODE_SPAN = r"(?P<code>(?<!`)(?P<ticks>`{1,3})(?!`).{1,500}?(?P=ticks))"
-# Prices and shell variables have dollar signs too, so what lies between must hold no code, link, comment or tag.
-_TEX = r"""(?:(?!\]\(|<!--|%%|\n[ \t]*+\n|<[a-zA-Z/][^<>$"']{0,200}+[>"'])[^$`]){1,2000}+"""
+# After `<`, one letter is more often a variable than a tag, unless it has attributes that only a tag would have.
+_TAG = r"""<(?:/[a-zA-Z]|[a-zA-Z]{2}[\w-]*+(?:\s[\w\s=:./-]{0,200}+)?/?>
+    |[a-zA-Z][\w-]*+\s[^<>$]{0,200}?(?:=\s*["']|(?i:hidden|style\s*=)))"""
+# Prices and shell variables have dollar signs too, so a formula holds no code, link, comment, tag, embed or heading.
+_NOT_TEX = rf"""(?x: \]\( | <!-- | %% | {_TAG} | !\[\[ | \{{\{{[<%] | \{{! | \n[ \t]*+(?:\n|\#{{1,6}}[ ]) )"""
+_TEX = rf"(?:(?!{_NOT_TEX})[^$`]){{1,2000}}+"
 _FORMULA = re.compile(rf"\$\${_TEX}\$\$|\$(?!\s){_TEX}(?<!\s)\$(?![a-zA-Z0-9{{(])")
-_FORMULA_BLOCK = re.compile(rf"\$\${_TEX}\$\$[ \t]*(?=\n|\Z)")
+_FORMULA_BLOCK = re.compile(rf"\$\${_TEX}\$\$[ \t]*+(?:\([\w.:-]{{1,40}}\)[ \t]*+)?(?=\n|\Z)")
 _SITE_SYNTAX = re.compile(
     rf"""{_CODE_SPAN}
     | (?P<formula>{_FORMULA.pattern})
