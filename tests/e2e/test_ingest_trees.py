@@ -191,3 +191,20 @@ def test_the_commands_take_a_folder_of_office_files(folders, server):
     assert "scan.pdf: it has no text layer" in result.stderr
     listed = server.cli("documents", "sources", folders.name, "--filter", "year>2025", "--source", "hr/f*", "--json")
     assert json.loads(listed.stdout) == {"source": "hr/fees.pdf", "passages": 1}
+
+
+@pytest.mark.parametrize("tenant", ["", "globex"])
+def test_a_folder_of_the_same_name_in_another_tenant_is_untouched(folders, tenant):
+    theirs = {"price.md": "Ten pounds.", "draft.md": "Not final."}
+    folders.write("a", theirs)
+    folders.write("b", {"menu.md": "Soup.", "old.md": "Stew.", "draft.md": ""})
+    folders.ingest("a", tree_name="docs", tenant="acme")
+    folders.ingest("b", tree_name="docs", tenant=tenant, prune=True)
+    Path("b/old.md").unlink()
+    Path("b/draft.md").unlink()
+    assert "price.md" not in folders.ingest("b", tree_name="docs", tenant=tenant, prune=True, run=run_dry)
+    folders.ingest("b", tree_name="docs", prune=True)
+    assert folders.stored(tenant="acme") == under("docs", theirs)
+    assert folders.stored(tenant=tenant) == [("docs/menu.md", "Soup.")]
+    assert "pass --tenant" in folders.ingest("gone", tree_name="docs", prune=True, force=True, status=1)
+    assert folders.stored(tenant="acme") == under("docs", theirs)

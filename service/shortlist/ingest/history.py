@@ -33,7 +33,10 @@ class FileHistory:
 
 
 class History:
-    """Read before anything is written, or this run's own writes would be in it. With a `tenant`, only that one's."""
+    """Read before anything is written, or this run's own writes would be in it. With a named `tenant`, only its own.
+
+    Rows may name their tenants beside `--tenant ''`, so with that every tenant's is read.
+    """
 
     def __init__(self, remote: RemoteCollection, tenant: str | None) -> None:
         self._remote = remote

@@ -62,6 +62,8 @@ class FileReader:
         for passage in passages:
             if isinstance(passage, Passage):
                 self._complete(passage, file, made_ids)
+                if passage.statement.tenant is not None:
+                    self._stats.stated_tenants.add(passage.statement.tenant)
             yield passage
 
     def _from_rows(self, path: Path, text: TextIO) -> Read:

@@ -37,4 +37,4 @@ def passages_of(trees: Sequence[Tree], options: IngestOptions, stats: IngestStat
 def would_prune(client: Client, trees: Sequence[Tree], options: IngestOptions, stats: IngestStats) -> list[str]:
     history = History(RemoteCollection(client, options.collection), options.tenant)
     identify(trees, history, options, stats)
-    return origins_to_prune(trees, history, options, stats)
+    return list(origins_to_prune(trees, history, options, stats))

@@ -37,7 +37,7 @@ def ingest_trees(client: Client, trees: Sequence[Tree], options: IngestOptions, 
         sync.remove_stale()
         if not sync.passages and not sync.had_problems:
             stats.skip(sync.path, "it has no text")
-    stats.removed += prune(origins_to_prune(trees, run.history, options, stats), remote, run.history)
+    stats.removed += prune(origins_to_prune(trees, run.history, options, stats), remote)
     if not options.prune:
         mention_gone_files(trees, run.history, stats)
 

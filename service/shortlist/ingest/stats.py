@@ -30,6 +30,7 @@ class IngestStats:
     problems: int = 0
     bytes_done: int = 0
     bytes_total: int = 0
+    stated_tenants: set[str] = field(default_factory=set)
     # By kind, the files that are too many and too dull to name.
     skipped: Counter[str] = field(default_factory=Counter)
 

@@ -97,7 +97,11 @@ class FileSync:
 
     def _speaks_for(self, tenant: str) -> bool:
         """When the rows name their tenants, the file speaks for every tenant, even one that no row names any more."""
-        return self._states_tenants or not self.passages or tenant == next(iter(self._audiences)).tenant
+        if self._states_tenants:
+            return True
+        if self._options.tenant is not None:
+            return tenant == self._options.tenant
+        return not self.passages or tenant == next(iter(self._audiences)).tenant
 
     def _update_markers(self, stale: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
         """Writes those that are needed, and returns those that no longer are."""
