@@ -299,9 +299,9 @@ def test_a_silent_engine_does_not_hold_up_another_store(start_server):
         running.config["stores"] = {"s": {"kind": "opensearch", "url": f"http://127.0.0.1:{silent.getsockname()[1]}"}}
         running.config["stores"]["s"]["breaker"] = {"failures": 2, "reset_after_s": 60}
         assert ids(running.restart().retrieve(name, "tea", timeout=1)) == ["a"]
-        running.call("CreateCollection", name="new", timeout=2)
+        assert refusal(running.call, "CreateCollection", name="new", timeout=2)[0] == "UNAVAILABLE"
         listing = running.call("ListCollections", timeout=2)
-        assert [collection.name for collection in listing.collections] == [name, "new"]
+        assert [collection.name for collection in listing.collections] == [name]
         assert listing.unreachable == ["s"]
         assert "the store s did not answer" in running.cli("collections", "list").stderr
         assert "the breaker of catalog s is open" in running.log

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from shortlist.v1.retrieval_pb2 import RetrieveRequest
 from shortlist_client import Client
 from tests.support import provider as mock
 from tests.support.reindexing import Model, described, finished
@@ -130,9 +131,34 @@ def test_a_late_write_by_a_replaced_runner_undoes_nothing_and_every_read_follows
 
 def test_a_reindex_into_a_store_that_is_down_is_refused_and_leaves_nothing(start_server, engine):
     with Relay(engine("postgres")["url"]) as relay:
-        relay.mode = "down"
         running = start_server({"stores": {"down": engine("postgres") | {"url": relay.url}}})
         name = running.collection(embedder="none")
+        relay.mode = "down"
         assert refusal(running.call, "ReindexCollection", name=name, store="down")[0] == "UNAVAILABLE"
         assert not described(running, name).HasField("reindex")
         running.call("DeleteCollection", name=name)
+
+
+def test_a_name_cannot_be_taken_twice_while_its_store_is_down_and_a_clash_is_reported(start_server, engine):
+    settings = engine("postgres") | {"prefix": "clash"}
+    config = on(engine, "postgres") | {"stores": {"postgres": settings}}
+    start_server(config).collection([document("a", "salaries", allowed_principals=["hr"])], name="twice")
+    running = start_server({"rerank": {"chain": []}})
+    with Relay(settings["url"]) as relay:
+        relay.mode = "down"
+        with_engine = {"stores": {"postgres": settings | {"url": relay.url, "breaker": {"reset_after_s": 0.1}}}}
+        running.config |= with_engine
+        code, _, message = refusal(running.restart().collection, name="twice")
+        assert code == "UNAVAILABLE"
+        assert "postgres" in message
+
+        running.config["stores"] = {}
+        running.restart().collection([document("a", "salaries")], name="twice", embedder="none")
+        running.config |= with_engine
+        running.restart()
+        relay.mode = "up"
+        wait_until(lambda: running.retrieval.Retrieve.future(RetrieveRequest(collection="twice", query="a")).exception())
+        for refused in (refusal(running.retrieve, "twice", "a"), refusal(running.upsert, "twice", [document("b")])):
+            assert refused[0] == "FAILED_PRECONDITION"
+            assert "embedded and postgres" in refused[2]
+        assert "several stores have a collection named twice" in running.cli("collections", "list").stderr

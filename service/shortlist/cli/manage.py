@@ -45,14 +45,17 @@ def check_health(target: Target) -> None:
 def list_collections(target: Target, tenant: str, as_json: bool) -> None:
     with connect(target) as client:
         listing = client.index.ListCollections(pb.ListCollectionsRequest())
+        names = Counter(collection.name for collection in listing.collections)
         replies = [
             pb.GetCollectionResponse(collection=collection)
-            if collection.store in listing.unreachable
+            if collection.store in listing.unreachable or names[collection.name] > 1
             else client.index.GetCollection(pb.GetCollectionRequest(name=collection.name, tenant=tenant))
             for collection in listing.collections
         ]
     for store in listing.unreachable:
         print(f"warning: the store {store} did not answer, so some of its collections may be missing", file=sys.stderr)
+    for name in (name for name, count in names.items() if count > 1):
+        print(f"warning: several stores have a collection named {name}, so none of them can be used", file=sys.stderr)
     if as_json:
         sys.stdout.writelines(to_json(reply) + "\n" for reply in replies)
         return

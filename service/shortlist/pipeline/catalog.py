@@ -3,13 +3,14 @@
 import asyncio
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from shortlist.pipeline.embedding import GuardedEmbedder
 from shortlist.pipeline.storage import GuardedStore
 from shortlist.resilience import budgets
 from shortlist.resilience.deadline import NO_DEADLINE, Deadline
-from shortlist.resilience.racing import as_they_come
+from shortlist.resilience.racing import all_or_first_error, as_they_come
 from shortlist.values import limits
 from shortlist.values.collections import (
     EMBEDDED_STORE,
@@ -25,10 +26,14 @@ from shortlist.values.errors import (
     DependencyError,
     EmbedderMismatchError,
     InvalidArgumentError,
+    NameClashError,
     NotFoundError,
+    Reason,
     quoted,
     unknown_name,
 )
+
+_DISCOVERY_RETRY_S = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +59,8 @@ class Catalog:
     async def find(self, name: str, field: str = "collection") -> Collection:
         """As it was a moment ago. During a reindex, it is whichever index answers queries."""
         collection = await self.find_saved(name, field)
+        if len(self._stores) > 1 and self._stores_with(name)[1:]:
+            await self._refuse_clash(name, field)
         while collection.reindex and collection.phase == "switched":
             successor = await self.heir_of(collection)
             if successor is None:
@@ -108,6 +115,18 @@ class Catalog:
         await asyncio.gather(*map(ask, self._stores.values()))
         return Listing(sorted(self._listed(), key=lambda collection: collection.name), sorted(unreachable))
 
+    async def discover(self) -> None:
+        """Asks each store for its collections until it has answered once, so that no clash of names stays hidden."""
+
+        async def ask(store: GuardedStore) -> None:
+            while True:
+                with suppress(DependencyError):
+                    await store.collections(NO_DEADLINE)
+                    return
+                await asyncio.sleep(_DISCOVERY_RETRY_S)
+
+        await asyncio.gather(*map(ask, self._stores.values()))
+
     async def create(
         self,
         name: str,
@@ -121,7 +140,7 @@ class Catalog:
         embedder = embedder or self._configured_embedder or default_embedder(language)
         collection = self.draft(name, language, embedder, store or self._default_store)
         collection = replace(collection, ranking=ranking, access_history=history)
-        await self.collections(deadline)
+        await all_or_first_error(_require_answer(store, deadline) for store in self._stores.values())
         async with self._creating:
             existing = self._listed()
             if any(other.name == name for other in existing):
@@ -168,11 +187,35 @@ class Catalog:
                     return found
         raise NotFoundError(f"there is no collection named {quoted(name)}", field=field)
 
+    def _stores_with(self, name: str) -> list[str]:
+        """As last seen. A collection that is being moved counts once."""
+        return sorted({other.line: other.store for other in self._listed() if other.name == name}.values())
+
+    async def _refuse_clash(self, name: str, field: str) -> None:
+        """The two may have different readers, so neither may stand in for the other."""
+        await self.collections()
+        if (stores := self._stores_with(name))[1:]:
+            raise NameClashError(
+                f"{quoted(name)} exists in the stores {' and '.join(stores)}; "
+                "delete one of them, through a server that has only its store",
+                field=field,
+            )
+
     def _listed(self) -> list[Collection]:
         seen = self.last_seen()
         successors = {other.reindex.successor for other in seen if other.reindex and other.phase == "switched"}
         serving = (other for other in seen if other.state != "hidden" or other.uid in successors)
         return [other for other in serving if other.phase != "switched"]
+
+
+async def _require_answer(store: GuardedStore, deadline: Deadline) -> None:
+    try:
+        await store.collections(deadline)
+    except DependencyError as error:
+        detail = f"{error}; no collection is created until it answers, since it may have one of that name"
+        failure = DependencyError(Reason.UNAVAILABLE, detail)
+        failure.dependency = f"the store {store.name!r}"
+        raise failure from None
 
 
 def embedder_for(collection: Collection, embedders: Mapping[str, GuardedEmbedder]) -> GuardedEmbedder:

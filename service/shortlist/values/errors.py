@@ -25,6 +25,10 @@ class AlreadyExistsError(ShortlistError):
     pass
 
 
+class NameClashError(ShortlistError):
+    """Two stores each have a collection of one name."""
+
+
 class EmbedderMismatchError(ShortlistError):
     """The configured embedder is not the one that made a collection's vectors."""
 

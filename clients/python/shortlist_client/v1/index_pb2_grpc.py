@@ -121,7 +121,7 @@ class IndexServiceServicer:
     """
 
     def CreateCollection(self, request, context):
-        """Needs admin access. ALREADY_EXISTS when the name is taken, in any store that answers or as last seen in another.
+        """Needs admin access. ALREADY_EXISTS when the name is taken in any store, and UNAVAILABLE while one does not answer.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

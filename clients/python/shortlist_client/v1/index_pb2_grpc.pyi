@@ -37,7 +37,7 @@ class IndexServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> IndexServiceAsyncStub: ...
     CreateCollection: _grpc.UnaryUnaryMultiCallable[_index_pb2.CreateCollectionRequest, _index_pb2.CreateCollectionResponse]
-    """Needs admin access. ALREADY_EXISTS when the name is taken, in any store that answers or as last seen in another."""
+    """Needs admin access. ALREADY_EXISTS when the name is taken in any store, and UNAVAILABLE while one does not answer."""
     GetCollection: _grpc.UnaryUnaryMultiCallable[_index_pb2.GetCollectionRequest, _index_pb2.GetCollectionResponse]
     """Needs read access."""
     ListCollections: _grpc.UnaryUnaryMultiCallable[_index_pb2.ListCollectionsRequest, _index_pb2.ListCollectionsResponse]
@@ -88,7 +88,7 @@ class IndexServiceAsyncStub(IndexServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateCollection: _aio.UnaryUnaryMultiCallable[_index_pb2.CreateCollectionRequest, _index_pb2.CreateCollectionResponse]  # type: ignore[assignment]
-    """Needs admin access. ALREADY_EXISTS when the name is taken, in any store that answers or as last seen in another."""
+    """Needs admin access. ALREADY_EXISTS when the name is taken in any store, and UNAVAILABLE while one does not answer."""
     GetCollection: _aio.UnaryUnaryMultiCallable[_index_pb2.GetCollectionRequest, _index_pb2.GetCollectionResponse]  # type: ignore[assignment]
     """Needs read access."""
     ListCollections: _aio.UnaryUnaryMultiCallable[_index_pb2.ListCollectionsRequest, _index_pb2.ListCollectionsResponse]  # type: ignore[assignment]
@@ -142,7 +142,7 @@ class IndexServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _index_pb2.CreateCollectionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_index_pb2.CreateCollectionResponse, _abc.Awaitable[_index_pb2.CreateCollectionResponse]]:
-        """Needs admin access. ALREADY_EXISTS when the name is taken, in any store that answers or as last seen in another."""
+        """Needs admin access. ALREADY_EXISTS when the name is taken in any store, and UNAVAILABLE while one does not answer."""
 
     @_abc_1.abstractmethod
     def GetCollection(

@@ -47,8 +47,7 @@ class Runner:
 
     async def watch(self) -> None:
         """Runs for as long as the server does. It asks no store anything until it has seen a reindex there."""
-        await self._catalog.collections()
-        tasks: dict[str, asyncio.Task[None]] = {}
+        tasks = {"": asyncio.create_task(self._catalog.discover())}
         try:
             while True:
                 tasks = {uid: task for uid, task in tasks.items() if not task.done()}
