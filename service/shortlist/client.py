@@ -51,6 +51,14 @@ def field_violation(error: grpc.RpcError) -> FieldViolation:
     return FieldViolation("", "")
 
 
+def overload_pause(error: grpc.RpcError) -> float:
+    """The seconds after which a server that was too busy asks to be tried again. 0 for any other error."""
+    status, retry = rpc_status.from_call(error), error_details_pb2.RetryInfo()
+    if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED and status:
+        any(detail.Unpack(retry) for detail in status.details)
+    return float(retry.retry_delay.ToTimedelta().total_seconds())
+
+
 class _Bearer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor):
     def __init__(self, key: str) -> None:
         self._metadata = [("authorization", f"Bearer {key}")]

@@ -57,7 +57,10 @@ class Replay:
     def logits(self, ids):
         if new := [id_ for id_ in ids if id_ not in self._known]:
             passages = [self.documents[id_].as_passage() for id_ in new]
-            texts = {it.id: self._excerpter.excerpt(it) for it in mark_distant(passages, self.recalled)}
+            texts = {
+                it.id: self._excerpter.excerpt(it)
+                for it in mark_distant({each.id: each for each in passages}, self.recalled)
+            }
             keys = {id_: f"{self._reranker}\n{self.asked.text}\n{text}" for id_, text in texts.items()}
             if missing := [id_ for id_ in new if keys[id_] not in self._logits]:
                 documents = [{"id": id_, "text": texts[id_]} for id_ in missing]

@@ -15,7 +15,7 @@ from shortlist.evaluation.probing import Prober
 from shortlist.evaluation.questions import Question, read_lists
 from shortlist.ingest.stats import IngestStats
 from shortlist.pipeline.ranking import Judgement
-from shortlist.text.synonyms import Glosser
+from shortlist.text.synonyms import Glosser, Thesaurus
 from shortlist.values.collections import Fusion
 from shortlist.values.results import Recalled
 from shortlist.wire.ranking import fusion_message
@@ -127,7 +127,7 @@ def test_the_replay_ranks_as_the_service_does(server, provider, embedder_name, s
             question = Question("q", query, {})
             found = prober.recalled(question, channels)
             passages = prober.passages(sweep.pool(found.recalled, found.boosts, fusion, 15))
-            gloss = Glosser(query, (("w7", "w9"),) if scale == "cohere" else (), "").gloss
+            gloss = Glosser(query, [Thesaurus((("w7", "w9"),) if scale == "cohere" else (), "")]).gloss
             texts = {id_: gloss(passage).whole for id_, passage in passages.items()}
             scored = prober.rerank(question, texts, scale, cached=False)
             judgements = {each.id: Judgement(each.rerank_score, each.rerank_logit) for each in scored.results}

@@ -157,7 +157,9 @@ def test_a_name_cannot_be_taken_twice_while_its_store_is_down_and_a_clash_is_rep
         running.config |= with_engine
         running.restart()
         relay.mode = "up"
-        wait_until(lambda: running.retrieval.Retrieve.future(RetrieveRequest(collection="twice", query="a")).exception())
+        wait_until(
+            lambda: running.retrieval.Retrieve.future(RetrieveRequest(collection="twice", query="a")).exception()
+        )
         for refused in (refusal(running.retrieve, "twice", "a"), refusal(running.upsert, "twice", [document("b")])):
             assert refused[0] == "FAILED_PRECONDITION"
             assert "embedded and postgres" in refused[2]

@@ -93,5 +93,7 @@ def test_where_words_give_no_guidance_a_passage_is_read_whole_unless_meaning_doe
     passages = [Passage(str(n), text) for n in range(7)] + [Passage("zh", "食堂很早开门。" * 40)]
     dense = Recalled("dense", 0, [(passage.id, 0.5) for passage in passages])
     excerpt = Excerpter("money back").excerpt
-    assert [excerpt(it) == it.text for it in mark_distant(passages, [dense])] == [True] * 5 + [False] * 2 + [True]
-    assert all(excerpt(it) == it.text for it in mark_distant(passages, []))
+    assert [excerpt(it) == it.text for it in mark_distant({each.id: each for each in passages}, [dense])] == [
+        True
+    ] * 5 + [False] * 2 + [True]
+    assert all(excerpt(it) == it.text for it in mark_distant({each.id: each for each in passages}, []))

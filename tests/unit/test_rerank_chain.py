@@ -2,11 +2,12 @@
 
 import pytest
 
+from shortlist.models.cache import Cache
+from shortlist.models.guarded_reranker import GuardedReranker
 from shortlist.models.protocol import Score, Scores
 from shortlist.models.settings import LocalRerankerSettings
-from shortlist.pipeline.cache import Cache
 from shortlist.pipeline.rerank import rerank_documents
-from shortlist.pipeline.rerank_chain import GuardedReranker, RerankChain
+from shortlist.pipeline.rerank_chain import RerankChain
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.values.errors import DependencyError, Reason
 from shortlist.values.requests import RerankOptions, RerankRequest
@@ -29,7 +30,7 @@ class BusyReranker:
     async def score(self, query, texts, instruction, caller):
         if self.is_down:
             raise DependencyError(Reason.OVERLOADED, "the queue is too long")
-        return Scores([Score(self.scores[text not in TEXTS]) for text in texts], 0)
+        return Scores([Score(self.scores[text.read() not in TEXTS]) for text in texts], 0)
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from shortlist.stores.protocol import Search
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
 from shortlist.values.filters import AllOf, AnyOf, Bound, NoneOf, OneOf, Range
-from shortlist.values.steps import finish
 from shortlist.values.vectors import unit_length
 
 COLLECTION = Collection("c", "uid", "embedded", dimensions=4)
@@ -58,7 +57,7 @@ async def test_every_way_agrees_with_a_scan(filled, monkeypatch, longest_query):
     chance = random.Random(3)
     for _ in range(60):
         scope = Scope("", frozenset(chance.sample(["hr", "x"], 1)), random_filter(chance))
-        allowed = [document for document in documents if finish(scope.admits(document))]
+        allowed = [document for document in documents if scope.admits(document)]
         nearest = sorted(allowed, key=lambda document: -document.vector @ QUERY)
         search = Search(COLLECTION, scope, 10)
         # Shorter documents score higher, and equal ones go by id.

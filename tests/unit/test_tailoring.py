@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shortlist.pipeline.ranking import FusedRecall
-from shortlist.text.synonyms import Glosser, expand
+from shortlist.text.synonyms import Glosser, Thesaurus, expand
 from shortlist.values.boosts import Boosts, Recency, ValueBoost
 from shortlist.values.collections import Fusion
 from shortlist.values.documents import Passage
@@ -30,7 +30,7 @@ NEW_YEAR_2026 = 1_767_225_600
     ],
 )
 def test_synonyms_are_added_once_after_the_longest_whole_term(query, expanded):
-    assert expand(query, GROUPS, "") == expanded
+    assert expand(query, [Thesaurus(GROUPS, "")]) == expanded
 
 
 @pytest.mark.parametrize(
@@ -44,13 +44,13 @@ def test_synonyms_are_added_once_after_the_longest_whole_term(query, expanded):
     ],
 )
 def test_a_passage_gains_the_query_s_word_beside_each_synonym_that_the_query_lacks(query, text, glossed):
-    assert Glosser(query, GROUPS, "").gloss(Passage("a", text)).text == (glossed or text)
+    assert Glosser(query, [Thesaurus(GROUPS, "")]).gloss(Passage("a", text)).text == (glossed or text)
 
 
 @given(st.text(max_size=40), st.lists(st.tuples(st.text(max_size=5), st.text(max_size=5)), max_size=4))
 def test_any_query_and_synonyms_can_be_expanded(query, groups):
-    assert expand(query, (), "") == query
-    assert expand(f"{query} k8s", (*groups, *GROUPS), "de")
+    assert expand(query, [Thesaurus((), "")]) == query
+    assert expand(f"{query} k8s", [Thesaurus(groups, "en"), Thesaurus(GROUPS, "de")])
 
 
 @pytest.mark.parametrize(

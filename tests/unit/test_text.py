@@ -1,20 +1,22 @@
 import json
 from pathlib import Path
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from shortlist.pipeline.context import build_context
-from shortlist.text.first_analyzer import FirstAnalyzer
 from shortlist.text.terms import ANY_LANGUAGE
 from shortlist.text.tokens import clip_to_tokens, estimate_tokens
 from shortlist.text.windows import best_text_window, token_windows
 from shortlist.values.collections import ANALYSIS
 from shortlist.values.documents import Document
-from shortlist.values.steps import finish
+from shortlist.values.results import Hit
 
 texts = st.text(st.characters(exclude_categories=["Cs"]) | st.sampled_from("ab \n中文1.-"), max_size=120)
+
+
+def context_of(documents, surroundings, budget):
+    return build_context([Hit("c", document, (), 0, None) for document in documents], {"c": surroundings}, budget)
 
 
 def test_a_chinese_character_is_a_token_and_so_are_four_letters():
@@ -37,10 +39,9 @@ def test_a_text_is_found_by_its_own_terms_and_no_term_holds_a_space(text):
     assert all(term.split() == [term] for term in terms)
 
 
-@pytest.mark.parametrize(("analysis", "analyzer"), [(1, FirstAnalyzer()), (ANALYSIS, ANY_LANGUAGE)])
-def test_the_terms_that_engines_hold_never_change(analysis, analyzer):
+def test_the_terms_that_engines_hold_never_change():
     recorded = json.loads((Path(__file__).parents[1] / "data/terms.json").read_text())
-    assert analyzer.terms(recorded["text"]) == recorded[str(analysis)].split()
+    assert ANY_LANGUAGE.terms(recorded["text"]) == recorded[str(ANALYSIS)].split()
 
 
 @given(st.integers(0, 3_000), st.integers(8, 500), st.integers(1, 5))
@@ -66,7 +67,7 @@ def test_the_best_window_has_the_answer_wherever_it_is(position):
 def test_neighbors_never_cost_a_hit_its_place_or_break_the_budget(rows, chance, budget):
     page = [Document(str(n), text, "Title", section=section, position=n) for n, (section, text) in enumerate(rows)]
     hits = chance.sample(page, chance.randint(1, len(page)))
-    alone, context = (finish(build_context(hits, {it.place: it for it in near}, budget)) for near in ([], page))
+    alone, context = (context_of(hits, {it.place: it for it in near}, budget) for near in ([], page))
     shown = [id_ for citation in context.citations for id_ in citation.passage_ids]
     assert context.tokens <= budget
     assert len(shown) == len(set(shown))
@@ -75,13 +76,13 @@ def test_neighbors_never_cost_a_hit_its_place_or_break_the_budget(rows, chance, 
 
 def test_a_table_s_header_is_not_repeated_where_its_pieces_join():
     page = [Document(str(n), f"City | Limit\nRow {n} | 9", position=n) for n in range(2)]
-    context = finish(build_context(page[:1], {piece.place: piece for piece in page}, 99))
+    context = context_of(page[:1], {piece.place: piece for piece in page}, 99)
     assert context.text == "[1]\n> City | Limit\n> Row 0 | 9\n> Row 1 | 9"
 
 
 @given(st.lists(st.tuples(texts, texts), max_size=6), st.integers(16, 200))
 def test_a_context_is_within_its_budget_and_numbered_like_its_citations(rows, budget):
-    context = finish(build_context([Document(str(n), text, title) for n, (title, text) in enumerate(rows)], {}, budget))
+    context = context_of([Document(str(n), text, title) for n, (title, text) in enumerate(rows)], {}, budget)
     assert context.tokens == estimate_tokens(context.text) <= budget
     headings = [line.split("]")[0] for line in context.text.splitlines() if line.startswith("[")]
     assert headings == [f"[{citation.number}" for citation in context.citations]

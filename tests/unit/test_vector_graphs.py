@@ -12,7 +12,6 @@ from shortlist.stores.protocol import Search
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
 from shortlist.values.filters import Bound, Range
-from shortlist.values.steps import finish
 from shortlist.values.vectors import unit_length
 from tests.support.damage import DAMAGES
 
@@ -36,7 +35,7 @@ async def check_against_a_scan(store, live, chance):
         found = wanted = 0
         for query in unit_length(chance.normal(size=(10, 16)) - 3 * np.eye(16)[0]):
             scope = Scope("", filter=Range(field, Bound(least, True), None) if least else None)
-            allowed = {id_: each.vector @ query for id_, each in live.items() if finish(scope.admits(each))}
+            allowed = {id_: each.vector @ query for id_, each in live.items() if scope.admits(each)}
             best = set(sorted(allowed, key=allowed.get)[-10:])
             matches = dict(await store.search_dense(Search(COLLECTION, scope, 10), query))
             assert len(matches) == len(best)

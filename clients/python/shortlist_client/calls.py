@@ -49,6 +49,7 @@ def retrieve(
     reading: Reading | None = None,
     prior: float | None = None,
     query_vector: Iterable[float] | None = None,
+    vector_space: str = "",
     query_variants: Sequence[str] = (),
     channels: Sequence[str] = (),
     fusion: ranking_pb2.Fusion | None = None,
@@ -80,6 +81,7 @@ def retrieve(
         reading=_reading(reading),
         prior=prior,
         query_vector=query_vector,
+        vector_space=vector_space,
         query_variants=_several(query_variants),
         channels=_several(channels),
         fusion=fusion,
@@ -173,9 +175,14 @@ def delete_collection(name: str, *, timeout: float | None = None) -> Call[None]:
 
 
 def upsert(
-    collection: str, documents: Iterable[Document], *, tenant: str = "", timeout: float | None = None
+    collection: str,
+    documents: Iterable[Document],
+    *,
+    tenant: str = "",
+    vector_space: str = "",
+    timeout: float | None = None,
 ) -> Call[int]:
-    """Returns how many were written."""
+    """Returns how many were written. More than fit in one message are sent in several, each within `timeout`."""
     messages = (
         document_pb2.Document(
             id=document.id,
@@ -192,7 +199,9 @@ def upsert(
         )
         for document in documents
     )
-    request = index_pb2.UpsertDocumentsRequest(collection=collection, tenant=tenant, documents=messages)
+    request = index_pb2.UpsertDocumentsRequest(
+        collection=collection, tenant=tenant, documents=messages, vector_space=vector_space
+    )
     return Call(request, lambda reply: reply.upserted, timeout)
 
 

@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
 from shortlist_client import calls
+from shortlist_client.splitting import joined, parts_of, renumbered
 from shortlist_client.v1.index_pb2_grpc import IndexServiceStub
 from shortlist_client.v1.retrieval_pb2_grpc import RetrievalServiceStub
 
@@ -29,8 +30,9 @@ _OPTIONS = [
 class ShortlistError(Exception):
     """`reason` is the server's stable name for the error, and `field` the request field at fault, if any."""
 
-    def __init__(self, error: grpc.RpcError) -> None:
-        super().__init__(f"{error.code().name}: {error.details()}")
+    def __init__(self, error: grpc.RpcError, written: int = 0) -> None:
+        earlier = f" (the first {written:,} documents were written)" if written else ""
+        super().__init__(f"{error.code().name}: {renumbered(error.details() or '', written)}{earlier}")
         self.code = error.code()
         info, bad_request = error_details_pb2.ErrorInfo(), error_details_pb2.BadRequest()
         trailers: Any = error.trailing_metadata() or ()
@@ -40,7 +42,7 @@ class ShortlistError(Exception):
             for detail in status.details:
                 _ = detail.Unpack(info) or detail.Unpack(bad_request)
         self.reason: str = info.reason
-        self.field: str = next((violation.field for violation in bad_request.field_violations), "")
+        self.field: str = renumbered(next((violation.field for violation in bad_request.field_violations), ""), written)
 
 
 class _Connection:
@@ -121,10 +123,13 @@ class Client(_Connection):
 
     def send(self, request: Message, *, timeout: float | None = None, traceparent: str | None = None) -> Any:
         """Sends any request message of `shortlist_client.v1`, and returns the reply as it is."""
-        try:
-            return self._start(request, timeout, traceparent)
-        except grpc.RpcError as error:
-            raise ShortlistError(error) from None
+        reply = None
+        for written, part in parts_of(request):
+            try:
+                reply = joined(reply, self._start(part, timeout, traceparent))
+            except grpc.RpcError as error:
+                raise ShortlistError(error, written) from None
+        return reply
 
     def close(self) -> None:
         self._channel.close()
@@ -165,10 +170,13 @@ class AsyncClient(_Connection):
 
     async def send(self, request: Message, *, timeout: float | None = None, traceparent: str | None = None) -> Any:
         """Sends any request message of `shortlist_client.v1` that has one reply, and returns that as it is."""
-        try:
-            return await self._start(request, timeout, traceparent)
-        except grpc.RpcError as error:
-            raise ShortlistError(error) from None
+        reply = None
+        for written, part in parts_of(request):
+            try:
+                reply = joined(reply, await self._start(part, timeout, traceparent))
+            except grpc.RpcError as error:
+                raise ShortlistError(error, written) from None
+        return reply
 
     async def close(self) -> None:
         await self._channel.close()

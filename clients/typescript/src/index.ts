@@ -9,6 +9,7 @@ export * from "./generated/shortlist/v1/index";
 export * from "./generated/shortlist/v1/ranking";
 export * from "./generated/shortlist/v1/report";
 export * from "./generated/shortlist/v1/retrieval";
+export * from "./upsert";
 
 /** Round robin, retries of calls that are safe to repeat, and room for large replies. */
 export const channelOptions: ChannelOptions = {

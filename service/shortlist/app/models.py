@@ -9,6 +9,9 @@ from loky import cpu_count
 
 from shortlist.config import Config
 from shortlist.models.built_in import default_fusion
+from shortlist.models.cache import Cache
+from shortlist.models.guarded_embedder import GuardedEmbedder
+from shortlist.models.guarded_reranker import GuardedReranker
 from shortlist.models.local.embedder import LocalEmbedder
 from shortlist.models.local.reranker import LocalReranker
 from shortlist.models.local.workers import Workers
@@ -16,9 +19,6 @@ from shortlist.models.protocol import Embedder, Reranker, Score
 from shortlist.models.remote.embedder import RemoteEmbedder
 from shortlist.models.remote.reranker import RemoteReranker
 from shortlist.models.settings import EmbedderSettings, RerankerSettings
-from shortlist.pipeline.cache import Cache
-from shortlist.pipeline.embedding import GuardedEmbedder
-from shortlist.pipeline.rerank_chain import GuardedReranker
 from shortlist.values.vectors import Vector
 
 Guarded = GuardedEmbedder | GuardedReranker

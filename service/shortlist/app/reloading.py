@@ -6,16 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shortlist.app.models import ModelMaker, Models
+from shortlist.catalog import Catalog, embedder_for
 from shortlist.config import Config
 from shortlist.gate.auth import Keyring
 from shortlist.gate.certificates import Certificates, read_identity
-from shortlist.pipeline.catalog import Catalog, embedder_for
-from shortlist.pipeline.embedding import GuardedEmbedder
+from shortlist.models.guarded_embedder import GuardedEmbedder
+from shortlist.models.protocol import Text
 from shortlist.pipeline.rerank_chain import RerankChain
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.stores.attached.store import AttachedStore
 from shortlist.telemetry.logs import UNTHROTTLED
-from shortlist.values.collections import EMBEDDED_STORE, Collection, RankingSettings
+from shortlist.values.collections import EMBEDDED_STORE, Collection, RankingSettings, first_reranker
 from shortlist.values.errors import DependencyError, EmbedderMismatchError, InvalidArgumentError, SetupError
 from shortlist.wire.ranking import settings_from_json
 
@@ -72,7 +73,9 @@ class Reloader:
         rankings = {}
         for name in self.attached.keys() & config.attached.keys():
             try:
-                rankings[name] = settings_from_json(config.attached[name].ranking)
+                attached = config.attached[name]
+                first = first_reranker(config.rerank.chain, attached.language)
+                rankings[name] = settings_from_json(attached.ranking, first)
             except InvalidArgumentError as error:
                 raise SetupError(f"attached.{name}.{error}") from None
             if unknown := sorted(rankings[name].rerankers.keys() - config.rerankers.keys()):
@@ -102,7 +105,7 @@ class Reloader:
                     await embedder.embedder.embed_query("ready", caller)
             for reranker in rerankers - in_use:
                 if reranker.settings.kind == "local":
-                    await reranker.reranker.score("ready", ["ready"], "", caller)
+                    await reranker.reranker.score("ready", [Text("ready")], "", caller)
         except DependencyError as error:
             raise SetupError(str(error)) from None
 

@@ -1,7 +1,6 @@
 """Puts a server together, from its stores and models to its fronts."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -9,20 +8,22 @@ from dataclasses import dataclass
 from shortlist import data_folder
 from shortlist.app.models import ModelMaker, Models, start_workers
 from shortlist.app.reloading import Reloader
+from shortlist.app.warming import warm_up
+from shortlist.catalog import Catalog
 from shortlist.config import Config
 from shortlist.gate.auth import Keyring
-from shortlist.gate.calls import Gate
+from shortlist.gate.calls import Gate, Limits
 from shortlist.gate.certificates import Certificates, read_identity
 from shortlist.gate.index_service import IndexService
 from shortlist.gate.retrieval_service import RetrievalService
 from shortlist.gate.settings import refuse_open_access
-from shortlist.pipeline.catalog import Catalog
-from shortlist.pipeline.indexing import Indexer
-from shortlist.pipeline.reindex.reindexer import Reindexer
-from shortlist.pipeline.reindex.runner import Runner
+from shortlist.indexing.documents import Indexer
+from shortlist.indexing.migrations import migrate
+from shortlist.indexing.reindex.reindexer import Reindexer
+from shortlist.indexing.reindex.runner import Runner
 from shortlist.pipeline.rerank_chain import RerankChain
 from shortlist.pipeline.retrieve import Retriever
-from shortlist.pipeline.storage import GuardedStore
+from shortlist.pipeline.thesauri import Thesauri
 from shortlist.resilience.admission import Admission
 from shortlist.resilience.breaker import BreakerSettings
 from shortlist.rpc.server import listening
@@ -30,10 +31,8 @@ from shortlist.stores.attached.store import AttachedStore
 from shortlist.stores.embedded.store import EmbeddedStore
 from shortlist.stores.engines.connection import EngineConnection
 from shortlist.stores.engines.store import EngineStore
-from shortlist.values.collections import EMBEDDED_STORE, NO_EMBEDDER
-from shortlist.values.errors import EmbedderMismatchError
-
-log = logging.getLogger(__name__)
+from shortlist.stores.guarded import GuardedStore
+from shortlist.values.collections import EMBEDDED_STORE
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,29 +74,47 @@ async def running(config: Config, *, private_key: str = "") -> AsyncIterator[Run
         queries = Admission(config.server.max_in_flight)
         runner = Runner(catalog, queries, resume=not private_key)
         stack.push_async_callback(_stop, asyncio.create_task(runner.watch()))
-        retrieval = RetrievalService(Retriever(catalog, chain), chain, trace_text=config.telemetry.trace_text)
-        index = IndexService(catalog, Indexer(catalog), Reindexer(catalog, runner), chain)
-        gates = [Gate(retrieval, keyring, queries), Gate(index, keyring, Admission(config.server.max_in_flight))]
-        addresses = await stack.enter_async_context(_fronts(config, gates, keyring, certificates, chain))
+        thesauri, reindexer, shared, ready = (
+            Thesauri(),
+            Reindexer(catalog, runner),
+            Limits(config.server),
+            asyncio.Event(),
+        )
+        retrieval = RetrievalService(Retriever(catalog, chain, thesauri), chain, trace_text=config.telemetry.trace_text)
+        index = IndexService(catalog, Indexer(catalog, shared.message_bytes), reindexer, chain, thesauri)
+        gates = [
+            Gate(retrieval, keyring, queries, shared),
+            Gate(index, keyring, Admission(config.server.max_in_flight), shared),
+        ]
+        addresses = await stack.enter_async_context(_fronts(config, gates, keyring, certificates, chain, ready))
         server = Running(*addresses, reloader, private_key)
         server.post_notice()
         if not private_key:
-            stack.callback(asyncio.create_task(_warm_up(config, catalog, chain)).cancel)
+            stack.push_async_callback(_stop, asyncio.create_task(warm_up(config, catalog, chain, thesauri, ready)))
+            stack.push_async_callback(_stop, asyncio.create_task(migrate(catalog, reindexer)))
         yield server
 
 
 @asynccontextmanager
 async def _fronts(
-    config: Config, gates: Sequence[Gate], keyring: Keyring, certificates: Certificates, chain: RerankChain
+    config: Config,
+    gates: Sequence[Gate],
+    keyring: Keyring,
+    certificates: Certificates,
+    chain: RerankChain,
+    ready: asyncio.Event,
 ) -> AsyncIterator[tuple[str, str]]:
     """The gRPC address, and the HTTP one if there is any. Both stop together, so they share one period of grace."""
     grpc_front, http_front = AsyncExitStack(), AsyncExitStack()
     try:
-        address, http_address = await grpc_front.enter_async_context(listening(config.server, gates, certificates)), ""
+        address, http_address = (
+            await grpc_front.enter_async_context(listening(config.server, gates, certificates, ready)),
+            "",
+        )
         if config.server.http_listen:
             from shortlist.http.server import serving_http
 
-            front = serving_http(config.server, gates, keyring, certificates, chain.names)
+            front = serving_http(config.server, gates, keyring, certificates, chain.names, ready)
             http_address = await http_front.enter_async_context(front)
         yield address, http_address
     finally:
@@ -108,7 +125,7 @@ async def _open_stores(
     config: Config, models: Models, stack: AsyncExitStack
 ) -> tuple[dict[str, GuardedStore], dict[str, AttachedStore]]:
     """All of them, and the attached ones by their collections' names."""
-    embedded = await asyncio.to_thread(EmbeddedStore, config.data_dir)
+    embedded = await asyncio.to_thread(EmbeddedStore, config.data_dir, config.rerank.chain)
     stack.push_async_callback(embedded.close)
     stores = {EMBEDDED_STORE: GuardedStore(EMBEDDED_STORE, embedded, BreakerSettings())}
     connections = {name: EngineConnection(name, settings) for name, settings in config.stores.items()}
@@ -120,22 +137,10 @@ async def _open_stores(
         attached_stores[name] = store = AttachedStore(name, attached, connections, space)
         stores[store.name] = GuardedStore(store.name, store, config.stores[attached.sources[0].store].breaker)
     for name, connection in connections.items():
-        stores[name] = GuardedStore(name, EngineStore(name, connection), config.stores[name].breaker)
+        stores[name] = GuardedStore(
+            name, EngineStore(name, connection, config.rerank.chain), config.stores[name].breaker
+        )
     return stores, attached_stores
-
-
-async def _warm_up(config: Config, catalog: Catalog, chain: RerankChain) -> None:
-    """Starts loading the models that the configured chain and the existing collections need."""
-    rerankers = chain.select("") if config.rerank.chain else []
-    for collection in (await catalog.collections()).collections:
-        rerankers += chain.select("", collection.language)
-        try:
-            if collection.embedder != NO_EMBEDDER:
-                catalog.embedder_of(collection).embedder.warm_up()
-        except EmbedderMismatchError as error:
-            log.error("%s", error, extra={"topic": collection.name})
-    for guarded in rerankers:
-        guarded.reranker.warm_up()
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

@@ -11,6 +11,7 @@ from shortlist.app.models import make_embedder, make_reranker, start_workers
 from shortlist.config import Config
 from shortlist.models.built_in import BUILT_IN_EMBEDDERS, BUILT_IN_RERANKERS
 from shortlist.models.local.workers import Workers
+from shortlist.models.protocol import Text
 from shortlist.models.remote.dialects import DIALECTS
 from shortlist.models.settings import EmbedderSettings, Remote, RerankerSettings
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
@@ -91,7 +92,7 @@ async def _check_reranker(name: str, config: Config, workers: Workers, findings:
     values: list[float] = []
 
     async def probe(query: str, *texts: str) -> list[float]:
-        reply = await reranker.score(query, texts, "", _CALLER)
+        reply = await reranker.score(query, list(map(Text, texts)), "", _CALLER)
         if reply.shortfall:
             raise reply.shortfall
         scores = [score.value for score in reply.scores if score]

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from shortlist.cli.huge_pages import restart_with_huge_pages
 from shortlist.cli.ingest_command import ingest
 from shortlist.cli.manage_commands import collections, documents
 from shortlist.cli.options import (
@@ -69,7 +68,6 @@ def serve(
     """Run the server until SIGINT or SIGTERM. SIGHUP reloads keys, certificates, providers and the chain."""
     # Until there is something to reload.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    restart_with_huge_pages()
     from shortlist.cli.serve import run_server
     from shortlist.config import load_config
 
@@ -242,11 +240,17 @@ def check(config: ConfigFile = None) -> None:
 
 
 @app.command()
-def health(server: Server = None, data_dir: DataDir = None, config: ConfigFile = None, tls: Tls = False) -> None:
+def health(
+    ready: Annotated[bool, Option("--ready", help="Also require that its models have loaded.")] = False,
+    server: Server = None,
+    data_dir: DataDir = None,
+    config: ConfigFile = None,
+    tls: Tls = False,
+) -> None:
     """Exit with 0 if the server is running and serving."""
     from shortlist.cli.manage import check_health
 
-    check_health(Target(server, data_dir, config, tls))
+    check_health(Target(server, data_dir, config, tls), ready=ready)
 
 
 @app.command()

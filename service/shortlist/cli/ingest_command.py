@@ -43,6 +43,9 @@ def ingest(
     language: Language = "",
     embedder: EmbedderName = "",
     store: StoreName = "",
+    vector_space: Annotated[
+        str, Option(metavar="MODEL", help="The model that made the rows' own vectors.", show_default=False)
+    ] = "",
     tenant: Annotated[
         str | None, Option(metavar="NAME", help="Default: what the file names or had. '' is the default tenant.")
     ] = None,
@@ -95,6 +98,7 @@ def ingest(
         language=language,
         embedder=embedder,
         store=store,
+        vector_space=vector_space,
         tenant=tenant,
         principals=tuple(principal or ()),
         public=public,

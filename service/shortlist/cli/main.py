@@ -31,9 +31,11 @@ def _explain(error: Exception) -> str:
             return (
                 f"cannot reach the server; is `shortlist serve` running there, and does it use TLS? ({error.details()})"
             )
+        field = field_violation(error).field
         hints = {
             grpc.StatusCode.UNAUTHENTICATED: "; this command sends the key in SHORTLIST_API_KEY",
-            grpc.StatusCode.PERMISSION_DENIED: "; pass --tenant" if field_violation(error).field == "tenant" else "",
+            grpc.StatusCode.FAILED_PRECONDITION: "; pass --vector-space" if field == "vector_space" else "",
+            grpc.StatusCode.PERMISSION_DENIED: "; pass --tenant" if field == "tenant" else "",
         }
         return f"{error.details()}{hints.get(error.code(), '')} ({error.code().name})"
     if isinstance(error, OSError):

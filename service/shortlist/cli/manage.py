@@ -24,9 +24,11 @@ from shortlist.v1 import index_pb2 as pb
 from shortlist.v1.filter_pb2 import Filter
 from shortlist.v1.ranking_pb2 import RankingSettings
 from shortlist.values import limits
+from shortlist.values.addresses import READY
 from shortlist.values.errors import InvalidArgumentError, NotFoundError, UnavailableError, quoted
 
 _HEALTH_TIMEOUT_S = 5
+_CALIBRATION = ("prior", "min_rerank_score", "minRerankScore")
 _EXAMPLES = {
     "synonyms": '{"synonyms": [{"terms": ["k8s", "Kubernetes"]}]}',
     "boosts": '{"boosts": {"recency": {"field": "updated", "half_life_days": 365}}}',
@@ -34,11 +36,15 @@ _EXAMPLES = {
 }
 
 
-def check_health(target: Target) -> None:
+def check_health(target: Target, *, ready: bool) -> None:
     with connect(target, may_start=False) as client:
-        status = client.health.Check(HealthCheckRequest(), timeout=_HEALTH_TIMEOUT_S).status
+        status = client.health.Check(
+            HealthCheckRequest(service=READY if ready else ""), timeout=_HEALTH_TIMEOUT_S
+        ).status
     if status != HealthCheckResponse.SERVING:
-        raise UnavailableError("the server is shutting down")
+        raise UnavailableError(
+            "the server is loading its models, or shutting down" if ready else "the server is shutting down"
+        )
     print("SERVING")
 
 
@@ -81,8 +87,12 @@ def update_collection(target: Target, name: str, ranking: str) -> None:
     example = next((example for name, example in _EXAMPLES.items() if name in ranking))
     parse_json(ranking, RankingSettings(), "RANKING", example, nulls=True)
     with connect(target) as client:
-        settings = client.index.GetCollection(pb.GetCollectionRequest(name=name)).collection.ranking
-        changes = json.loads(ranking)
+        collection = client.index.GetCollection(pb.GetCollectionRequest(name=name)).collection
+        settings, changes = collection.ranking, json.loads(ranking)
+        # The server keeps these under the reranker's name, so that is where a null must clear them.
+        own = {field: None for field in _CALIBRATION if changes.get(field, 0) is None}
+        if own and collection.reranker in settings.rerankers:
+            apply_patch({"rerankers": {collection.reranker: own}}, settings)
         apply_patch(changes, settings)
         request = pb.UpdateCollectionRequest(name=name, ranking=settings if changes else None)
         print(to_json(client.index.UpdateCollection(request).collection, indent=2))

@@ -10,7 +10,7 @@ from shortlist.cli.connection import connect
 from shortlist.cli.options import Target
 from shortlist.client import Client
 from shortlist.v1 import index_pb2 as pb
-from shortlist.values.collections import ENGLISH_MODELS, GRANITE_MULTILINGUAL, default_reranker
+from shortlist.values.collections import ENGLISH_MODELS, GRANITE_MULTILINGUAL
 from shortlist.values.errors import InvalidArgumentError, ReindexError
 
 _POLL_S = 0.25
@@ -34,13 +34,12 @@ def run_reindex(target: Target, request: pb.ReindexCollectionRequest, *, wait: b
     if after.index_id == before.index_id:
         raise ReindexError("the reindex was cancelled")
     print(f"Reindexed {after.name}: it has the embedder {after.embedder}, in the store {after.store}.")
-    reranker = default_reranker(after.language)
-    if reranker != default_reranker(before.language):
-        print(
-            f"Its default reranker is now {reranker}. Run `shortlist eval` again if you had set a threshold or prior."
-        )
+    if (reranker := after.reranker) != before.reranker:
+        print(f"Its default reranker is now {reranker}, so no threshold or prior for {before.reranker} applies.")
     elif after.embedder != before.embedder and (after.embedder, reranker) == (GRANITE_MULTILINGUAL, ENGLISH_MODELS):
         print("Its language still picks the English reranker. For other languages, reindex with --language ''.")
+    if after.requires_vector_space and after.vector_space != before.vector_space:
+        print(f"Callers who send their own vectors must now name the vector_space {after.vector_space or 'none'!r}.")
     if after.vector_space != before.vector_space and after.ranking.HasField("fusion"):
         print("Its own fusion setting was chosen for the old embedder. Run `shortlist eval` again, or set it to null.")
 

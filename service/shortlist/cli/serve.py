@@ -3,14 +3,17 @@
 import asyncio
 import gc
 import logging
+import resource
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 import uvloop
 
 from shortlist.app.server import Running, running
 from shortlist.config import Config
+from shortlist.resilience.memory import return_large_blocks_at_once
 from shortlist.telemetry.exporters import exporting
 from shortlist.telemetry.logs import UNTHROTTLED, configure_logging
 from shortlist.values.errors import SetupError
@@ -21,6 +24,10 @@ log = logging.getLogger(__name__)
 def run_server(read_config: Callable[[], Config]) -> None:
     # A query gives up the interpreter lock many times, and by default waits 5 ms each time for a write to hand it back.
     sys.setswitchinterval(0.0005)
+    return_large_blocks_at_once()
+    with suppress(ValueError):  # macOS refuses a limit as high as its own hard one.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     config = read_config()
     configure_logging(config.telemetry.log_level, config.telemetry.log_format)
     with exporting(config.telemetry.metrics_listen):

@@ -15,7 +15,7 @@ from shortlist.evaluation.probing import Prober, Trial
 from shortlist.evaluation.questions import Question
 from shortlist.pipeline.ranking import Judgement, foreign_to, mark_distant
 from shortlist.text.excerpts import Excerpter
-from shortlist.text.synonyms import Glosser
+from shortlist.text.synonyms import Glosser, Thesaurus
 from shortlist.v1 import report_pb2
 from shortlist.v1.index_pb2 import Collection
 from shortlist.values.collections import CHANNELS, NOOP, Fusion
@@ -65,7 +65,9 @@ class Advisor:
         self._channels = channels
         self._say = say
         self._fusion = read_fusion(collection.default_fusion, CHANNELS)
-        self._synonyms = read_settings(collection.ranking).synonyms
+        self._thesaurus = Thesaurus(
+            read_settings(collection.ranking, collection.reranker).synonyms, collection.language
+        )
         self._subjects = [_Subject(trial) for trial in trials if trial.name != NOOP and plan.max_depth]
         if self._subjects and len(questions) < _MIN_QUESTIONS:
             say(f"no advice: it takes at least {_MIN_QUESTIONS} questions")
@@ -85,8 +87,8 @@ class Advisor:
             sweep.pool(found.recalled, found.boosts, self._fusion, sweep.depths_up_to(self._plan.max_depth)[-1])
         )
         foreign = foreign_to(question.text, {id_: passage.text for id_, passage in passages.items()})
-        glosser = Glosser(question.text, self._synonyms, self._collection.language)
-        glossed = mark_distant(map(glosser.gloss, passages.values()), found.recalled)
+        glosser = Glosser(question.text, [self._thesaurus])
+        glossed = mark_distant({id_: glosser.gloss(passage) for id_, passage in passages.items()}, found.recalled)
         for subject in subjects:
             excerpter = Excerpter(question.text, self._collection.language)
             read = excerpter.excerpt if subject.trial.reads_excerpts else attrgetter("whole")
@@ -141,19 +143,10 @@ class Advisor:
         change: dict[str, Any] = {"rerankers": {trial.reranker: own}}
         if is_changed:
             change |= {"candidates": setting.depth, "fusion": _as_json(setting.fusion)}
-        # The collection's settings for whichever reranker heads the chain would otherwise override these.
-        overriding = [name for name in own if self._collection.ranking.HasField(name)]  # type: ignore[arg-type]
-        if is_head:
-            change |= dict.fromkeys(overriding)
         return Advice(trial.reranker, len(scored), swept, calibration, change, is_head)
 
     def _heads_the_chain(self, trial: Trial) -> bool:
-        if not trial.name:
-            return True
-        question = next(question for question in self._questions if trial.rankings.get(question.id))
-        response = self._prober.retrieve(question)
-        failed = [degradation.dependency for degradation in response.degradations if degradation.stage == "rerank"]
-        return [*failed, response.reranker][0] == trial.reranker
+        return not trial.name or trial.reranker == self._collection.reranker
 
 
 def _as_json(fusion: Fusion) -> dict[str, Any]:

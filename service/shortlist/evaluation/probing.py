@@ -58,7 +58,7 @@ class Trial:
 class Recollection:
     """What the service had before it reranked: each channel's list, and any boosts."""
 
-    recalled: list[Recalled]
+    recalled: list[Recalled[str]]
     boosts: Mapping[str, float]
 
 

@@ -39,7 +39,7 @@ class Setting:
 class Replayable:
     """One question's recall, and the model's score for every document that any setting would rerank."""
 
-    recalled: Sequence[Recalled]
+    recalled: Sequence[Recalled[str]]
     judgements: Mapping[str, Judgement]
     foreign: Container[str]
     boosts: Mapping[str, float]
@@ -72,7 +72,7 @@ def depths_up_to(most: int) -> list[int]:
     return sorted({*(depth for depth in _DEPTHS if depth < most), max(most, _DEPTHS[0])})
 
 
-def pool(recalled: Sequence[Recalled], boosts: Mapping[str, float], current: Fusion, depth: int) -> list[str]:
+def pool(recalled: Sequence[Recalled[str]], boosts: Mapping[str, float], current: Fusion, depth: int) -> list[str]:
     fused = (_in_order(FusedRecall(recalled, fusion), boosts) for fusion in _fusions(current))
     return list(dict.fromkeys(id_ for scores in fused for id_ in islice(scores, depth)))
 
@@ -134,7 +134,7 @@ def sweep(
     )
 
 
-def _in_order(fused: FusedRecall, boosts: Mapping[str, float]) -> Iterable[str]:
+def _in_order(fused: FusedRecall[str], boosts: Mapping[str, float]) -> Iterable[str]:
     return fused.boosted(boosts) if boosts else fused.scores
 
 

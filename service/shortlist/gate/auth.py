@@ -20,6 +20,7 @@ EVERY_TENANT = "*"
 class Access(IntEnum):
     """Each level includes those below it."""
 
+    NONE = 0
     READ = 1
     WRITE = 2
     ADMIN = 3
@@ -59,9 +60,9 @@ class KeySettings(Section):
 class Grant:
     """None stands for no restriction."""
 
-    access: Access = Access.ADMIN
-    tenants: frozenset[str] | None = None
-    principals: frozenset[str] | None = None
+    access: Access = Access.NONE
+    tenants: frozenset[str] | None = frozenset()
+    principals: frozenset[str] | None = frozenset()
 
     @property
     def home_tenant(self) -> str:
@@ -89,12 +90,15 @@ class Grant:
         return principals or self.principals
 
 
+ADMIN = Grant(Access.ADMIN, tenants=None, principals=None)
+
+
 class Keyring:
     """With no keys, everyone who can connect is an admin."""
 
     def __init__(self, keys: Mapping[str, KeySettings], admin_key: str = "") -> None:
         # Looked up by digest, so the time that a lookup takes tells nothing about a key.
-        self._grants = {_digest(admin_key): Grant()} if admin_key else {}
+        self._grants = {_digest(admin_key): ADMIN} if admin_key else {}
         named = ((name, settings, key) for name, settings in keys.items() for key in set(settings.read(name)))
         for name, settings, key in named:
             if len(key) < limits.SHORTEST_KEY or not (key.isascii() and key.isprintable()):
@@ -118,7 +122,7 @@ class Keyring:
 
     def grant_for(self, authorization: str) -> Grant:
         if self.is_empty:
-            return Grant()
+            return ADMIN
         scheme, _, key = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise UnauthenticatedError("send a key in the metadata, as 'authorization: Bearer KEY'")

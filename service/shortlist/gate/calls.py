@@ -1,11 +1,11 @@
-"""The gate that every call passes, whatever carried it: span, key, admission, deadline and status."""
+"""The gate that every call passes, whatever carried it: span, key, memory, admission, deadline and status."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
@@ -14,38 +14,48 @@ from opentelemetry import propagate
 from opentelemetry.trace import Span, SpanKind
 
 from shortlist.gate.auth import Access, Grant, Keyring
-from shortlist.resilience.admission import Admission
+from shortlist.gate.settings import ServerSettings
+from shortlist.resilience.admission import Admission, LoopQueue
 from shortlist.resilience.deadline import Caller, Deadline
-from shortlist.resilience.turns import Cost, has_costly_calls, in_turns, meter_call
+from shortlist.resilience.memory import Claim, Memory, current_claim
+from shortlist.resilience.work import Account, compute, current_account, has_costly_calls, in_thread
 from shortlist.telemetry import signals
 from shortlist.values import limits
-from shortlist.values.steps import Steps, finish
+from shortlist.values.checkpoints import QUICK_SIZE
+from shortlist.values.errors import ReplyTooLargeError
 from shortlist.wire import checks
 from shortlist.wire.status import status_of
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 _SERVER_FAULTS = {code_pb2.UNKNOWN, code_pb2.DEADLINE_EXCEEDED, code_pb2.INTERNAL, code_pb2.UNAVAILABLE}
 _REFUSALS = {code_pb2.UNAUTHENTICATED, code_pb2.PERMISSION_DENIED}
-_QUICK_BYTES = 64 * 1024
-# A request's tenant is not known until it is parsed, so large ones take turns under a name too long for any tenant.
-_UNPARSED = "?" * (limits.TENANT + 1)
+# What any call holds, however small its request.
+_CALL_BYTES = 64 * 1024
 
 
-@dataclass(frozen=True, slots=True)
-class Arrival:
-    """A call as a transport hands it over. `send` takes the reply, or each part of a streamed one."""
+class Arrival(Protocol):
+    """A call as a transport hands it over, before any of its request has been read."""
 
     system: str
     method: str
-    headers: Mapping[str, str]
-    seconds_left: float | None
-    request_bytes: int
-    request: Steps[Any]
-    send: Callable[[Message, "Call"], Awaitable[None]]
-    peer: Callable[[], str | None]
+    headers: dict[str, str]
+
+    def peer(self) -> str | None: ...
+
+    async def receive(self, claim: Claim) -> bytes:
+        """Claims room for the bytes before it reads them."""
+
+    def seconds_left(self) -> float | None:
+        """Once the request has been received."""
+
+    def parsed_size(self, encoded: bytes) -> int:
+        """A forecast of the memory that the request will take."""
+
+    def parse(self, encoded: bytes, grant: Grant) -> Message: ...
+
+    async def send(self, message: Message, size: int, claim: Claim) -> None:
+        """Takes the reply, or each part of a streamed one. Its `size` is that as protobuf."""
 
 
 @dataclass(slots=True)
@@ -56,15 +66,17 @@ class Call:
     caller: Caller
     span: Span
     started: float
-    cost: Cost
     arrival: Arrival
+    claim: Claim
+    largest_reply: int
     degraded: bool = False
 
-    async def run(self, steps: Steps[T]) -> T:
-        return await in_turns(steps, self.caller.tenant)
-
     async def send(self, message: Message) -> None:
-        await self.arrival.send(message, self)
+        if (size := message.ByteSize()) > self.largest_reply:
+            raise ReplyTooLargeError(
+                f"the reply is over {self.largest_reply // limits.MIB} MiB; ask for less at a time"
+            )
+        await self.arrival.send(message, size, self.claim)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,37 +94,51 @@ class Service(Protocol):
     def methods(self) -> Mapping[str, Method]: ...
 
 
+class Limits:
+    """What the calls of every service share."""
+
+    def __init__(self, settings: ServerSettings) -> None:
+        self.message_bytes = settings.message_bytes
+        self.memory = Memory(settings.max_memory_mib * limits.MIB)
+        self.queue = LoopQueue()
+
+
 class Gate:
     """The way into one service. Each has its own admission, so a bulk ingest cannot take the places of queries."""
 
-    def __init__(self, service: Service, keyring: Keyring, admission: Admission) -> None:
+    def __init__(self, service: Service, keyring: Keyring, admission: Admission, shared: Limits) -> None:
         self.descriptor = service.descriptor
         self.admission = admission
+        self.limits = shared
         self._methods = service.methods()
         self._keyring = keyring
+        self._name = service.descriptor.full_name
 
-    async def serve(self, arrival: Arrival) -> status_pb2.Status | None:
-        """None on success. Errors are returned, not raised: a traceback would keep the request in memory."""
-        is_busy = has_costly_calls() or self.admission.is_crowded
-        started, deadline = monotonic(), Deadline.for_reply_within(arrival.seconds_left, is_busy=is_busy)
-        name = f"{self.descriptor.full_name}/{arrival.method}"
+    async def serve(self, arrival: Arrival, claim: Claim) -> status_pb2.Status | None:
+        """None on success. Errors are returned, not raised: a traceback would keep the request in memory.
+
+        The transport releases the `claim` once it has sent the reply.
+        """
+        started, name = monotonic(), f"{self._name}/{arrival.method}"
         labels: dict[str, str | bool] = {signals.RPC_SYSTEM: arrival.system, signals.RPC_METHOD: name}
-        code, call, cost = code_pb2.OK, None, meter_call(arrival.request_bytes)
+        code, call = code_pb2.OK, None
         with signals.span(name, labels, SpanKind.SERVER, propagate.extract(arrival.headers)) as span:
             try:
                 method = self._methods[arrival.method]
                 grant = self._keyring.grant_for(arrival.headers.get("authorization", ""))
                 grant.require_access(arrival.method, method.access)
-                is_small = arrival.request_bytes <= _QUICK_BYTES
-                request = finish(arrival.request) if is_small else await in_turns(arrival.request, _UNPARSED)
-                caller = Caller(_tenant(request, method, grant), deadline, getattr(request, "bypass_cache", False))
-                call = Call(grant, caller, span, started, cost, arrival)
-                with self.admission.admit(caller.tenant, arrival.request_bytes):
+                request = await self._read(arrival, grant, claim)
+                tenant, deadline = _tenant(request, method, grant), self._deadline(arrival)
+                with self.admission.admit(tenant):
+                    is_hurried = await self.limits.queue.wait_turn(self._charge_to(tenant, claim), deadline)
+                    caller = Caller(tenant, deadline, getattr(request, "bypass_cache", False), is_hurried)
+                    call = Call(grant, caller, span, started, arrival, claim, self.limits.message_bytes)
                     if (reply := await method.handle(request, call)) is not None:
                         await call.send(reply)
                 return None
             except (asyncio.CancelledError, GeneratorExit):
-                code = code_pb2.CANCELLED if deadline.remaining else code_pb2.DEADLINE_EXCEEDED
+                is_late = call and not call.caller.deadline.remaining
+                code = code_pb2.DEADLINE_EXCEEDED if is_late else code_pb2.CANCELLED
                 raise
             except Exception as error:
                 status = status_of(error)
@@ -123,6 +149,29 @@ class Gate:
             finally:
                 outcome = _outcome(span, code, bool(call and call.degraded))
                 signals.rpc_duration.record(monotonic() - started, labels | outcome)
+
+    async def _read(self, arrival: Arrival, grant: Grant, claim: Claim) -> Message:
+        # The tenant is not known until the request is parsed.
+        claim.assign(f"unread {grant.home_tenant}")
+        current_claim.set(claim)
+        current_account.set(Account(claim.owner))
+        with self.limits.queue.arriving():
+            encoded = await arrival.receive(claim)
+        if len(encoded) <= QUICK_SIZE:
+            claim.resize(_CALL_BYTES + arrival.parsed_size(encoded))
+            return await compute(arrival.parse, encoded, grant)
+        claim.resize(_CALL_BYTES + await in_thread(arrival.parsed_size, encoded))
+        return await in_thread(arrival.parse, encoded, grant)
+
+    def _deadline(self, arrival: Arrival) -> Deadline:
+        is_busy = has_costly_calls() or self.admission.is_crowded or self.limits.memory.is_tight
+        return Deadline.for_reply_within(arrival.seconds_left(), is_busy=is_busy)
+
+    def _charge_to(self, tenant: str, claim: Claim) -> str:
+        """Returns the owner: a tenant's writes and its queries each have a share of their own."""
+        owner = current_account.get().owner = f"{self._name} {tenant}"
+        claim.assign(owner)
+        return owner
 
 
 def log_refusal(method: str, peer: str | None, status: status_pb2.Status) -> None:

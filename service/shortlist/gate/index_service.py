@@ -1,31 +1,29 @@
 """shortlist.v1.IndexService."""
 
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
-from typing import TypeVar
 
+from shortlist.catalog import Catalog
 from shortlist.gate.auth import Access
 from shortlist.gate.calls import Call, Method
-from shortlist.pipeline.catalog import Catalog
-from shortlist.pipeline.indexing import Indexer, Page
-from shortlist.pipeline.reindex.reads import read_through
-from shortlist.pipeline.reindex.reindexer import Reindexer
+from shortlist.indexing.documents import Indexer, Page
+from shortlist.indexing.reindex.reindexer import Reindexer
 from shortlist.pipeline.rerank_chain import RerankChain
+from shortlist.pipeline.thesauri import Thesauri
+from shortlist.resilience.work import compute, in_thread
+from shortlist.v1 import document_pb2, ranking_pb2
 from shortlist.v1 import index_pb2 as pb
-from shortlist.v1 import ranking_pb2
 from shortlist.values import limits
+from shortlist.values.checkpoints import checkpointed
 from shortlist.values.collections import AccessHistory, Collection, RankingSettings
 from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import InvalidArgumentError
 from shortlist.values.filters import constant_result
-from shortlist.values.steps import Steps, map_steps, one_step
 from shortlist.wire import checks
 from shortlist.wire.documents import document_message, read_document
 from shortlist.wire.filters import read_filter
 from shortlist.wire.ranking import fusion_message, read_settings, settings_message
-
-R = TypeVar("R", pb.GetDocumentsResponse, pb.ListDocumentsResponse, pb.ExportCollectionResponse)
 
 _VERSION = version("shortlist")
 _DEFAULT_PAGE = 100
@@ -38,7 +36,10 @@ class IndexService:
 
     descriptor = pb.DESCRIPTOR.services_by_name["IndexService"]
 
-    def __init__(self, catalog: Catalog, indexer: Indexer, reindexer: Reindexer, chain: RerankChain) -> None:
+    def __init__(
+        self, catalog: Catalog, indexer: Indexer, reindexer: Reindexer, chain: RerankChain, thesauri: Thesauri
+    ) -> None:
+        self._thesauri = thesauri
         self._catalog = catalog
         self._indexer = indexer
         self._reindexer = reindexer
@@ -64,15 +65,17 @@ class IndexService:
         }
 
     async def _create_collection(self, request: pb.CreateCollectionRequest, call: Call) -> pb.CreateCollectionResponse:
-        collection = await self._catalog.create(
-            checks.new_collection_name(request.name),
-            checks.max_length(request.language, _LANGUAGE_TAG, "language"),
-            request.embedder,
-            request.store,
-            self._read_settings(request.ranking),
-            AccessHistory(request.has_held_restricted, request.has_held_other_tenants),
-            call.caller.deadline,
+        name = checks.new_collection_name(request.name)
+        language = checks.max_length(request.language, _LANGUAGE_TAG, "language")
+        collection = self._catalog.draft(name, language, request.embedder, request.store)
+        collection = replace(
+            collection,
+            ranking=await in_thread(self._read_settings, request.ranking, collection),
+            access_history=AccessHistory(request.has_held_restricted, request.has_held_other_tenants),
+            requires_vector_space=request.requires_vector_space,
         )
+        await self._catalog.create(collection, call.caller.deadline)
+        await self._thesauri.prepare(collection)
         return pb.CreateCollectionResponse(collection=self._describe(collection, call))
 
     async def _get_collection(self, request: pb.GetCollectionRequest, call: Call) -> pb.GetCollectionResponse:
@@ -81,20 +84,22 @@ class IndexService:
             count = await self._indexer.count(collection, request.tenant) if may_count else None
             return pb.GetCollectionResponse(collection=self._describe(collection, call), document_count=count)
 
-        return await read_through(self._catalog, checks.collection(request.name, "name"), read, "name")
+        return await self._catalog.read(checks.collection(request.name, "name"), read, "name")
 
     async def _list_collections(self, request: pb.ListCollectionsRequest, call: Call) -> pb.ListCollectionsResponse:
         listing = await self._catalog.collections(call.caller.deadline)
         call.degraded = bool(listing.unreachable_stores)
-        described = await call.run(map_steps(partial(self._describe, call=call), listing.collections))
-        return pb.ListCollectionsResponse(collections=described, unreachable=listing.unreachable_stores)
+        described = await compute(lambda: [self._describe(it, call) for it in checkpointed(listing.collections)])
+        return pb.ListCollectionsResponse(
+            collections=described, unreachable=listing.unreachable_stores, default_store=self._catalog.default_store
+        )
 
     async def _update_collection(self, request: pb.UpdateCollectionRequest, call: Call) -> pb.UpdateCollectionResponse:
         name = checks.collection(request.name, "name")
-        # An entry may outlive its reranker, and must not then block other changes.
         collection = await self._catalog.find(name, "name")
-        ranking = await call.run(one_step(partial(self._read_settings, request.ranking, collection.ranking.rerankers)))
+        ranking = await in_thread(self._read_settings, request.ranking, collection)
         collection = await self._indexer.set_ranking(collection, ranking)
+        await self._thesauri.prepare(collection)
         return pb.UpdateCollectionResponse(collection=self._describe(collection, call))
 
     async def _delete_collection(self, request: pb.DeleteCollectionRequest, call: Call) -> pb.DeleteCollectionResponse:
@@ -119,26 +124,31 @@ class IndexService:
         return pb.GetVersionResponse(version=_VERSION)
 
     async def _upsert_documents(self, request: pb.UpsertDocumentsRequest, call: Call) -> pb.UpsertDocumentsResponse:
-        documents = await call.run(_read_documents(request))
-        upserted, embedded = await self._indexer.upsert(checks.collection(request.collection), documents, call.caller)
+        documents = await compute(_read_documents, request)
+        name = checks.collection(request.collection)
+        upserted, embedded = await self._indexer.upsert(name, documents, request.vector_space, call.caller)
         return pb.UpsertDocumentsResponse(upserted=upserted, embedded=embedded)
 
     async def _get_documents(self, request: pb.GetDocumentsRequest, call: Call) -> pb.GetDocumentsResponse:
         scope = Scope(request.tenant, call.grant.principals_for(request.principals))
         ids = checks.names(request.ids, limits.BATCH, "ids")
-        documents = await self._indexer.get(checks.collection(request.collection), scope, ids)
-        return await call.run(_with_documents(pb.GetDocumentsResponse(), documents))
+        reach = checks.int_between(request.neighbors, 0, limits.NEIGHBORS, "neighbors")
+        documents = await self._indexer.get(name := checks.collection(request.collection), scope, ids)
+        neighbors = await self._indexer.neighbors(name, scope, documents, reach) if reach else []
+        return await compute(
+            lambda: pb.GetDocumentsResponse(documents=_messages(documents), neighbors=_messages(neighbors))
+        )
 
     async def _list_documents(self, request: pb.ListDocumentsRequest, call: Call) -> pb.ListDocumentsResponse:
         principals = call.grant.principals_for(request.principals)
         page = await self._indexer.page(
             checks.collection(request.collection),
-            Scope(request.tenant, principals, await call.run(read_filter(request.filter))),
+            Scope(request.tenant, principals, await compute(read_filter, request.filter)),
             checks.int_between(request.page_size, 0, limits.PAGE, "page_size") or _DEFAULT_PAGE,
             checks.max_length(request.page_token, _PAGE_TOKEN, "page_token"),
         )
-        return await call.run(
-            _with_documents(pb.ListDocumentsResponse(next_page_token=page.next_token), page.documents)
+        return await compute(
+            lambda: pb.ListDocumentsResponse(documents=_messages(page.documents), next_page_token=page.next_token)
         )
 
     async def _list_manifest(self, request: pb.ListManifestRequest, call: Call) -> pb.ListManifestResponse:
@@ -151,7 +161,7 @@ class IndexService:
         else:
             token = checks.max_length(request.page_token, _PAGE_TOKEN, "page_token")
             page = await self._indexer.page(name, scope, limits.PAGE, token, text=False)
-        entries = await call.run(map_steps(_manifest_entry, page.documents))
+        entries = await compute(lambda: list(map(_manifest_entry, checkpointed(page.documents))))
         return pb.ListManifestResponse(entries=entries, next_page_token=page.next_token)
 
     async def _list_tenants(self, request: pb.ListTenantsRequest, call: Call) -> pb.ListTenantsResponse:
@@ -165,7 +175,7 @@ class IndexService:
 
     async def _delete_documents(self, request: pb.DeleteDocumentsRequest, call: Call) -> pb.DeleteDocumentsResponse:
         ids = checks.names(request.ids, limits.BATCH, "ids")
-        condition = await call.run(read_filter(request.filter))
+        condition = await compute(read_filter, request.filter)
         if ids and condition:
             raise InvalidArgumentError("cannot be given together with ids", field="filter")
         if not ids and (condition is None or constant_result(condition)):
@@ -178,11 +188,12 @@ class IndexService:
         collection = await self._catalog.find(checks.collection(request.name, "name"), "name")
         await call.send(pb.ExportCollectionResponse(collection=self._describe(collection, call)))
         async for tenant, documents in self._indexer.export(collection):
-            await call.send(await call.run(_with_documents(pb.ExportCollectionResponse(tenant=tenant), documents)))
+            await call.send(pb.ExportCollectionResponse(tenant=tenant, documents=await in_thread(_messages, documents)))
 
-    def _read_settings(self, message: ranking_pb2.RankingSettings, stored: Iterable[str] = ()) -> RankingSettings:
-        self._chain.require_known(sorted(set(message.rerankers).difference(stored)), "ranking.rerankers")
-        return read_settings(message)
+    def _read_settings(self, message: ranking_pb2.RankingSettings, collection: Collection) -> RankingSettings:
+        # An entry may outlive its reranker, and must not then block other changes.
+        self._chain.require_known(sorted(message.rerankers.keys() - collection.ranking.rerankers), "ranking.rerankers")
+        return read_settings(message, self._chain.first(collection.language))
 
     def _describe(self, collection: Collection, call: Call) -> pb.Collection:
         return pb.Collection(
@@ -196,6 +207,8 @@ class IndexService:
             ranking=settings_message(collection.ranking),
             default_fusion=fusion_message(self._catalog.default_fusion(collection)),
             index_id=collection.uid,
+            reranker=self._chain.first(collection.language),
+            requires_vector_space=collection.requires_vector_space,
             # Its counts are of every tenant.
             reindex=_reindex_message(collection) if call.grant.access is Access.ADMIN else None,
         )
@@ -212,18 +225,13 @@ def _writer_scope(tenant: str, request: pb.ListManifestRequest | pb.ListTenantsR
     return Scope(tenant, None, origin=origin, restricted_only=request.restricted_only)
 
 
-def _read_documents(request: pb.UpsertDocumentsRequest) -> Steps[list[Document]]:
+def _read_documents(request: pb.UpsertDocumentsRequest) -> list[Document]:
     checks.max_items(request.documents, limits.BATCH, "documents")
-    documents = []
-    for at, message in enumerate(request.documents):
-        documents.append((yield from read_document(message, f"documents[{at}]")))
-    return documents
+    return [read_document(message, f"documents[{at}]") for at, message in enumerate(request.documents)]
 
 
-def _with_documents(response: R, documents: Sequence[Document]) -> Steps[R]:
-    for document in documents:
-        response.documents.append((yield from document_message(document)))
-    return response
+def _messages(documents: Sequence[Document]) -> list[document_pb2.Document]:
+    return list(map(document_message, documents))
 
 
 def _manifest_entry(document: Document) -> pb.ManifestEntry:

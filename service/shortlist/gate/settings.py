@@ -1,14 +1,19 @@
 """The `[server]` section of the configuration, which every front shares."""
 
+import resource
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from shortlist.gate.auth import Keyring
+from shortlist.values import limits
 from shortlist.values.addresses import is_loopback, split_address
 from shortlist.values.errors import SetupError
 from shortlist.values.settings import Address, AddressOrOff, Section
+
+_MEMORY_PER_MESSAGE = 8
+_DESCRIPTORS_PER_CONNECTION = 3
 
 
 class ServerSettings(Section):
@@ -18,6 +23,9 @@ class ServerSettings(Section):
     tls_key: Path | None = None
     tls_client_ca: Path | None = None
     max_in_flight: int = Field(1_024, ge=2)
+    max_message_mib: int = Field(limits.MESSAGE_BYTES // limits.MIB, ge=limits.MESSAGE_BYTES // limits.MIB, le=1_024)
+    max_memory_mib: int = 512
+    max_connections: int = Field(4_096, ge=1)
     shutdown_grace_s: float = Field(10, ge=0)
     max_connection_age_s: float = Field(300, ge=1, le=1_000_000)
     http_listen: AddressOrOff = ""
@@ -26,6 +34,27 @@ class ServerSettings(Section):
     http_timeout_ms: int = Field(4_000, ge=1)
     http_outage: Literal["unranked", "error"] = "unranked"
     http_read_timeout_s: float = Field(30, gt=0)
+
+    @property
+    def message_bytes(self) -> int:
+        return self.max_message_mib * limits.MIB
+
+    @property
+    def connections_per_front(self) -> int:
+        """The stores and providers need descriptors too."""
+        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        is_limited = descriptors != resource.RLIM_INFINITY
+        return (
+            min(self.max_connections, descriptors // _DESCRIPTORS_PER_CONNECTION)
+            if is_limited
+            else self.max_connections
+        )
+
+    @model_validator(mode="after")
+    def _a_message_fits_in_memory(self) -> Self:
+        if self.max_memory_mib < (least := _MEMORY_PER_MESSAGE * self.max_message_mib):
+            raise ValueError(f"max_memory_mib must be at least {least}, or {_MEMORY_PER_MESSAGE} times max_message_mib")
+        return self
 
     @model_validator(mode="after")
     def _tls_is_whole(self) -> Self:

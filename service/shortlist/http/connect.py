@@ -11,15 +11,9 @@ from google.protobuf.message import Message
 from google.rpc import code_pb2, status_pb2
 
 from shortlist.gate.auth import Grant
-from shortlist.gate.calls import Call
-from shortlist.http.exchange import Reply, error_response
-from shortlist.values.steps import Steps
-from shortlist.wire.encoding import parse, serialize
+from shortlist.http.exchange import PROTOBUF, Reply, error_response
+from shortlist.wire.encoding import parse
 from shortlist.wire.proto_json import parse_json, to_json
-
-PROTOBUF = "application/proto"
-
-_QUICK_REPLY_BYTES = 32 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,16 +21,12 @@ class ConnectCall:
     method: MethodDescriptor
     is_binary: bool
 
-    def request(self, body: bytes, grant: Grant) -> Steps[Message]:
-        message = message_factory.GetMessageClass(self.method.input_type)()
-        return parse(message, body) if self.is_binary else parse_json(message, body or b"{}")
+    def request(self, body: bytes, grant: Grant) -> Message:
+        kind = message_factory.GetMessageClass(self.method.input_type)
+        return parse(kind, body) if self.is_binary else parse_json(kind(), body or b"{}")
 
-    def reply(self, message: Any, call: Call) -> Steps[Reply]:
-        if self.is_binary:
-            return Reply(
-                (yield from serialize(message)) if call.cost.is_high else message.SerializeToString(), PROTOBUF
-            )
-        return Reply((yield from to_json(message, slow=call.cost.is_high or message.ByteSize() > _QUICK_REPLY_BYTES)))
+    def reply(self, message: Any) -> Reply:
+        return Reply(message.SerializeToString(), PROTOBUF) if self.is_binary else Reply(to_json(message))
 
 
 def refuse(status: status_pb2.Status) -> web.Response:

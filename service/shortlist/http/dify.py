@@ -8,14 +8,12 @@ from google.protobuf.message import Message
 from google.rpc import code_pb2, status_pb2
 
 from shortlist.gate.auth import Grant
-from shortlist.gate.calls import Call
 from shortlist.http.dify_filters import read_conditions
 from shortlist.http.exchange import Reply, error_response
 from shortlist.http.fields import optional
 from shortlist.http.scores import falling_scores, headers_of
 from shortlist.v1.retrieval_pb2 import Hit, RetrieveRequest, RetrieveResponse
 from shortlist.values.errors import PermissionDeniedError
-from shortlist.values.steps import Steps
 from shortlist.wire.documents import read_metadata
 from shortlist.wire.proto_json import load_object
 
@@ -31,10 +29,10 @@ _ERRORS = {
 class DifyCall:
     _threshold: float | None = None
 
-    def request(self, body: bytes, grant: Grant) -> Steps[Message]:
+    def request(self, body: bytes, grant: Grant) -> Message:
         if not grant.covers("") and len(grant.tenants or ()) > 1:
             raise PermissionDeniedError("the key covers several tenants, and this API cannot name one")
-        fields = yield from load_object(body)
+        fields = load_object(body)
         settings = optional(fields, "retrieval_setting", dict, {})
         self._threshold = optional(settings, "score_threshold", float, 0, "retrieval_setting.") or None
         return RetrieveRequest(
@@ -46,13 +44,13 @@ class DifyCall:
             filter=read_conditions(optional(fields, "metadata_condition", dict, {})),
         )
 
-    def reply(self, message: RetrieveResponse, call: Call) -> Steps[Reply]:
+    def reply(self, message: RetrieveResponse) -> Reply:
         # The request's threshold does not follow it to a spare reranker, but Dify's user expects it to.
         hits = [hit for hit in message.hits if not self._fails(hit)]
         scores = falling_scores([hit.rerank_score if hit.HasField("rerank_score") else None for hit in hits])
         records = []
         for hit, score in zip(hits, scores, strict=True):
-            metadata = {**(yield from read_metadata(hit.metadata, "metadata")), "shortlist": _provenance(hit)}
+            metadata = {**read_metadata(hit.metadata, "metadata"), "shortlist": _provenance(hit)}
             records.append(
                 {"content": hit.text, "score": score, "title": hit.title or hit.source or hit.id, "metadata": metadata}
             )

@@ -5,7 +5,6 @@ import socket
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from time import monotonic
 from typing import Any, Protocol
 
 import orjson
@@ -14,18 +13,19 @@ from google.protobuf.message import Message
 from google.rpc import code_pb2, error_details_pb2, status_pb2
 
 from shortlist.gate.auth import Grant, Keyring
-from shortlist.gate.calls import Arrival, Call, Gate
+from shortlist.gate.calls import Gate
 from shortlist.gate.settings import ServerSettings
-from shortlist.values import limits
-from shortlist.values.errors import InvalidArgumentError, OverloadedError, ShortlistError, UnauthenticatedError
-from shortlist.values.steps import Steps
-from shortlist.wire.status import status_of
+from shortlist.resilience.memory import Claim
+from shortlist.resilience.work import compute, in_thread
+from shortlist.values.checkpoints import QUICK_SIZE
+from shortlist.values.errors import InvalidArgumentError, SlowUploadError, TooLargeError
+from shortlist.wire import encoding, proto_json
+from shortlist.wire.status import TOO_LARGE, TOO_SLOW
 
 JSON = "application/json"
+PROTOBUF = "application/proto"
 TIMEOUT_HEADER = "Connect-Timeout-Ms"
 
-# Bodies that are still arriving hold no place at the gate, so they have a bound of their own.
-_MAX_ARRIVING_BYTES = 32 * limits.HTTP_BODY_BYTES
 # tcpi_last_data_recv, in struct tcp_info.
 _LAST_DATA_RECEIVED = struct.Struct("52xI")
 # As the Connect protocol maps them.
@@ -40,6 +40,9 @@ _HTTP_STATUSES = {
     code_pb2.UNAVAILABLE: 503,
     code_pb2.DEADLINE_EXCEEDED: 504,
 }
+_HTTP_STATUSES_BY_REASON = {TOO_LARGE: 413, TOO_SLOW: 408}
+# As dictionaries, a message of numbers takes many times its bytes.
+_MEMORY_PER_REPLY_BYTE = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,21 +55,20 @@ class Reply:
 class Translation(Protocol):
     """One request in some API, as one call of ours."""
 
-    def request(self, body: bytes, grant: Grant) -> Steps[Message]: ...
+    def request(self, body: bytes, grant: Grant) -> Message: ...
 
-    def reply(self, message: Any, call: Call) -> Steps[Reply]: ...
+    def reply(self, message: Any) -> Reply: ...
 
 
 Refusal = Callable[[status_pb2.Status], web.Response]
 
 
 class Exchange:
-    """Reads the key before the body, and the body within its limits."""
+    """Holds a call's memory until its reply is sent, and cuts off a caller who does not take that in time."""
 
     def __init__(self, settings: ServerSettings, keyring: Keyring) -> None:
-        self._read_timeout = settings.http_read_timeout_s
+        self._settings = settings
         self._keyring = keyring
-        self._arriving_bytes = 0
 
     def grant_for(self, request: web.Request) -> Grant:
         return self._keyring.grant_for(_authorization(request))
@@ -74,69 +76,107 @@ class Exchange:
     async def carry(
         self, request: web.Request, gate: Gate, method: str, api: Translation, refuse: Refusal, timeout_ms: int | None
     ) -> web.Response:
-        replies = list[Reply]()
-
-        async def send(message: Message, call: Call) -> None:
-            replies.append(await call.run(api.reply(message, call)))
-
+        claim = Claim(gate.limits.memory)
         try:
-            started, asked_ms = monotonic() - _seconds_waiting(request), _timeout_ms(request)
-            grant = self.grant_for(request)
-            body = await self._read(request)
-        except UnauthenticatedError:
-            # The gate refuses it in turn, and counts and traces that.
-            grant, body = Grant(), b""
-        except ShortlistError as error:
-            return refuse(status_of(error))
-        headers = {name.lower(): value for name, value in request.headers.items()}
-        headers["authorization"] = _authorization(request)
+            try:
+                async with asyncio.timeout(None) as cutoff:
+                    arrival = _Arrival(request, method, api, self._settings, cutoff, timeout_ms)
+                    failure = await gate.serve(arrival, claim)
+            except TimeoutError:
+                failure = status_pb2.Status(code=code_pb2.DEADLINE_EXCEEDED, message="the deadline passed")
+            return refuse(failure) if failure else await self._deliver(request, arrival.reply)
+        finally:
+            claim.release()
+
+    async def _deliver(self, request: web.Request, reply: Reply) -> web.Response:
+        response = web.Response(body=reply.body, content_type=reply.content_type, headers=reply.headers)
+        try:
+            async with asyncio.timeout(self._settings.http_read_timeout_s):
+                await response.prepare(request)
+                await response.write_eof()
+        except (TimeoutError, ConnectionError):
+            if request.transport:
+                request.transport.abort()
+        # aiohttp keeps the last response for as long as its connection lives.
+        response.body = None
+        return response
+
+
+class _Arrival:
+    system = "connectrpc"
+
+    def __init__(
+        self,
+        request: web.Request,
+        method: str,
+        api: Translation,
+        settings: ServerSettings,
+        cutoff: asyncio.Timeout,
+        default_timeout_ms: int | None,
+    ) -> None:
+        self.method = method
+        self.headers = {name.lower(): value for name, value in request.headers.items()}
+        self.headers["authorization"] = _authorization(request)
+        self.reply = Reply(b"")
+        self._request = request
+        self._api = api
+        self._settings = settings
+        self._cutoff = cutoff
+        self._default_timeout_ms = default_timeout_ms
+
+    def peer(self) -> str | None:
+        return self._request.remote
+
+    async def receive(self, claim: Claim) -> bytes:
+        now, seconds = asyncio.get_running_loop().time, self._settings.http_read_timeout_s
         # The caller's own deadline includes sending the body. The default one is for the work alone.
-        seconds_left = asked_ms / 1000 - (monotonic() - started) if asked_ms else timeout_ms and timeout_ms / 1000
-        arrival = Arrival(
-            "connectrpc",
-            method,
-            headers,
-            seconds_left,
-            len(body),
-            api.request(body, grant),
-            send,
-            lambda: request.remote,
-        )
+        if asked_ms := _timeout_ms(self._request):
+            self._cutoff.reschedule(now() - _seconds_waiting(self._request) + asked_ms / 1000)
         try:
-            async with asyncio.timeout(seconds_left):
-                failure = await gate.serve(arrival)
+            async with asyncio.timeout(seconds):
+                body = await self._read_body(claim)
         except TimeoutError:
-            failure = status_pb2.Status(code=code_pb2.DEADLINE_EXCEEDED, message="the deadline passed")
-        if failure:
-            return refuse(failure)
-        return web.Response(body=replies[0].body, content_type=replies[0].content_type, headers=replies[0].headers)
-
-    async def _read(self, request: web.Request) -> bytes:
-        chunks, size = list[bytes](), 0
-        try:
-            async with asyncio.timeout(self._read_timeout):
-                while (request.content_length or 0) <= limits.HTTP_BODY_BYTES >= size:
-                    if not (chunk := await request.content.readany()):
-                        return b"".join(chunks)
-                    chunks.append(chunk)
-                    size += len(chunk)
-                    self._arriving_bytes += len(chunk)
-                    if self._arriving_bytes > _MAX_ARRIVING_BYTES:
-                        raise OverloadedError("too many large requests are arriving at once")
-        except TimeoutError:
-            raise plain_error(web.HTTPRequestTimeout, f"the body took over {self._read_timeout:g} s") from None
+            raise SlowUploadError(f"the body took over {seconds:g} s") from None
         except web.RequestPayloadError:
             raise InvalidArgumentError("the body is cut short, or cannot be decompressed") from None
-        finally:
-            self._arriving_bytes -= size
-        raise plain_error(web.HTTPRequestEntityTooLarge, "the body is over 16 MiB", max_size=limits.HTTP_BODY_BYTES)
+        if self._default_timeout_ms and not asked_ms:
+            self._cutoff.reschedule(now() + self._default_timeout_ms / 1000)
+        return body
+
+    def seconds_left(self) -> float | None:
+        ends_at = self._cutoff.when()
+        return None if ends_at is None else ends_at - asyncio.get_running_loop().time()
+
+    def parsed_size(self, encoded: bytes) -> int:
+        return (encoding.parsed_size if self._request.content_type == PROTOBUF else proto_json.parsed_size)(encoded)
+
+    def parse(self, encoded: bytes, grant: Grant) -> Message:
+        return self._api.request(encoded, grant)
+
+    async def send(self, message: Message, size: int, claim: Claim) -> None:
+        claim.grow(_MEMORY_PER_REPLY_BYTE * size)
+        self.reply = await (compute if size <= QUICK_SIZE else in_thread)(self._api.reply, message)
+        claim.resize(min(claim.size, 2 * len(self.reply.body)))
+
+    async def _read_body(self, claim: Claim) -> bytes:
+        """A body that is chunked or compressed is larger than it declares."""
+        chunks, size, declared = list[bytes](), 0, self._request.content_length or 0
+        while (known := max(size, declared)) <= self._settings.message_bytes:
+            claim.resize(2 * known)
+            if not (chunk := await self._request.content.readany()):
+                return b"".join(chunks)
+            chunks.append(chunk)
+            size += len(chunk)
+        raise TooLargeError(f"the body is over {self._settings.max_message_mib} MiB")
 
 
 def error_response(status: status_pb2.Status, body: Mapping[str, Any], http_status: int | None = None) -> web.Response:
     retry = error_details_pb2.RetryInfo()
     has_retry = any(detail.Unpack(retry) for detail in status.details)
     headers = {"Retry-After": str(retry.retry_delay.seconds + bool(retry.retry_delay.nanos))} if has_retry else None
-    http_status = http_status or _HTTP_STATUSES.get(status.code, 500)
+    info = error_details_pb2.ErrorInfo()
+    any(detail.Unpack(info) for detail in status.details)
+    http_status = http_status or _HTTP_STATUSES_BY_REASON.get(info.reason) or _HTTP_STATUSES.get(status.code, 500)
     return web.Response(status=http_status, body=orjson.dumps(body), content_type=JSON, headers=headers)
 
 

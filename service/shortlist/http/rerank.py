@@ -10,7 +10,6 @@ from google.protobuf.message import Message
 from google.rpc import code_pb2, status_pb2
 
 from shortlist.gate.auth import Grant
-from shortlist.gate.calls import Call
 from shortlist.http.exchange import Reply, error_response
 from shortlist.http.fields import flag, optional
 from shortlist.http.scores import falling_scores, headers_of, warnings_of
@@ -18,13 +17,12 @@ from shortlist.text.tokens import clip_to_tokens
 from shortlist.v1 import report_pb2
 from shortlist.v1.retrieval_pb2 import RerankRequest, RerankResponse
 from shortlist.values import limits
+from shortlist.values.checkpoints import checkpoint
 from shortlist.values.errors import DependencyError, InvalidArgumentError, Reason
-from shortlist.values.steps import SLOW, Steps
 from shortlist.wire import checks
 from shortlist.wire.proto_json import load_object
 
 _DOCUMENTS_PER_SEARCH_UNIT = 100
-_QUICK_DOCUMENTS = 500
 _NEARLY_ONE = 1 - 1e-15
 TEI_INFO = {
     "model_id": "shortlist",
@@ -44,8 +42,8 @@ class RerankCall:
         self._texts: list[str] = []
         self._top_n: int | None = None
 
-    def request(self, body: bytes, grant: Grant) -> Steps[Message]:
-        self._fields = fields = yield from load_object(body)
+    def request(self, body: bytes, grant: Grant) -> Message:
+        self._fields = fields = load_object(body)
         name = "texts" if self._is_tei else "documents"
         if fields.get(name) is None:
             raise InvalidArgumentError("is required", field=name)
@@ -69,18 +67,18 @@ class RerankCall:
             # These callers hold scores against thresholds of their own, and go wrong if a document is missing.
             ignore_thresholds=True,
         )
+        self._texts = []
         for at, document in enumerate(documents):
             text = _text_of(document, rank_fields, f"{name}[{at}]")
             own_text = document.get("text") if isinstance(document, dict) else None
             self._texts.append(own_text if isinstance(own_text, str) else text)
             message.documents.add(text=clip_to_tokens(text, most_tokens) if most_tokens > 0 else text)
-            yield None
+            checkpoint()
         return message
 
-    def reply(self, message: RerankResponse, call: Call) -> Steps[Reply]:
+    def reply(self, message: RerankResponse) -> Reply:
         if self._fails_in_an_outage and message.rerank_report.skip_reason == report_pb2.SKIP_REASON_DEGRADED:
             raise DependencyError(Reason.UNAVAILABLE, "; ".join(warnings_of(message)))
-        yield SLOW if len(self._texts) > _QUICK_DOCUMENTS else None
         known = {it.index: it.rerank_score if it.HasField("rerank_score") else None for it in message.results}
         ranked = list(zip(known, falling_scores(list(known.values())), strict=True))[: self._top_n]
         body = self._as_tei(ranked) if self._is_tei else self._as_cohere(ranked, message)

@@ -1,5 +1,6 @@
 """Which path speaks which API."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
@@ -12,16 +13,22 @@ from shortlist.gate.calls import Gate, log_refusal
 from shortlist.gate.settings import ServerSettings
 from shortlist.http import connect, dify, rerank
 from shortlist.http.browsers import refuse_web_pages
-from shortlist.http.exchange import JSON, Exchange, plain_error
+from shortlist.http.connections import Connections
+from shortlist.http.exchange import JSON, PROTOBUF, Exchange, plain_error
 from shortlist.values.collections import NOOP
 from shortlist.values.errors import UnauthenticatedError
 from shortlist.wire.status import status_of
 
-_HEALTH = "/health"
+_HEALTH, _READY = "/health", "/ready"
 
 
 def make_application(
-    settings: ServerSettings, gates: Sequence[Gate], keyring: Keyring, rerankers: Callable[[], Iterable[str]]
+    settings: ServerSettings,
+    gates: Sequence[Gate],
+    keyring: Keyring,
+    rerankers: Callable[[], Iterable[str]],
+    ready: asyncio.Event,
+    connections: Connections,
 ) -> web.Application:
     exchange = Exchange(settings, keyring)
     retrieval = next(gate for gate in gates if "Rerank" in gate.descriptor.methods_by_name)
@@ -36,7 +43,7 @@ def make_application(
         )
 
     async def call(gate: Gate, method: MethodDescriptor, request: web.Request) -> web.Response:
-        api = connect.ConnectCall(method, is_binary=request.content_type == connect.PROTOBUF)
+        api = connect.ConnectCall(method, is_binary=request.content_type == PROTOBUF)
         return await exchange.carry(request, gate, method.name, api, connect.refuse, None)
 
     async def describe(description: Callable[[], object], request: web.Request) -> web.Response:
@@ -51,7 +58,11 @@ def make_application(
         models = [{"id": name, "object": "model", "owned_by": "shortlist"} for name in (*rerankers(), NOOP)]
         return {"object": "list", "data": models}
 
-    application = web.Application(middlewares=[_screening(settings, keyring)])
+    async def readiness(_: web.Request) -> web.Response:
+        status, name = (200, "SERVING") if ready.is_set() else (503, "NOT_SERVING")
+        return web.json_response({"status": name}, status=status)
+
+    application = web.Application(middlewares=[_screening(settings, keyring, connections)])
     application.add_routes(
         [
             *(web.post(f"{version}/rerank", rerank_documents) for version in ("", "/v1", "/v2")),
@@ -65,6 +76,7 @@ def make_application(
             web.get("/info", partial(describe, lambda: rerank.TEI_INFO)),
             web.get("/v1/models", partial(describe, listing)),
             web.get(_HEALTH, _health),
+            web.get(_READY, readiness),
         ]
     )
     return application
@@ -74,15 +86,17 @@ async def _health(_: web.Request) -> web.Response:
     return web.json_response({"status": "SERVING"})
 
 
-def _screening(settings: ServerSettings, keyring: Keyring) -> Middleware:
+def _screening(settings: ServerSettings, keyring: Keyring, connections: Connections) -> Middleware:
     @web.middleware
     async def screen(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if keyring.is_empty and request.path != _HEALTH:
+        if keyring.is_empty and request.path not in (_HEALTH, _READY):
             refuse_web_pages(request, settings.http_hosts)
         # Dify tries a key with no body. A page cannot send these types without first asking leave, which is not given.
         is_probe = request.path == "/retrieval" and not request.body_exists
-        if request.method == "POST" and request.content_type not in (JSON, connect.PROTOBUF) and not is_probe:
+        if request.method == "POST" and request.content_type not in (JSON, PROTOBUF) and not is_probe:
             raise plain_error(web.HTTPUnsupportedMediaType, f"send the header 'Content-Type: {JSON}'")
-        return await handler(request)
+        connection = request.get_extra_info("socket")
+        with connections.in_use(connection.fileno() if connection else -1):
+            return await handler(request)
 
     return screen

@@ -19,10 +19,9 @@ from shortlist.v1.document_pb2 import Document
 from shortlist.v1.ranking_pb2 import RankingSettings
 from shortlist.values.collections import NO_EMBEDDER
 from shortlist.values.documents import saved_content
-from shortlist.values.steps import finish
 from shortlist.wire.documents import read_document, write_metadata
 
-EXPORT_VERSION = 2
+EXPORT_VERSION = 3
 
 _START = "shortlist_export"
 _END = "shortlist_export_end"
@@ -36,11 +35,13 @@ def write_export(stream: Iterable[pb.ExportCollectionResponse], held: pb.ListTen
         if part.HasField("collection"):
             settings = json_format.MessageToDict(part.collection, preserving_proto_field_name=True)
             # These describe the running index, which a restore does not bring back.
-            settings = {name: value for name, value in settings.items() if name not in ("index_id", "reindex")}
+            settings = {
+                name: value for name, value in settings.items() if name not in ("index_id", "reindex", "reranker")
+            }
             history = {name: True for name in _HISTORY_FIELDS if getattr(held, name)}
             output.write(orjson.dumps({_START: EXPORT_VERSION, "collection": settings, **history}, option=_LINE))
         for message in part.documents:
-            document = finish(read_document(message, "document"))
+            document = read_document(message, "document")
             record = {"id": document.id, "text": ""} | saved_content(document)
             record["metadata"] = dict(sorted(document.metadata.items()))
             if part.tenant:
@@ -73,6 +74,7 @@ def restore(
     numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
     exported, asked = _read_header(next(numbered)[1])
     asked.language, asked.embedder, asked.store = options.language, options.embedder, options.store
+    asked.requires_vector_space = exported.requires_vector_space
     target = remote.ensure(asked, otherwise=exported)
     if exported.ranking.ByteSize() and target.ranking != exported.ranking:
         _restore_ranking(path, exported.ranking, remote, stats)
@@ -80,6 +82,8 @@ def restore(
     keep_vectors = same_space or target.embedder == NO_EMBEDDER
     if not keep_vectors:
         stats.say(f"{path}: embedding again, with {target.vector_space}")
+    uploader.finish()
+    uploader.vector_space = target.vector_space or NO_EMBEDDER
     count, promised = 0, None
     for number, line in numbered:
         try:
@@ -91,6 +95,8 @@ def restore(
             uploader.add(record.get("tenant", ""), Upload(path, number, _document(record, keep_vectors)))
         except (ValueError, TypeError, KeyError, AttributeError):
             stats.problem(path, BadInputError("it is not a line of an export", number))
+    uploader.finish()
+    uploader.vector_space = options.vector_space
     if promised != count:
         expected = "its last line is missing" if promised is None else f"it should have {promised:,}"
         raise BadInputError(f"the export is not whole: it has {count:,} documents, and {expected}")

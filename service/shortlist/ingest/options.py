@@ -30,6 +30,7 @@ class IngestOptions:
     encoding: str | None = None
     tree_name: str | None = None
     keep_both: bool = False
+    vector_space: str = ""
     base_url: str = ""
     excluded: tuple[str, ...] = ()
     uses_ignore_files: bool = True

@@ -36,7 +36,7 @@ def origins_to_prune(
 def _in_own_tenants(
     trees: Sequence[Tree], history: History, options: IngestOptions, stats: IngestStats
 ) -> dict[str, set[str]]:
-    """The stored origins, in the tenants that this run speaks for. Another tenant may have a folder of the same name."""
+    """The stored origins, in the tenants that this run speaks for. Another may have a folder of the same name."""
     if not (options.prune or any(tree.replaces for tree in trees)):
         return {}
     if options.tenant is not None:

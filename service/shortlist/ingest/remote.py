@@ -8,6 +8,7 @@ from shortlist.client import Client
 from shortlist.v1 import index_pb2 as pb
 from shortlist.v1.document_pb2 import Document
 from shortlist.values import limits
+from shortlist.values.collections import EMBEDDED_STORE
 from shortlist.values.errors import InvalidArgumentError
 
 
@@ -39,8 +40,10 @@ class RemoteCollection:
             return existing
         request = pb.CreateCollectionRequest(name=self.name)
         if otherwise:
-            request.language, request.store = otherwise.language, otherwise.store
-            request.embedder = otherwise.embedder
+            request.language, request.embedder = otherwise.language, otherwise.embedder
+            # With replicas, only an engine is seen by them all.
+            if self.index.ListCollections(pb.ListCollectionsRequest()).default_store == EMBEDDED_STORE:
+                request.store = otherwise.store
         request.MergeFrom(asked)
         return self.index.CreateCollection(request).collection
 

@@ -26,7 +26,9 @@ T = TypeVar("T")
 
 def ingest_trees(client: Client, trees: Sequence[Tree], options: IngestOptions, stats: IngestStats) -> None:
     remote = RemoteCollection(client, options.collection)
-    run = Run(remote, Uploader(remote, stats), History(remote, options.tenant), trees, options, stats)
+    run = Run(
+        remote, Uploader(remote, stats, options.vector_space), History(remote, options.tenant), trees, options, stats
+    )
     syncs = _send_files(run)
     read_whole = {origin for sync in syncs if not sync.had_problems for origin in sync.origins}
     for sync in syncs:

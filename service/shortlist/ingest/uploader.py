@@ -4,11 +4,11 @@ import re
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 
 import grpc
 
-from shortlist.client import field_violation
+from shortlist.client import field_violation, overload_pause
 from shortlist.ingest.remote import RemoteCollection
 from shortlist.ingest.stats import BadInputError, IngestStats
 from shortlist.v1 import index_pb2 as pb
@@ -21,7 +21,9 @@ _IN_FLIGHT = 3
 _BATCH_S = 3.0
 _SMALLEST_BATCH = 32
 _LARGEST_BATCH = 2_048
-_BATCH_BYTES = 8 * limits.MIB
+_BATCH_BYTES = 4 * limits.MIB
+_LARGEST_DOCUMENT = limits.MESSAGE_BYTES - limits.MIB
+_OVERLOAD_WAIT_S = 600
 _DOCUMENT_FIELD = re.compile(r"documents\[(?P<index>\d+)\]\.?(?P<field>.*)", re.DOTALL)
 
 
@@ -44,26 +46,28 @@ class _Batch:
 class Uploader:
     """Writes documents for any number of tenants. Each is stored or reported by the time that `finish` returns."""
 
-    def __init__(self, remote: RemoteCollection, stats: IngestStats) -> None:
+    def __init__(self, remote: RemoteCollection, stats: IngestStats, vector_space: str) -> None:
+        self.vector_space = vector_space
         self._remote = remote
         self._stats = stats
         self._waiting: defaultdict[str, list[Upload]] = defaultdict(list)
         self._waiting_bytes = 0
         self._in_flight: deque[_Batch] = deque()
         self._batch_size = _SMALLEST_BATCH
+        self._answered_at = monotonic()
         self.bytes_read = 0
         self.refused_paths: set[Path] = set()
 
     def add(self, tenant: str, upload: Upload) -> None:
         size = upload.document.ByteSize()
-        if size > limits.FIELD_BYTES:
+        if size > _LARGEST_DOCUMENT:
             self._refuse(upload, "it is far over the limit of 4 MiB; pass --split-rows")
             return
+        if self._waiting_bytes + size > _BATCH_BYTES:
+            self._send_all()
         self._waiting[tenant].append(upload)
         self._waiting_bytes += size
-        if self._waiting_bytes >= _BATCH_BYTES:
-            self._send_all()
-        elif len(self._waiting[tenant]) >= self._batch_size:
+        if len(self._waiting[tenant]) >= self._batch_size:
             self._send(tenant)
 
     def finish(self) -> None:
@@ -85,7 +89,9 @@ class Uploader:
 
     def _start(self, tenant: str, uploads: list[Upload], bytes_read: int) -> _Batch:
         documents = [upload.document for upload in uploads]
-        request = pb.UpsertDocumentsRequest(collection=self._remote.name, tenant=tenant, documents=documents)
+        request = pb.UpsertDocumentsRequest(
+            collection=self._remote.name, tenant=tenant, documents=documents, vector_space=self.vector_space
+        )
         return _Batch(tenant, uploads, self._remote.index.UpsertDocuments.future(request), monotonic(), bytes_read)
 
     def _await_oldest(self) -> None:
@@ -93,6 +99,10 @@ class Uploader:
         try:
             reply = batch.reply.result()
         except grpc.RpcError as error:
+            if (pause := overload_pause(error)) and monotonic() < self._answered_at + _OVERLOAD_WAIT_S:
+                sleep(pause)
+                self._in_flight.appendleft(self._start(batch.tenant, batch.uploads, batch.bytes_read))
+                return
             violation = field_violation(error)
             if not (refused := _DOCUMENT_FIELD.fullmatch(violation.field)):
                 raise
@@ -101,6 +111,7 @@ class Uploader:
             self._in_flight.appendleft(self._start(batch.tenant, batch.uploads, batch.bytes_read))
             self._batch_size = _SMALLEST_BATCH
             return
+        self._answered_at = monotonic()
         factor = 2 if monotonic() - batch.sent_at < _BATCH_S else 0.75
         self._batch_size = min(max(int(len(batch.uploads) * factor), _SMALLEST_BATCH), _LARGEST_BATCH)
         self._stats.written += reply.upserted

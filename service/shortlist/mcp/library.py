@@ -5,16 +5,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-import grpc
 from pydantic import BaseModel
 
 from shortlist.client import Client
 from shortlist.v1 import index_pb2, report_pb2
 from shortlist.v1.document_pb2 import Document
-from shortlist.v1.filter_pb2 import Filter
 from shortlist.v1.retrieval_pb2 import Hit, RetrieveRequest
+from shortlist.values import limits
 from shortlist.values.errors import NotFoundError, quoted
-from shortlist.values.steps import finish
 from shortlist.wire.documents import read_metadata
 
 # Hosts give up on a tool after about a minute.
@@ -77,27 +75,14 @@ class Library:
 
     def fetch(self, id_: str) -> Fetched:
         with self._connect() as client:
-            request = index_pb2.GetDocumentsRequest(ids=[id_], **self._scope)
-            if not (found := client.index.GetDocuments(request, timeout=_TIMEOUT_S).documents):
-                raise NotFoundError(f"there is no passage with the id {quoted(id_)}")
-            document = found[0]
-            text = _joined(_around(document, self._same_source(client, document)))
-        metadata = dict(finish(read_metadata(document.metadata, "metadata")))
+            request = index_pb2.GetDocumentsRequest(ids=[id_], neighbors=limits.NEIGHBORS, **self._scope)
+            response = client.index.GetDocuments(request, timeout=_TIMEOUT_S)
+        if not response.documents:
+            raise NotFoundError(f"there is no passage with the id {quoted(id_)}")
+        document = response.documents[0]
+        text = _joined(_around(document, response.neighbors))
+        metadata = dict(read_metadata(document.metadata, "metadata"))
         return Fetched(id=id_, title=_title(document), url=_url(document), text=text, metadata=metadata)
-
-    def _same_source(self, client: Client, document: Document) -> list[Document]:
-        if not (document.source and document.HasField("position")):
-            return []
-        request = index_pb2.ListDocumentsRequest(filter=Filter(source=document.source), **self._scope)
-        try:
-            return [
-                it for it in client.all_documents(request) if it.origin == document.origin and it.HasField("position")
-            ]
-        except grpc.RpcError as error:
-            # Attached collections cannot be listed.
-            if error.code() is grpc.StatusCode.FAILED_PRECONDITION:
-                return []
-            raise
 
 
 def _around(document: Document, others: Sequence[Document]) -> list[Document]:

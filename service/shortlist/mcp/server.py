@@ -18,6 +18,7 @@ from shortlist.mcp.library import Fetched, Library, Results
 from shortlist.values.addresses import split_address
 from shortlist.values.errors import ShortlistError
 
+_GRACE_S = 5
 _READ_ONLY = ToolAnnotations(read_only_hint=True, idempotent_hint=True, open_world_hint=False)
 
 
@@ -48,7 +49,8 @@ def serve_http(server: MCPServer, listen: str, key: str) -> None:
     local_hosts = [f"{name}:*" for name in (listen.rpartition(":")[0], "localhost", "127.0.0.1")]
     security = TransportSecuritySettings(enable_dns_rebinding_protection=not key, allowed_hosts=local_hosts)
     app = server.streamable_http_app(stateless_http=True, json_response=True, transport_security=security)
-    uvicorn.run(_behind_key(app, key) if key else app, host=host, port=port, log_level="warning")
+    guarded = _behind_key(app, key) if key else app
+    uvicorn.run(guarded, host=host, port=port, log_level="warning", timeout_graceful_shutdown=_GRACE_S)
 
 
 @contextmanager

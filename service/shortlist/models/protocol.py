@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from shortlist.resilience.deadline import Caller
+from shortlist.text.tokens import LETTERS_PER_TOKEN, estimate_tokens
 from shortlist.values.errors import DependencyError
 from shortlist.values.vectors import Matrix
 
@@ -19,8 +20,29 @@ class Embeddings:
 
 @dataclass(frozen=True, slots=True)
 class Score:
+    """It is `clipped` when the model's window left out a part, and `shortened` when an excerpt did."""
+
     value: float
     clipped: bool = False
+    shortened: bool = False
+
+
+class Text:
+    """What a reranker is asked about. A subclass may make what is read from `whole`, but only once `read` is called."""
+
+    # Equal texts of one `edition` are read alike.
+    edition = ""
+    is_shortened = False
+
+    def __init__(self, whole: str) -> None:
+        self.whole = whole
+
+    def estimate(self, most: int) -> int:
+        """The tokens that will be read, up to `most`."""
+        return min(estimate_tokens(self.whole[: most * LETTERS_PER_TOKEN]), most)
+
+    def read(self) -> str:
+        return self.whole
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +61,8 @@ class Model(Protocol):
     def model(self) -> str:
         """The model's own name, as opposed to its name in the configuration."""
 
-    def warm_up(self) -> None:
-        """Starts whatever the first call would otherwise wait for."""
+    async def warm_up(self) -> None:
+        """Does whatever the first call would otherwise wait for."""
 
     async def close(self) -> None: ...
 
@@ -63,14 +85,14 @@ class Reranker(Model, Protocol):
     def independent(self) -> bool:
         """Whether a text's score is the same whatever else is in the call."""
 
-    def fair_time(self, query: str, texts: Sequence[str]) -> float | None:
+    def fair_time(self, query: str, texts: Sequence[Text]) -> float | None:
         """Seconds after which silence means a fault; None when that is not known yet."""
 
-    async def has_time_for(self, query: str, texts: Sequence[str], caller: Caller) -> bool:
+    async def has_time_for(self, query: str, texts: Sequence[Text], caller: Caller) -> bool:
         """False when it would score only some of the texts by the deadline, and should be given shorter ones."""
 
-    async def score(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> Scores:
-        """Scores as many texts as time allows, starting with the first. No text is blank."""
+    async def score(self, query: str, texts: Sequence[Text], instruction: str, caller: Caller) -> Scores:
+        """Scores as many texts as time allows, starting with the first. None is blank, and none is read in vain."""
 
 
 def vector_space(model: str, passage_prefix: str | None) -> str:

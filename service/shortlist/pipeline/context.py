@@ -1,65 +1,72 @@
 """Lays hits out as numbered passages for a prompt, with as much of what surrounds them as fits."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, takewhile
 
 from shortlist.text.tokens import LETTERS_PER_TOKEN, clip_to_tokens, estimate_tokens
+from shortlist.values.checkpoints import QUICK_SIZE, checkpoint, checkpointed
 from shortlist.values.documents import CELL_SEPARATOR, HEADING_SEPARATOR, Document, is_blank
 from shortlist.values.locations import Place
-from shortlist.values.results import Citation, Context
-from shortlist.values.steps import SLOW, Steps
+from shortlist.values.results import Citation, Context, Hit
 
 _BETWEEN = "\n\n"
 _CUT_MARK = "…"
-_QUICK_CHARACTERS = 100_000
+
+# By collection.
+Places = Mapping[str, Mapping[Place, Document]]
 
 
-def build_context(hits: Sequence[Document], surroundings: Mapping[Place, Document], budget: int) -> Steps[Context]:
+def build_context(hits: Sequence[Hit], surroundings: Places, budget: int) -> Context:
     """Each passage is charged as if it stood alone, so joining them can only leave the text shorter."""
-    chosen: list[Document] = []
+    chosen: list[Hit] = []
     left = budget
     for hit in hits:
-        yield SLOW if len(hit.text) > _QUICK_CHARACTERS else None
-        block = _block(len(chosen) + 1, [hit], budget)
+        checkpoint(slow=len(hit.document.text) > QUICK_SIZE)
+        block = _block(len(chosen) + 1, [hit.document], budget)
         size = estimate_tokens(_BETWEEN + block if chosen else block)
         if size > left and not chosen:
             text = clip_to_tokens(block, left - 1) + _CUT_MARK
-            return Context(text, [Citation(1, hit, truncated=True, passage_ids=[hit.id])], estimate_tokens(text))
+            citation = Citation(1, hit.collection, hit.document, truncated=True, passage_ids=[hit.document.id])
+            return Context(text, [citation], estimate_tokens(text))
         if size <= left:
             chosen.append(hit)
             left -= size
-    placed = {place: hit for hit in reversed(chosen) if (place := hit.place)}
-    yield from _add_neighbors(placed, chosen, surroundings, left)
+    placed = _with_neighbors(chosen, surroundings, left)
     blocks, citations, shown = list[str](), list[Citation](), set[int]()
-    for hit in chosen:
+    for hit in checkpointed(chosen):
         # By identity, since the records of an attached index may share an id.
-        if id(hit) in shown:
+        if id(hit.document) in shown:
             continue
-        run = _run_through(hit, placed)
+        run = _run_through(hit.document, placed[hit.collection])
         shown.update(map(id, run))
-        blocks.append(_block(len(blocks) + 1, run, budget, hit.title))
-        citations.append(Citation(len(blocks), hit, truncated=False, passage_ids=[document.id for document in run]))
-        yield None
+        blocks.append(_block(len(blocks) + 1, run, budget, hit.document.title))
+        ids = [document.id for document in run]
+        citations.append(Citation(len(blocks), hit.collection, hit.document, truncated=False, passage_ids=ids))
     text = _BETWEEN.join(blocks)
     return Context(text, citations, estimate_tokens(text))
 
 
-def _add_neighbors(
-    placed: dict[Place, Document], hits: Sequence[Document], surroundings: Mapping[Place, Document], left: int
-) -> Steps[None]:
+def _with_neighbors(hits: Sequence[Hit], surroundings: Places, left: int) -> Places:
     """Outwards from each hit in turn, a step at a time. A side stops growing at the first passage that does not fit."""
-    edges = [(place, step) for hit in hits if (place := hit.place) for step in (1, -1)]
+    placed = defaultdict[str, dict[Place, Document]](dict)
+    edges = []
+    for hit in hits:
+        if place := hit.document.place:
+            placed[hit.collection].setdefault(place, hit.document)
+            edges += [(hit.collection, place, step) for step in (1, -1)]
     while edges:
         growing, edges = edges, []
-        for edge, step in growing:
-            neighbor = surroundings.get(place := edge.moved(step))
-            if neighbor is None or place in placed or len(neighbor.text) > left * LETTERS_PER_TOKEN:
+        for collection, edge, step in growing:
+            neighbor = surroundings.get(collection, {}).get(place := edge.moved(step))
+            if neighbor is None or place in placed[collection] or len(neighbor.text) > left * LETTERS_PER_TOKEN:
                 continue
-            yield SLOW if len(neighbor.text) > _QUICK_CHARACTERS else None
+            checkpoint(slow=len(neighbor.text) > QUICK_SIZE)
             if (size := estimate_tokens("\n".join(["", ">", *_quoted(neighbor, None, left)]))) <= left:
-                placed[place] = neighbor
+                placed[collection][place] = neighbor
                 left -= size
-                edges.append((place, step))
+                edges.append((collection, place, step))
+    return placed
 
 
 def _run_through(hit: Document, placed: Mapping[Place, Document]) -> list[Document]:

@@ -4,28 +4,24 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import fsum, sqrt
 
+from shortlist.values.checkpoints import checkpointed
 from shortlist.values.collections import Fusion
+from shortlist.values.documents import K
 from shortlist.values.requests import MIN_RECALLED, Ranking
-from shortlist.values.steps import Steps, finish
 
 
-def fuse(rankings: Sequence[Ranking], fusion: Fusion) -> dict[str, float]:
+def fuse(rankings: Sequence[Ranking[K]], fusion: Fusion) -> dict[K, float]:
     """Each id's fused score, best first and equal scores by id."""
-    return finish(fuse_in_steps(rankings, fusion))
-
-
-def fuse_in_steps(rankings: Sequence[Ranking], fusion: Fusion) -> Steps[dict[str, float]]:
-    parts: defaultdict[str, list[float]] = defaultdict(list)
-    for ranking in rankings:
+    parts: defaultdict[K, list[float]] = defaultdict(list)
+    for ranking in checkpointed(rankings):
         if ranking.ids:
             for id_, part in zip(ranking.ids, _contributions(ranking, fusion), strict=True):
                 parts[id_].append(part)
-        yield None
     # fsum is exact, so the order of the rankings cannot break a tie.
-    return {id_: -score for score, id_ in sorted((-fsum(shares), id_) for id_, shares in parts.items())}
+    return {id_: -score for score, id_ in sorted([(-fsum(shares), id_) for id_, shares in parts.items()])}
 
 
-def recall_support(rankings: Sequence[Ranking]) -> dict[str, float]:
+def recall_support(rankings: Sequence[Ranking[K]]) -> dict[K, float]:
     """How strongly recall backs each id, from 0 to about 1: its weighted mean margin.
 
     Unlike a rank, this knows whether the leader is far ahead or barely, which is what a reranker should defer to.
@@ -34,7 +30,7 @@ def recall_support(rankings: Sequence[Ranking]) -> dict[str, float]:
     return {id_: score / total for id_, score in fuse(rankings, Fusion("margin")).items()}
 
 
-def _contributions(ranking: Ranking, fusion: Fusion) -> list[float]:
+def _contributions(ranking: Ranking[K], fusion: Fusion) -> list[float]:
     weight, scores = ranking.weight, ranking.scores
     if fusion.method == "rrf":
         if fusion.by_lead:
@@ -52,7 +48,7 @@ def _contributions(ranking: Ranking, fusion: Fusion) -> list[float]:
     return [weight * max(0.5 + (score - mean) / (6 * deviation), 0) for score in scores]
 
 
-def _margins(ranking: Ranking) -> list[float]:
+def _margins(ranking: Ranking[K]) -> list[float]:
     scores, lowest = ranking.scores, min(ranking.scores)
     if ranking.spread:
         return [(score - lowest) / ranking.spread for score in scores]

@@ -1,16 +1,17 @@
 """From recalled lists and a reranker's scores to the final order. All of it is pure, and `eval` replays it."""
 
 import math
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
+from typing import Generic
 
 from shortlist.models.settings import Scale
 from shortlist.pipeline.fusion import fuse, recall_support
 from shortlist.text.scripts import script_of
 from shortlist.values.collections import DENSE, Fusion
-from shortlist.values.documents import Passage
+from shortlist.values.documents import K, Passage
 from shortlist.values.requests import Ranking
 from shortlist.values.results import Evidence, Recalled
 
@@ -21,13 +22,13 @@ _NEAR = 5
 _LOGITS_PER_SUPPORT = 15
 
 
-class FusedRecall:
+class FusedRecall(Generic[K]):
     """The channels' lists as one. `scores` is best first."""
 
-    def __init__(self, recalled: Sequence[Recalled], fusion: Fusion) -> None:
+    def __init__(self, recalled: Sequence[Recalled[K]], fusion: Fusion) -> None:
         # A channel of weight 0 still gives the order when it is the only one left.
         has_weight = any(fusion.weight(ranked.channel) for ranked in recalled)
-        self._rankings = [
+        self._rankings: list[Ranking[K]] = [
             Ranking.of(
                 ranked.matches,
                 fusion.weight(ranked.channel) if has_weight else 1,
@@ -35,13 +36,13 @@ class FusedRecall:
             )
             for ranked in recalled
         ]
-        self.scores = fuse(self._rankings, fusion)
+        self.scores: dict[K, float] = fuse(self._rankings, fusion)
 
-    def support(self, id_: str, is_foreign: bool) -> float:
+    def support(self, id_: K, is_foreign: bool) -> float:
         """Keywords cannot find a passage in another script, so their silence is not held against it."""
         return max(self._support[id_], self._dense_support.get(id_, 0)) if is_foreign else self._support[id_]
 
-    def boosted(self, boosts: Mapping[str, float]) -> list[str]:
+    def boosted(self, boosts: Mapping[K, float]) -> list[K]:
         """The fused order of these ids, as their boosts change it.
 
         Ranks cannot tell a near tie from a gulf, so boosts are weighed against support, kept falling along that order.
@@ -54,26 +55,26 @@ class FusedRecall:
         return sorted(ids, key=lambda id_: -strengths[id_])
 
     @cached_property
-    def _support(self) -> Mapping[str, float]:
+    def _support(self) -> Mapping[K, float]:
         return recall_support(self._rankings)
 
     @cached_property
-    def _dense_support(self) -> Mapping[str, float]:
+    def _dense_support(self) -> Mapping[K, float]:
         # Only margins of a known spread can stand in for those of both channels.
         return recall_support([ranking for ranking in self._rankings if ranking.spread and ranking.weight])
 
 
-class Interleaved(FusedRecall):
+class Interleaved(FusedRecall[K]):
     """Recalls whose scores cannot be compared, as one: by the RRF of their fused orders."""
 
-    def __init__(self, parts: Sequence[FusedRecall]) -> None:
-        self._part_of = {id_: part for part in parts for id_ in part.scores}
+    def __init__(self, parts: Sequence[FusedRecall[K]]) -> None:
+        self._part_of: dict[K, FusedRecall[K]] = {id_: part for part in parts for id_ in part.scores}
         self.scores = fuse([Ranking(list(part.scores)) for part in parts], Fusion())
 
-    def support(self, id_: str, is_foreign: bool) -> float:
+    def support(self, id_: K, is_foreign: bool) -> float:
         return self._part_of[id_].support(id_, is_foreign)
 
-    def boosted(self, boosts: Mapping[str, float]) -> list[str]:
+    def boosted(self, boosts: Mapping[K, float]) -> list[K]:
         return list(fuse([Ranking(part.boosted(boosts)) for part in set(self._part_of.values())], Fusion()))
 
 
@@ -116,25 +117,25 @@ def judge(value: float, scale: Scale) -> Judgement:
     return Judgement(value, value)
 
 
-def foreign_to(query: str, texts: Mapping[str, str]) -> set[str]:
+def foreign_to(query: str, texts: Mapping[K, str]) -> set[K]:
     """The ids of the texts that are in another script than the query."""
     script = script_of(query)
     return {id_ for id_, text in texts.items() if script_of(text[:_SAMPLED_CHARACTERS]) != script}
 
 
-def mark_distant(passages: Iterable[Passage], recalled: Sequence[Recalled]) -> list[Passage]:
-    """Without dense recall, none is."""
+def mark_distant(passages: Mapping[K, Passage], recalled: Sequence[Recalled[K]]) -> list[Passage]:
+    """Marks the passages that dense recall did not put in its first five. Without dense recall, none is marked."""
     near = {id_ for ranked in recalled if ranked.channel == DENSE for id_, _ in ranked.matches[:_NEAR]}
-    return [replace(passage, is_distant=bool(near) and passage.id not in near) for passage in passages]
+    return [replace(passage, is_distant=bool(near) and id_ not in near) for id_, passage in passages.items()]
 
 
 def rank(
-    candidates: Sequence[str],
+    candidates: Sequence[K],
     verdict: Verdict,
     top_k: int | None,
-    fused: FusedRecall | None = None,
-    foreign: Container[str] = (),
-    boosts: Mapping[str, float] | None = None,
+    fused: FusedRecall[K] | None = None,
+    foreign: Container[K] = (),
+    boosts: Mapping[K, float] | None = None,
 ) -> Ordering:
     """Orders candidates, given by id in fused order, and holds them against the threshold.
 

@@ -1,21 +1,18 @@
 """Rerank: the caller's own documents, fused if they come with rankings, through the same chain as Retrieve."""
 
-from functools import partial
-
-from shortlist.pipeline.fusion import fuse_in_steps
+from shortlist.pipeline.fusion import fuse
 from shortlist.pipeline.ranking import Verdict, rank
 from shortlist.pipeline.rerank_chain import RerankChain, rerank
+from shortlist.pipeline.texts import Reader
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.guard import timed
-from shortlist.resilience.turns import in_turns
+from shortlist.resilience.work import compute
 from shortlist.telemetry import signals
+from shortlist.values.checkpoints import checkpointed
 from shortlist.values.collections import Fusion
 from shortlist.values.documents import Passage, is_blank
 from shortlist.values.requests import RerankRequest
 from shortlist.values.results import Report, Reranked, RerankResult
-from shortlist.values.steps import one_step
-
-_QUICK_DOCUMENTS = 1_000
 
 
 async def rerank_documents(chain: RerankChain, request: RerankRequest, caller: Caller) -> Reranked:
@@ -24,12 +21,11 @@ async def rerank_documents(chain: RerankChain, request: RerankRequest, caller: C
     fused: dict[str, float] = {}
     if request.rankings:
         with timed(report, "fuse"), signals.span("fuse", {signals.FUSION_METHOD: "rrf"}):
-            fused = await in_turns(fuse_in_steps(request.rankings, request.fusion.over(Fusion())), caller.tenant)
+            fused = await compute(fuse, request.rankings, request.fusion.over(Fusion()))
     indexes = _candidate_indexes(request, fused)
     passages = [Passage(request.ids[index] or str(index), request.texts[index]) for index in indexes]
-    verdict = await rerank(choices, request.query, passages, request.rerank, caller, report)
-    conclude = partial(_conclude, request, indexes, fused, verdict, report)
-    return await in_turns(one_step(conclude, slow=len(indexes) > _QUICK_DOCUMENTS), caller.tenant)
+    verdict = await rerank(choices, Reader(request.query), passages, request.rerank, caller, report)
+    return await compute(_conclude, request, indexes, fused, verdict, report)
 
 
 def _candidate_indexes(request: RerankRequest, fused: dict[str, float]) -> list[int]:
@@ -49,7 +45,7 @@ def _conclude(
     ordering = rank([request.ids[index] for index in indexes], verdict, request.top_n)
     report.evidence = ordering.evidence
     results = []
-    for position in ordering.kept[: request.top_n]:
+    for position in checkpointed(ordering.kept[: request.top_n]):
         index, judgement = indexes[position], verdict.judgements.get(position)
         score, logit = (judgement.score, judgement.logit) if judgement else (None, None)
         results.append(RerankResult(index, score, logit, fused.get(request.ids[index])))

@@ -4,111 +4,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from shortlist.models.protocol import Reranker, Score
-from shortlist.models.settings import RerankerSettings
-from shortlist.pipeline.cache import Cache, new_space
+from shortlist.models.guarded_reranker import GuardedReranker
+from shortlist.models.protocol import Score, Text
 from shortlist.pipeline.ranking import Verdict, judge
-from shortlist.pipeline.reading import Texts
+from shortlist.pipeline.texts import Reader
 from shortlist.resilience import budgets
 from shortlist.resilience.deadline import Caller
-from shortlist.resilience.guard import Guard, timed
-from shortlist.resilience.turns import in_turns
-from shortlist.telemetry import signals
-from shortlist.values.collections import NOOP, Calibration, Collection, RankingSettings, Reading, default_reranker
+from shortlist.resilience.guard import timed
+from shortlist.resilience.work import compute
+from shortlist.values.collections import (
+    NOOP,
+    Calibration,
+    RankingSettings,
+    Reading,
+    default_reranker,
+    first_reranker,
+)
 from shortlist.values.documents import Passage, is_blank
 from shortlist.values.errors import DependencyError, InvalidArgumentError, Reason, unknown_name
 from shortlist.values.requests import RerankOptions
 from shortlist.values.results import Report, SkipReason
 
-
-class GuardedReranker:
-    """A configured reranker behind its breaker and cache."""
-
-    def __init__(self, name: str, reranker: Reranker, settings: RerankerSettings, cache: Cache[Score]) -> None:
-        self.name = name
-        self.reranker = reranker
-        self.settings = settings
-        self._cache, self._cache_space = cache, new_space()
-        self._guard = Guard("rerank", name, settings.breaker, in_process=settings.kind == "local")
-        self._attributes = {
-            signals.OPERATION: "rerank",
-            signals.OPENINFERENCE_KIND: "RERANKER",
-            signals.PROVIDER: settings.kind,
-            signals.MODEL: reranker.model,
-        }
-
-    async def score(
-        self, query: str, texts: Sequence[str], instruction: str, caller: Caller, report: Report, *, keep_gaps: bool
-    ) -> list[Score | None]:
-        """Some scores, or a `DependencyError`. Either way `report` has been told what went wrong.
-
-        Scores after one that missed the deadline are dropped, or it would fall behind worse ones that made it. A
-        threshold needs `keep_gaps`: a candidate that failed it must not come back as one that was never scored.
-        """
-        keys = await self._cache_keys(query, texts, instruction, caller)
-        scores = self._cache.get(keys, caller) or [None] * len(texts)
-        missing = [position for position, score in enumerate(scores) if score is None]
-        hits = len(texts) - len(missing)
-        attributes: signals.Attributes = {**self._attributes, signals.CANDIDATES: len(texts), signals.CACHE_HITS: hits}
-        span_name = f"rerank {self.reranker.model}"
-        with self._guard.attempt(span_name, attributes, report, caller.deadline, cached=not missing) as attempt:
-            if missing:
-                if not caller.deadline.remaining:
-                    raise DependencyError(Reason.DEADLINE, "no time was left to call it")
-                # Equal texts are scored, and paid for, once.
-                distinct = list(dict.fromkeys(texts[position] for position in missing))
-                reply = await self.reranker.score(query, distinct, instruction, caller)
-                self._guard.count_tokens(attempt, reply.tokens)
-                report.rerank_tokens += reply.tokens
-                by_text = dict(zip(distinct, reply.scores, strict=True))
-                for position in missing:
-                    scores[position] = score = by_text[texts[position]]
-                    if score and keys:
-                        self._cache.put(keys[position], score)
-                attempt.error = reply.shortfall
-            if attempt.error and attempt.error.reason is not Reason.INCOMPLETE and not keep_gaps:
-                depth = scores.index(None)
-                scores[depth:] = [None] * (len(scores) - depth)
-            if attempt.error and not any(scores):
-                raise attempt.error
-            attempt.span.set_attribute(signals.SCORED, len(scores) - scores.count(None))
-        report.cached_scores = sum(map(bool, scores)) - sum(bool(scores[position]) for position in missing)
-        return scores
-
-    async def read_in_time(self, query: str, texts: Texts, instruction: str, caller: Caller) -> list[str]:
-        """The whole texts if it has the time for them, and else `read_briefly`."""
-        whole = await texts.read("whole")
-        if await self.reranker.has_time_for(query, whole, caller):
-            return whole
-        known = await self.cached(query, whole, instruction, caller)
-        missing = [text for text, score in zip(whole, known, strict=False) if score is None]
-        if any(known) and (not missing or await self.reranker.has_time_for(query, missing, caller)):
-            return whole
-        return await self.read_briefly(query, texts, instruction, caller)
-
-    async def read_briefly(self, query: str, texts: Texts, instruction: str, caller: Caller) -> list[str]:
-        """Excerpts, but the whole text where its score is cached: that is better, free, and may have failed."""
-        whole, excerpts = await texts.read("whole"), await texts.read("excerpt")
-        known = await self.cached(query, whole, instruction, caller) or [None] * len(whole)
-        return [text if score else excerpt for text, excerpt, score in zip(whole, excerpts, known, strict=True)]
-
-    def retire(self) -> None:
-        self._guard.retire()
-
-    async def close(self) -> None:
-        await self.reranker.close()
-
-    def degrade(self, report: Report, error: DependencyError) -> None:
-        self._guard.degrade(report, error)
-
-    async def cached(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> list[Score | None]:
-        """Empty when its scores are not cached."""
-        return self._cache.get(await self._cache_keys(query, texts, instruction, caller), caller)
-
-    async def _cache_keys(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> list[bytes]:
-        cacheable = texts if self.reranker.independent else []
-        make_keys = self._cache.keys((caller.tenant, self._cache_space, instruction, query), cacheable)
-        return await in_turns(make_keys, caller.tenant)
+_NO_SETTINGS = RankingSettings()
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +54,9 @@ class RerankChain:
     def names(self) -> Iterable[str]:
         return self._rerankers
 
+    def first(self, language: str) -> str:
+        return first_reranker(self._configured, language)
+
     def select(self, name: str, language: str = "") -> list[GuardedReranker]:
         """The rerankers that a request's `reranker` field stands for."""
         if name and name != NOOP and name not in self._rerankers:
@@ -144,17 +64,17 @@ class RerankChain:
         default = [default_reranker(language)] if self._configured is None else self._configured
         return [self._rerankers[chosen] for chosen in ([name] if name else default) if chosen != NOOP]
 
-    def choose(self, options: RerankOptions, collection: Collection | None = None) -> list[Choice]:
+    def choose(
+        self, options: RerankOptions, collection: RankingSettings | None = None, language: str = ""
+    ) -> list[Choice]:
         """A threshold or prior is on one reranker's scale, so none follows a request to another."""
-        language, settings = (collection.language, collection.ranking) if collection else ("", RankingSettings())
+        settings = collection or _NO_SETTINGS
         choices = []
         for position, guarded in enumerate(self.select(options.reranker, language)):
             calibration = Calibration(
                 guarded.settings.prior, None if options.ignore_thresholds else guarded.settings.min_score
             )
             calibration = settings.rerankers.get(guarded.name, Calibration()).over(calibration)
-            if position == 0 and not options.reranker:
-                calibration = Calibration(settings.prior, settings.min_rerank_score).over(calibration)
             if position == 0:
                 calibration = Calibration(options.prior, options.min_score).over(calibration)
             reading = options.reading or settings.reading
@@ -173,7 +93,7 @@ class RerankChain:
 
 async def rerank(
     choices: Sequence[Choice],
-    query: str,
+    reader: Reader,
     passages: Sequence[Passage],
     options: RerankOptions,
     caller: Caller,
@@ -181,57 +101,87 @@ async def rerank(
 ) -> Verdict:
     """`passages` are the candidates, most promising first."""
     report.candidates = len(passages)
-    positions = [
-        position
-        for position, passage in enumerate(passages)
-        if not (is_blank(passage.text) and is_blank(passage.heading))
-    ]
-    is_recall_whole, checked_only = not report.degradations, options.checked_only
     if not choices:
         report.skip_reason = SkipReason.NOOP_REQUESTED
         return Verdict({})
-    if not positions:
+    reranking = _Reranking(reader, passages, options, caller, report)
+    if not reranking.passages:
         report.skip_reason = SkipReason.NOTHING_TO_RERANK
-        return Verdict({}, is_recall_whole, choices[0].min_score, checked_only=checked_only)
-    texts = Texts(query, options.language, [passages[position] for position in positions], caller)
-    whole, instruction = await texts.read("whole"), options.instruction
-
-    def verdict_of(choice: Choice, read: Sequence[str], scores: Sequence[Score | None]) -> Verdict:
-        scored = {index: score for index, score in enumerate(scores) if score}
-        shortened = {index for index in scored if len(read[index]) < len(whole[index])}
-        report.reranker, report.scored = choice.guarded.name, len(scored)
-        report.reading = choice.reading or ("excerpt" if shortened else "whole")
-        report.clipped_ids = [
-            passages[positions[index]].id for index, score in scored.items() if score.clipped or index in shortened
-        ]
-        if was_hurried := choice.reading is None and bool(shortened):
-            choice.guarded.degrade(report, DependencyError(Reason.DEADLINE, "there was time to read only excerpts"))
-        scale = choice.guarded.settings.scale
-        judgements = {positions[index]: judge(score.value, scale) for index, score in scored.items()}
-        is_complete = is_recall_whole and len(scored) == len(positions) and not was_hurried
-        return Verdict(judgements, is_complete, choice.min_score, choice.prior, checked_only)
-
+        return Verdict({}, not report.degradations, choices[0].min_score, checked_only=options.checked_only)
     with timed(report, "rerank"):
         for choice in choices:
-            guarded, reading, has_threshold = choice.guarded, choice.reading, choice.min_score is not None
-            read = await (texts.read(reading) if reading else guarded.read_in_time(query, texts, instruction, caller))
-            turn = caller if choice is choices[-1] else _leaving_time_for_a_spare(guarded, query, read, caller)
             with suppress(DependencyError):
-                scores = await guarded.score(query, read, instruction, turn, report, keep_gaps=has_threshold)
-                return verdict_of(choice, read, scores)
+                return await reranking.ask(choice, has_spare=choice is not choices[-1])
         # None answered. A candidate that is known to fail a threshold must not come back as unchecked.
-        for choice in (choice for choice in choices if choice.min_score is not None):
-            guarded, reading = choice.guarded, choice.reading
-            read = await (texts.read(reading) if reading else guarded.read_briefly(query, texts, instruction, caller))
-            if any(scores := await guarded.cached(query, read, instruction, caller)):
-                report.cached_scores = sum(map(bool, scores))
-                return verdict_of(choice, read, scores)
+        for choice in choices:
+            if choice.min_score is not None and (verdict := await reranking.from_cache(choice)):
+                return verdict
     report.skip_reason = SkipReason.DEGRADED
-    return Verdict({}, checked_only=checked_only)
+    return Verdict({}, checked_only=options.checked_only)
 
 
-def _leaving_time_for_a_spare(guarded: GuardedReranker, query: str, texts: Sequence[str], caller: Caller) -> Caller:
-    if caller.deadline.timeout is None:
-        return caller
-    fair_time = guarded.reranker.fair_time(query, texts)
-    return caller.within(budgets.budget_before_spare(caller.deadline.remaining, fair_time))
+class _Reranking:
+    """One request's candidates that have any text, before each reranker in turn."""
+
+    def __init__(
+        self, reader: Reader, candidates: Sequence[Passage], options: RerankOptions, caller: Caller, report: Report
+    ) -> None:
+        self._positions = [at for at, it in enumerate(candidates) if not (is_blank(it.text) and is_blank(it.heading))]
+        self.passages = [candidates[position] for position in self._positions]
+        self._reader, self._options, self._caller, self._report = reader, options, caller, report
+        self._is_recall_whole = not report.degradations
+        self._made: dict[Reading, list[Text]] = {}
+
+    async def ask(self, choice: Choice, *, has_spare: bool) -> Verdict:
+        guarded, caller, query = choice.guarded, self._caller, self._reader.query
+        texts = await (self._texts(choice.reading) if choice.reading else self._texts_in_time(guarded))
+        if has_spare and caller.deadline.timeout is not None:
+            fair_time = guarded.reranker.fair_time(query, texts)
+            caller = caller.within(budgets.budget_before_spare(caller.deadline.remaining, fair_time))
+        keep_gaps = choice.min_score is not None
+        scores = await guarded.score(query, texts, self._options.instruction, caller, self._report, keep_gaps=keep_gaps)
+        return self._verdict(choice, scores)
+
+    async def from_cache(self, choice: Choice) -> Verdict | None:
+        texts = await (self._texts(choice.reading) if choice.reading else self._brief_texts(choice.guarded))
+        if not any(scores := await self._cached(choice.guarded, texts)):
+            return None
+        self._report.cached_scores = sum(map(bool, scores))
+        return self._verdict(choice, scores)
+
+    async def _texts(self, reading: Reading) -> list[Text]:
+        if reading not in self._made:
+            self._made[reading] = await compute(self._reader.texts, self.passages, reading)
+        return self._made[reading]
+
+    async def _texts_in_time(self, guarded: GuardedReranker) -> list[Text]:
+        whole, query = await self._texts("whole"), self._reader.query
+        if await guarded.reranker.has_time_for(query, whole, self._caller):
+            return whole
+        missing = [text for text, score in zip(whole, await self._cached(guarded, whole), strict=True) if score is None]
+        if len(missing) < len(whole) and await guarded.reranker.has_time_for(query, missing, self._caller):
+            return whole
+        return await self._brief_texts(guarded)
+
+    async def _brief_texts(self, guarded: GuardedReranker) -> list[Text]:
+        """Excerpts, but the whole text where its score is cached: that is better, free, and may have failed."""
+        whole, excerpts = await self._texts("whole"), await self._texts("excerpt")
+        known = await self._cached(guarded, whole)
+        return [text if score else excerpt for text, excerpt, score in zip(whole, excerpts, known, strict=True)]
+
+    async def _cached(self, guarded: GuardedReranker, texts: Sequence[Text]) -> list[Score | None]:
+        return await guarded.cached(self._reader.query, texts, self._options.instruction, self._caller)
+
+    def _verdict(self, choice: Choice, scores: Sequence[Score | None]) -> Verdict:
+        scored, report = {index: score for index, score in enumerate(scores) if score}, self._report
+        is_shortened = any(score.shortened for score in scored.values())
+        report.reranker, report.scored = choice.guarded.name, len(scored)
+        report.reading = choice.reading or ("excerpt" if is_shortened else "whole")
+        report.clipped_ids = [self.passages[at].id for at, score in scored.items() if score.clipped or score.shortened]
+        if was_hurried := choice.reading is None and is_shortened:
+            error = DependencyError(Reason.DEADLINE, "there was time to read only excerpts")
+            choice.guarded.guard.degrade(report, error)
+        scale = choice.guarded.settings.scale
+        judgements = {self._positions[index]: judge(score.value, scale) for index, score in scored.items()}
+        is_complete = self._is_recall_whole and len(scored) == len(self.passages) and not was_hurried
+        return Verdict(judgements, is_complete, choice.min_score, choice.prior, self._options.checked_only)

@@ -1,7 +1,6 @@
 """Keeps the hits from all saying the same thing."""
 
 import zlib
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,29 +8,18 @@ from numpy.typing import NDArray
 
 from shortlist.resilience.deadline import Deadline
 from shortlist.text.terms import ANY_LANGUAGE
+from shortlist.values.checkpoints import checkpoint
 from shortlist.values.documents import Document
-from shortlist.values.steps import SLOW, Steps
 from shortlist.values.vectors import Vector
 
 _COMPARED_CHARACTERS = 4_000
 # Terms are hashed into this many bits, so that comparing one document with a thousand takes under a millisecond.
 _TERM_BITS = 32_768
-_QUICK_VECTORS = 200
-
-
-def within_source_cap(documents: Sequence[Document], cap: int) -> list[bool]:
-    """Whether each document is among the first `cap` of its source. A cap of 0 is none."""
-    seen: Counter[str] = Counter()
-    within = []
-    for document in documents:
-        seen[document.source] += 1
-        within.append(not cap or not document.source or seen[document.source] <= cap)
-    return within
 
 
 def most_marginally_relevant(
     documents: Sequence[Document], strengths: Sequence[float], diversity: float, count: int, deadline: Deadline
-) -> Steps[list[int]]:
+) -> list[int]:
     """MMR (Carbonell and Goldstein, 1998). Takes documents best first, and returns positions in the order chosen.
 
     Returns fewer than `count` when the deadline passes.
@@ -39,28 +27,27 @@ def most_marginally_relevant(
     relevance = np.array(strengths, float) - min(strengths)
     relevance /= relevance.max() or 1
     chosen, redundancy = [0], np.zeros(len(documents))
-    likeness_to = yield from _likeness(documents, deadline)
+    likeness_to = _likeness(documents, deadline)
     while len(chosen) < min(count, len(documents)) and deadline.remaining:
         redundancy = np.maximum(redundancy, likeness_to(chosen[-1]))
         merit = (1 - diversity) * relevance - diversity * redundancy
         merit[chosen] = -np.inf
         chosen.append(int(merit.argmax()))
-        yield None
+        checkpoint()
     return chosen
 
 
-def _likeness(documents: Sequence[Document], deadline: Deadline) -> Steps[Callable[[int], Vector]]:
+def _likeness(documents: Sequence[Document], deadline: Deadline) -> Callable[[int], Vector]:
     """By cosine, or by shared terms (Jaccard) where a document has no vector."""
     vectors = [document.vector for document in documents if document.vector is not None]
     if len(vectors) == len(documents) and len(set(map(len, vectors))) == 1:
-        yield SLOW if len(vectors) > _QUICK_VECTORS else None
         matrix = np.stack(vectors)
         return lambda position: matrix @ matrix[position]
     bitmaps = np.zeros((len(documents), _TERM_BITS // 64), np.uint64)
     for bitmap, document in zip(bitmaps, documents, strict=True):
         if deadline.remaining:
             bitmap[:] = _term_bitmap(document)
-            yield None
+            checkpoint()
     sizes = np.bitwise_count(bitmaps).sum(axis=1)
 
     def jaccard(position: int) -> Vector:

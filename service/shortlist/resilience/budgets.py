@@ -3,6 +3,8 @@
 `remaining` is the time that the caller has left, and is infinite without a deadline.
 """
 
+import math
+
 # No dependency is blamed for a timeout shorter than this.
 MIN_FAIR_S = 0.25
 
@@ -20,7 +22,9 @@ _MAX_LISTING_WAIT_S = 1.0
 _MAX_SUCCESSOR_WAIT_S = 2.0
 _SHORTENED_CALL_SHARE = 0.75
 _NEIGHBOR_READS = 4
-_EXCERPTING_SHARE = 0.2
+_UNHURRIED_SHARE = 0.15
+_ADMISSION_SHARE = 0.35
+_QUEUED_WORK_SHARE = 0.75
 _MORE_PATIENT_MULTIPLE = 1.5
 
 # A remote channel is given until just before recall is cut off, so that it can say why it failed.
@@ -66,9 +70,19 @@ def budget_before_finishing(remaining: float, read_seconds: float) -> float:
     return max(remaining - reserve, remaining * _MAX_STAGE_SHARE)
 
 
-def excerpting_budget(remaining: float) -> float:
-    """Making an excerpt is far quicker than scoring it, so this makes more of them than there is time to score."""
-    return remaining * _EXCERPTING_SHARE
+def admission_budget(remaining: float) -> float:
+    """For the queue in front of all work. A call that would wait longer is refused."""
+    return remaining * _ADMISSION_SHARE
+
+
+def unhurried_budget(remaining: float) -> float:
+    """For the same queue. A call that would wait longer goes without models, which shortens the queue."""
+    return remaining * _UNHURRIED_SHARE
+
+
+def queued_work_budget(remaining: float) -> float:
+    """For a local model that has a queue. Forecasts are rough then, and a queue that is always full leaves no slack."""
+    return remaining * _QUEUED_WORK_SHARE
 
 
 def shortened_call_budget(remaining: float) -> float:
@@ -76,7 +90,7 @@ def shortened_call_budget(remaining: float) -> float:
     return remaining * _SHORTENED_CALL_SHARE
 
 
-def wait_budget(remaining: float, longest: float) -> float:
+def wait_budget(remaining: float, longest: float = math.inf) -> float:
     """For a queue, or a pause before a retry. A turn that comes at the last moment is of no use."""
     return min(longest, remaining / 2)
 

@@ -45,11 +45,15 @@ NO_DEADLINE = Deadline()
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """Whom a piece of work is for: queues are fair between tenants, and work stops at the deadline."""
+    """Whom a piece of work is for: queues are fair between tenants, and work stops at the deadline.
+
+    A call that `is_hurried` came when the server was close to refusing it, and gets no model that it can do without.
+    """
 
     tenant: str
     deadline: Deadline
     bypass_cache: bool = False
+    is_hurried: bool = False
 
     def within(self, seconds: float) -> "Caller":
-        return Caller(self.tenant, self.deadline.within(seconds), self.bypass_cache)
+        return Caller(self.tenant, self.deadline.within(seconds), self.bypass_cache, self.is_hurried)

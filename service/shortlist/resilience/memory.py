@@ -1,14 +1,112 @@
-"""Gives memory that large requests have finished with back to the system."""
+"""The ceiling on the memory of calls in progress, and how the allocator is kept to it."""
 
+import asyncio
 import ctypes
 import gc
+from collections import Counter
+from contextvars import ContextVar
 
-# Only glibc has it, and only glibc holds on to so much.
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+from shortlist.values.errors import OverloadedError, TooLargeError
+from shortlist.values.limits import MIB
+
+# A call of up to this much is small, and may use the room that large ones must leave free.
+_SMALL_BYTES = 2 * MIB
+_LARGE_SHARE = 5 / 8
+# The rest is for what is not counted: buffers of the transports, and the allocator's own waste.
+_COUNTED_SHARE = 3 / 4
+_RELEASE_AFTER_S = 1.0
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+# Only glibc has these functions, and only glibc holds on to so much.
+_libc = ctypes.CDLL(None)
+_is_glibc = hasattr(_libc, "malloc_trim")
+
+
+class Memory:
+    """For the event loop only. An owner's large calls may hold only as much as they leave free."""
+
+    def __init__(self, ceiling: int) -> None:
+        self._room, self._large_room = ceiling * _COUNTED_SHARE, ceiling * _LARGE_SHARE
+        self._used = 0
+        self._held: Counter[str] = Counter()
+        self._release_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def is_tight(self) -> bool:
+        return self._used > self._large_room / 4
+
+    def check(self, claim: "Claim", size: int) -> None:
+        """Raises unless the claim can grow to `size`."""
+        if size > self._large_room:
+            raise TooLargeError("this call needs more memory than server.max_memory_mib allows; ask for less at a time")
+        is_small = size <= _SMALL_BYTES
+        left = (self._room if is_small else self._large_room) - (self._used - claim.size + size)
+        others = self._held[claim.owner] - claim.size
+        if left < 0 or (not is_small and others > max(left, _SMALL_BYTES)):
+            raise OverloadedError("too many large requests and replies are in progress; retry shortly")
+
+    def count(self, owner: str, size: int) -> None:
+        self._used += size
+        self._held[owner] += size
+        if not self._held[owner]:
+            del self._held[owner]
+
+    def release_soon(self) -> None:
+        """Once large calls have stopped coming."""
+        loop = asyncio.get_running_loop()
+        if self._release_timer:
+            self._release_timer.cancel()
+        self._release_timer = loop.call_later(_RELEASE_AFTER_S, loop.run_in_executor, None, release_free_memory)
+
+
+class Claim:
+    """One call's part of the memory, from before its request is read until its reply is sent."""
+
+    __slots__ = ("_memory", "owner", "size")
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self.owner = ""
+        self.size = 0
+
+    def resize(self, size: int) -> None:
+        if size > self.size:
+            self._memory.check(self, size)
+        self._memory.count(self.owner, size - self.size)
+        self.size = size
+
+    def grow(self, size: int) -> None:
+        self.resize(self.size + size)
+
+    def assign(self, owner: str) -> None:
+        self._memory.count(self.owner, -self.size)
+        self._memory.count(owner, self.size)
+        self.owner = owner
+
+    def release(self) -> None:
+        if self.size > _SMALL_BYTES:
+            self._memory.release_soon()
+        self.resize(0)
+
+
+current_claim = ContextVar[Claim]("claim")
+
+
+def claim_for_documents(characters: int) -> None:
+    """For stored documents that the call keeps: as Python's objects, and again in its reply's message."""
+    if claim := current_claim.get(None):
+        claim.grow(4 * characters)
+
+
+def return_large_blocks_at_once() -> None:
+    """By default, glibc keeps freed blocks of up to 32 MiB for each thread."""
+    if _is_glibc:
+        _libc.mallopt(_M_MMAP_THRESHOLD, MIB)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 4 * MIB)
 
 
 def release_free_memory() -> None:
     # A cancelled task leaves cycles, and the collector counts objects, not their size, so it may not come for hours.
     gc.collect()
-    if _malloc_trim:
-        _malloc_trim(0)
+    if _is_glibc:
+        _libc.malloc_trim(0)

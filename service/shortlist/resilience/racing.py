@@ -35,10 +35,10 @@ async def as_they_come(calls: Iterable[Coroutine[Any, Any, T]]) -> AsyncIterator
 
 async def all_or_first_error(calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Runs calls side by side. The first error cancels the others and is raised as itself."""
-    first, *others = calls
-    if not others:
-        return [await first]
-    tasks = [asyncio.create_task(call) for call in (first, *others)]
+    calls = list(calls)
+    if len(calls) <= 1:
+        return [await call for call in calls]
+    tasks = list(map(asyncio.create_task, calls))
     try:
         return await asyncio.gather(*tasks)
     finally:

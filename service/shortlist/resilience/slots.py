@@ -12,6 +12,9 @@ from shortlist.resilience.deadline import Caller
 from shortlist.telemetry import signals
 from shortlist.values.errors import DependencyError, Reason
 
+_PACE_SMOOTHING = 0.03
+_TOO_MANY = "too many calls are waiting for it"
+
 
 class FairSlots:
     """The last `reserved` slots go only to tenants that hold none, so that one tenant's slow calls cannot fill all."""
@@ -23,6 +26,21 @@ class FairSlots:
         self._longest_wait = longest_wait
         self._held: Counter[str] = Counter()
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
+        self._moved_at = 0.0
+        self._seconds_per_turn = 0.0
+
+    def expected_wait(self, tenant: str) -> float:
+        """For those ahead of a new call of this tenant, at the pace at which the queue has been moving."""
+        if not (own := len(self._waiting.get(tenant, ()))):
+            return 0
+        return sum(min(len(queue), own) for queue in self._waiting.values()) * self._seconds_per_turn
+
+    def check(self, caller: Caller) -> float:
+        """Returns how long the caller may wait, and raises at once if that would not be enough."""
+        longest_wait = budgets.wait_budget(caller.deadline.remaining, self._longest_wait)
+        if self.expected_wait(caller.tenant) > longest_wait:
+            raise DependencyError(Reason.OVERLOADED, _TOO_MANY)
+        return longest_wait
 
     @asynccontextmanager
     async def hold(self, caller: Caller) -> AsyncIterator[None]:
@@ -37,16 +55,20 @@ class FairSlots:
             self._grant(caller.tenant)
             return
         turn, started = asyncio.get_running_loop().create_future(), monotonic()
+        longest_wait = self.check(caller)
+        if not self._waiting:
+            self._moved_at = started
         self._waiting.setdefault(caller.tenant, deque()).append(turn)
-        longest_wait = budgets.wait_budget(caller.deadline.remaining, self._longest_wait)
         try:
             async with asyncio.timeout(None if math.isinf(longest_wait) else longest_wait):
                 await turn
         except BaseException as error:
             if turn.done() and not turn.cancelled():
                 self.give_back(caller.tenant)
+            else:
+                self._leave(caller.tenant, turn)
             if isinstance(error, TimeoutError):
-                raise DependencyError(Reason.OVERLOADED, "too many calls are waiting for it") from None
+                raise DependencyError(Reason.OVERLOADED, _TOO_MANY) from None
             raise
         finally:
             signals.queue_wait.record(monotonic() - started, self._labels)
@@ -64,6 +86,18 @@ class FairSlots:
             if not turn.done():
                 self._grant(next_tenant)
                 turn.set_result(None)
+                self._learn_pace()
+
+    def _leave(self, tenant: str, turn: asyncio.Future[None]) -> None:
+        if turn in (queue := self._waiting.get(tenant, deque())):
+            queue.remove(turn)
+            if not queue:
+                del self._waiting[tenant]
+
+    def _learn_pace(self) -> None:
+        now = monotonic()
+        self._seconds_per_turn += _PACE_SMOOTHING * (now - self._moved_at - self._seconds_per_turn)
+        self._moved_at = now
 
     def _has_room_for(self, tenant: str) -> bool:
         return self._free > (self._reserved if tenant in self._held else 0)

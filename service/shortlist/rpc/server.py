@@ -14,14 +14,20 @@ from shortlist.gate.calls import Gate
 from shortlist.gate.certificates import Certificates, Identity
 from shortlist.gate.settings import ServerSettings
 from shortlist.rpc.handlers import add_to_server
-from shortlist.values import limits
+from shortlist.values.addresses import READY
 from shortlist.values.errors import SetupError
 
 _LAST_REPLIES_S = 1.0
 _OPTIONS = [
     # Otherwise a second server silently shares the port.
     ("grpc.so_reuseport", 0),
-    ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
+    # How much of a request may come before it is asked for. The probe would raise that to many megabytes.
+    ("grpc.http2.lookahead_bytes", 256 * 1024),
+    ("grpc.http2.bdp_probe", 0),
+    # A peer that has gone silent gives up its connection, and the replies that wait for it.
+    ("grpc.server_handshake_timeout_ms", 10_000),
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.http2.ping_timeout_ms", 30_000),
     # Lets clients keep idle connections alive.
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
@@ -29,11 +35,15 @@ _OPTIONS = [
 
 
 @asynccontextmanager
-async def listening(settings: ServerSettings, gates: Sequence[Gate], certificates: Certificates) -> AsyncIterator[str]:
+async def listening(
+    settings: ServerSettings, gates: Sequence[Gate], certificates: Certificates, ready: asyncio.Event
+) -> AsyncIterator[str]:
     """Serves until the block ends, and yields the address, whose port is real even if 0 was asked for."""
     # A client looks its target up again only when a connection ends. Calls in progress are left to finish.
     connection_age = ("grpc.max_connection_age_ms", round(settings.max_connection_age_s * 1000))
-    server = grpc.aio.server(options=[*_OPTIONS, connection_age])
+    largest = ("grpc.max_receive_message_length", settings.message_bytes)
+    connections = ("grpc.max_allowed_incoming_connections", settings.connections_per_front)
+    server = grpc.aio.server(options=[*_OPTIONS, connection_age, largest, connections])
     names = [gate.descriptor.full_name for gate in gates]
     for gate in gates:
         add_to_server(gate, server)
@@ -41,13 +51,16 @@ async def listening(settings: ServerSettings, gates: Sequence[Gate], certificate
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
     for name in names:
         await health_service.set(name, health_pb2.HealthCheckResponse.SERVING)
+    await health_service.set(READY, health_pb2.HealthCheckResponse.NOT_SERVING)
     services = (*names, health.SERVICE_NAME, reflection.SERVICE_NAME)
     reflection.enable_server_reflection(services, server, _PoolWithMethods())
     port = _bind(server, settings.listen, certificates)
     await server.start()
+    announcing = asyncio.create_task(_announce(ready, health_service))
     try:
         yield f"{settings.listen.rpartition(':')[0]}:{port}"
     finally:
+        announcing.cancel()
         await health_service.enter_graceful_shutdown()
         stopping = asyncio.create_task(server.stop(settings.shutdown_grace_s))
         while not stopping.done() and not all(gate.admission.is_idle for gate in gates):
@@ -55,6 +68,11 @@ async def listening(settings: ServerSettings, gates: Sequence[Gate], certificate
         # What is left is replies on their way, and health watches, which would never end by themselves.
         await server.stop(_LAST_REPLIES_S)
         await stopping
+
+
+async def _announce(ready: asyncio.Event, health_service: health.aio.HealthServicer) -> None:
+    await ready.wait()
+    await health_service.set(READY, health_pb2.HealthCheckResponse.SERVING)
 
 
 class _PoolWithMethods:

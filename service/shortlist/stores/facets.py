@@ -6,11 +6,12 @@ A date or time has two terms, one that sorts as its text and one as its instant.
 
 import hashlib
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
 from shortlist.values import limits
+from shortlist.values.checkpoints import checkpoint, checkpointed
 from shortlist.values.documents import Document, Scope
 from shortlist.values.filters import (
     AnyOf,
@@ -25,7 +26,6 @@ from shortlist.values.filters import (
 )
 from shortlist.values.instants import instant_of
 from shortlist.values.locations import Place
-from shortlist.values.steps import Steps, map_steps
 
 FACETS = "facets"
 PUBLIC = "public"
@@ -44,7 +44,7 @@ def facet_terms(document: Document) -> list[str]:
     for field in (fields := document.filterable):
         if values := values_of(fields, field):
             prefix = _field(field)
-            terms += [prefix, *(prefix + key for value in values for key in _keys(value))]
+            terms += [prefix, *(prefix + key for value in checkpointed(values) for key in _keys(value))]
     return terms
 
 
@@ -53,33 +53,35 @@ def is_ordered(term: str) -> bool:
     return len(term) > FIELD_TERM_LENGTH and term[FIELD_TERM_LENGTH] != _BOOL
 
 
-def scope_conditions(scope: Scope) -> Steps[list[Filter]]:
+def scope_conditions(scope: Scope) -> list[Filter]:
     """What a document of the scope's tenant must all meet, as filters on its terms."""
     conditions: list[Filter] = []
     if scope.principals is not None:
-        principals = yield from map_steps(_principal, sorted(scope.principals))
-        conditions.append(OneOf(FACETS, (PUBLIC, *principals)))
+        conditions.append(OneOf(FACETS, (PUBLIC, *principal_terms(scope.principals))))
     if scope.restricted_only:
         conditions.append(NoneOf((OneOf(FACETS, (PUBLIC,)),)))
     if scope.origin is not None:
         conditions.append(OneOf(FACETS, (_origin(scope.origin),)))
     if scope.places is not None:
-        conditions.append(OneOf(FACETS, tuple(sorted((yield from map_steps(_place, scope.places))))))
+        conditions.append(OneOf(FACETS, tuple(sorted(map(_place, scope.places)))))
     if scope.filter is not None:
-        conditions.append((yield from _condition(scope.filter)))
+        conditions.append(_condition(scope.filter))
     return conditions
+
+
+def principal_terms(principals: Iterable[str]) -> list[str]:
+    return [_principal(principal) for principal in checkpointed(sorted(principals))]
 
 
 def digest(name: str) -> str:
     return hashlib.blake2b(name.encode(), digest_size=16).hexdigest()
 
 
-def _condition(condition: Filter) -> Steps[Filter]:
-    yield None
+def _condition(condition: Filter) -> Filter:
+    checkpoint()
     match condition:
         case OneOf(field, values):
-            keys = yield from map_steps(_equal_keys, values)
-            return OneOf(FACETS, tuple(_field(field) + key for equal in keys for key in equal))
+            return OneOf(FACETS, tuple(_field(field) + _keys(value)[0] for value in checkpointed(values)))
         case Exists(field):
             return OneOf(FACETS, (_field(field),))
         case Range() if condition.kind == "number":
@@ -90,10 +92,7 @@ def _condition(condition: Filter) -> Steps[Filter]:
                 _term_range(instants, _INSTANT, _instant_key) if instants else _term_range(condition, _DATE, _text_key)
             )
             return AnyOf((dates, _term_range(condition, _TEXT, _text_key)))
-    parts = []
-    for part in condition.filters:
-        parts.append((yield from _condition(part)))
-    return type(condition)(tuple(parts))
+    return type(condition)(tuple(map(_condition, condition.filters)))
 
 
 def _term_range(condition: Range, kind: str, key_of: Callable[[Any], str]) -> Filter:
@@ -133,12 +132,6 @@ def _keys(value: Scalar) -> list[str]:
     if (instant := instant_of(value)) is None:
         return [_TEXT + _text_key(value)]
     return [_DATE + _text_key(value), _INSTANT + _instant_key(instant)]
-
-
-def _equal_keys(value: Scalar) -> list[str]:
-    key = _keys(value)[0]
-    # An engine's records from format 1 hold a date as any other text.
-    return [key, _TEXT + key[1:]] if key[0] == _DATE else [key]
 
 
 def _instant_key(nanoseconds: int) -> str:

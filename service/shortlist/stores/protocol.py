@@ -7,13 +7,11 @@ from math import isfinite
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from shortlist.resilience.deadline import NO_DEADLINE, Deadline
-from shortlist.resilience.turns import in_turns
-from shortlist.values import limits
+from shortlist.resilience.memory import claim_for_documents
+from shortlist.resilience.work import compute
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
-from shortlist.values.errors import ReplyTooLargeError
 from shortlist.values.results import Report
-from shortlist.values.steps import Steps
 from shortlist.values.vectors import Vector
 
 T = TypeVar("T")
@@ -38,12 +36,12 @@ class Search:
     _prepared: list[Any] = field(default_factory=list, init=False)
     _preparing: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
-    async def prepared_scope(self, prepare: Callable[[], Steps[T]]) -> T:
+    async def prepared_scope(self, prepare: Callable[[], T]) -> T:
         """The store's own form of the scope, made by the first search to need it and shared with the rest."""
         if not self._prepared:
             async with self._preparing:
                 if not self._prepared:
-                    self._prepared.append(await in_turns(prepare(), self.scope.tenant))
+                    self._prepared.append(await compute(prepare))
         prepared: T = self._prepared[0]
         return prepared
 
@@ -118,8 +116,13 @@ class Writable(Searchable, Protocol):
 
     async def delete_collection(self, collection: Collection) -> None: ...
 
-    async def upsert(self, collection: Collection, tenant: str, documents: Sequence[Document]) -> None:
-        """Ids are distinct and vectors have unit length. The first vectors fix `collection.dimensions` for good."""
+    async def upsert(
+        self, collection: Collection, tenant: str, documents: Sequence[Document], *, for_a_delete: bool = False
+    ) -> None:
+        """Ids are distinct and vectors have unit length. The first vectors fix `collection.dimensions` for good.
+
+        One that is `for_a_delete` may use any room that the store keeps for deleting on a full disk.
+        """
 
     async def delete(self, collection: Collection, tenant: str, ids: Sequence[str]) -> int: ...
 
@@ -136,12 +139,11 @@ class Writable(Searchable, Protocol):
 
 
 async def get_all(store: Searchable, search: Search, ids: Sequence[str]) -> list[Document]:
-    documents, characters = list[Document](), 0
+    documents = list[Document]()
     while ids:
         fetched = await store.get(search, ids)
         documents, ids = [*documents, *fetched.documents], ids[fetched.count :]
-        if (characters := characters + fetched.characters) > limits.MESSAGE_BYTES:
-            raise ReplyTooLargeError("the neighbours come to over 64 MiB; ask for fewer", field="neighbors")
+        claim_for_documents(fetched.characters)
     return documents
 
 

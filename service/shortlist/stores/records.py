@@ -1,14 +1,22 @@
 """How collections and documents are saved, the same in every store. Part of the stored format."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import orjson
 
 from shortlist.values.boosts import Boosts, Recency, ValueBoost
-from shortlist.values.collections import AccessHistory, Calibration, Collection, Fusion, RankingSettings, Reindex
+from shortlist.values.collections import (
+    AccessHistory,
+    Calibration,
+    Collection,
+    Fusion,
+    RankingSettings,
+    Reindex,
+    first_reranker,
+)
 from shortlist.values.documents import Document, saved_content
 from shortlist.values.errors import InvalidArgumentError, NotFoundError, quoted
 from shortlist.values.locations import Location
@@ -46,13 +54,15 @@ def unpack_vector(packed: bytes) -> Vector:
 def collection_to_json(collection: Collection) -> str:
     record = dataclasses.asdict(collection)
     # What the store is called is up to each server's configuration, and a saved collection has every channel.
-    del record["store"], record["channels"]
+    del record["store"], record["channels"], record["is_unsaved"]
     return orjson.dumps(record).decode()
 
 
-def collection_from_json(saved: str, store: str) -> Collection:
+def collection_from_json(saved: str, store: str, chain: Sequence[str] | None) -> Collection:
+    """Before format 3, a threshold or prior could be saved for whichever reranker headed the `chain`."""
     record = orjson.loads(saved)
     ranking = record.pop("ranking")
+    unnamed = Calibration(ranking.pop("prior", None), ranking.pop("min_rerank_score", None))
     ranking["fusion"] = Fusion(**ranking["fusion"])
     # Format 1 has none of these.
     record.setdefault("analysis", 1)
@@ -63,10 +73,10 @@ def collection_from_json(saved: str, store: str) -> Collection:
         ranking["boosts"] = Boosts(boosts["recency"] and Recency(**boosts["recency"]), values)
     if reindex := record.get("reindex"):
         record["reindex"] = Reindex(**reindex | {"abandoned": tuple(reindex["abandoned"])})
-    history = record.pop("access_history", None)
-    return Collection(
-        **record, store=store, ranking=RankingSettings(**ranking), access_history=history and AccessHistory(**history)
-    )
+    if history := record.get("access_history"):
+        record["access_history"] = AccessHistory(**history)
+    settings = RankingSettings(**ranking).calibrated(first_reranker(chain, record["language"]), unnamed)
+    return Collection(**record, store=store, ranking=settings, is_unsaved=unnamed != Calibration())
 
 
 def known_as(name: str, by_key: Mapping[str, Collection]) -> Collection | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import entry_points, version
 from typing import Any
+from weakref import WeakSet
 
 from opentelemetry import metrics, trace
 from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
@@ -21,6 +22,8 @@ from shortlist.values.addresses import split_address
 log = logging.getLogger(__name__)
 
 _FLUSH_S = 1.0
+_SCRAPE_S = 5
+_MAX_SCRAPERS = 32
 _OTLP_EXPORTERS = {"grpc": "otlp_proto_grpc", "http/protobuf": "otlp_proto_http"}
 
 
@@ -82,6 +85,15 @@ def _prometheus_reader(address: str, stack: ExitStack) -> list[MetricReader]:
     except OSError as error:
         log.warning("not serving metrics: cannot listen on %s (%s)", address, error.strerror)
         return []
+    # Each connection has a thread and a descriptor, and by default may keep them for ever.
+    server.RequestHandlerClass.timeout = _SCRAPE_S  # type: ignore[attr-defined]
+    connections = WeakSet[object]()
+
+    def has_room(connection: object, _: object) -> bool:
+        connections.add(connection)
+        return len(connections) <= _MAX_SCRAPERS
+
+    server.verify_request = has_room  # type: ignore[method-assign,assignment]
     stack.callback(server.server_close)
     log.info("serving metrics on http://%s:%d/metrics", host, server.server_port)
     return [PrometheusMetricReader()]

@@ -10,7 +10,7 @@ from shortlist.text import spelling
 from shortlist.text.scripts import CJK_RUN, script_of
 from shortlist.text.sentences import sentence_spans
 from shortlist.text.terms import Analyzer
-from shortlist.text.tokens import clip_to_tokens, estimate_tokens
+from shortlist.text.tokens import LETTERS_PER_TOKEN, clip_to_tokens, estimate_tokens
 from shortlist.text.windows import promising_stretches
 from shortlist.values.documents import Passage, Span
 
@@ -45,7 +45,7 @@ class Excerpter:
     def __init__(self, query: str, language: str = "") -> None:
         self._query = query
         self._script = script_of(query)
-        self._scale = _OTHER_SCRIPTS_SCALE if self._script == "other" else 1
+        self._scale = _scale_for(query)
         self._analyzer = analyzer = Analyzer(language)
         self._weights = {term: _CHARACTER if _is_character(term) else 1 for term in analyzer.query_terms(query)}
         words = [word for word in spelling.plain_words(query, analyzer) if word.may_be_misspelt][:_MAX_RESPELT_WORDS]
@@ -60,9 +60,7 @@ class Excerpter:
 
     def excerpt(self, passage: Passage) -> str:
         """The heading and the chosen sentences, or all of a passage that is short or where words give no guidance."""
-        most = (EXCERPT_TOKENS + _MIN_SAVED_TOKENS) * self._scale
-        is_short = len(passage.text) <= _MAX_SEARCHED_CHARACTERS and estimate_tokens(passage.whole) < most
-        if is_short:
+        if is_short(passage.whole, usual_tokens(self._query)):
             return passage.whole
         if not (spans := self.spans(passage)):
             # Neither words nor meaning speak for it, so it is not worth four times the work of the others.
@@ -109,6 +107,19 @@ class Excerpter:
 
     def _terms_in(self, text: str) -> frozenset[str]:
         return frozenset(self._meant[term] for term in self._meant.keys() & self._analyzer.terms(text))
+
+
+def usual_tokens(query: str) -> int:
+    """About how long an excerpt is. A text that is shorter is read whole."""
+    return (EXCERPT_TOKENS + _MIN_SAVED_TOKENS) * _scale_for(query)
+
+
+def is_short(text: str, tokens: int) -> bool:
+    return len(text) <= tokens * LETTERS_PER_TOKEN and estimate_tokens(text) < tokens
+
+
+def _scale_for(query: str) -> int:
+    return _OTHER_SCRIPTS_SCALE if script_of(query) == "other" else 1
 
 
 def _choose(

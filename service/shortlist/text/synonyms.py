@@ -1,23 +1,20 @@
 """Bridges the names that a query and a passage have for one thing."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import NamedTuple
 
 from shortlist.text.scripts import letters, normalize
 from shortlist.text.terms import Analyzer
+from shortlist.values.checkpoints import checkpoint, checkpointed
 from shortlist.values.collections import SynonymGroups
 from shortlist.values.documents import Passage
 
 _MAX_ADDED = 32
-_TABLES_KEPT = 32
 _GLOSSED_CHARACTERS = 8_192
 
 _Phrase = tuple[str, ...]
-# Each term that has this phrase, with its group.
-_Table = dict[_Phrase, list[tuple["_Term", list["_Term"]]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,10 +44,31 @@ class _Mention(NamedTuple):
     synonyms: list[_Term]
 
 
-def expand(query: str, groups: SynonymGroups, language: str) -> str:
+class Thesaurus:
+    """One collection's synonyms, ready for looking up. It is slow to make."""
+
+    def __init__(self, groups: SynonymGroups, language: str) -> None:
+        self.uid = uuid.uuid4().hex
+        self.language = language
+        # Each term that has this phrase, with its group.
+        self.entries: dict[_Phrase, list[tuple[_Term, list[_Term]]]] = {}
+        # The most units in a phrase that starts with this one.
+        self.longest: dict[str, int] = {}
+        analyzer = Analyzer(language)
+        for group in checkpointed(groups):
+            terms = [_Term(term.strip(), phrase) for term in group if (phrase := _phrase(term, analyzer))]
+            for term in terms:
+                # A stemmer does not take "PRs" for a plural.
+                plurals = [_phrase(term.written + "s", analyzer)] if term.is_abbreviation else []
+                for phrase in {term.phrase, *plurals}:
+                    self.entries.setdefault(phrase, []).append((term, terms))
+                    self.longest[phrase[0]] = max(self.longest.get(phrase[0], 0), len(phrase))
+
+
+def expand(query: str, thesauri: Sequence[Thesaurus]) -> str:
     """`k8s pods` becomes `k8s (Kubernetes) pods`, for keywords and an embedder."""
     normal = normalize(query)
-    mentions = list(_mentions(normal, _table(groups, language), Analyzer(language)))
+    mentions = list(_mentions(normal, thesauri))
     said = {mention.phrase for mention in mentions}
     pieces, start, room = [], 0, _MAX_ADDED
     for _, end, _, terms in mentions:
@@ -67,9 +85,9 @@ class Glosser:
     A reranker gets this and the query as typed, since it marks a passage down for each word of a query that it lacks.
     """
 
-    def __init__(self, query: str, groups: SynonymGroups, language: str) -> None:
-        self._analyzer, self._table = Analyzer(language), _table(groups, language)
-        mentions = list(_mentions(normalize(query), self._table, self._analyzer))
+    def __init__(self, query: str, thesauri: Sequence[Thesaurus]) -> None:
+        self._thesauri = thesauri
+        mentions = list(_mentions(normalize(query), thesauri))
         said = {mention.phrase for mention in mentions}
         self._asked = {
             term.phrase: next(own for own in terms if own.phrase == phrase)
@@ -86,40 +104,36 @@ class Glosser:
     def _gloss(self, text: str) -> str:
         normal = normalize(text[:_GLOSSED_CHARACTERS])
         pieces, done = [], 0
-        for start, end, phrase, _ in _mentions(normal, self._table, self._analyzer):
+        for start, end, phrase, _ in _mentions(normal, self._thesauri):
             if asked := self._asked.get(phrase):
                 pieces.append(f"{normal[done:start]}{asked.written} ({normal[start:end]})")
                 done = end
         return "".join([*pieces, normal[done:], text[_GLOSSED_CHARACTERS:]]) if pieces else text
 
 
-def _mentions(normal: str, table: _Table, analyzer: Analyzer) -> Iterator[_Mention]:
-    """Of terms that overlap, the longest counts."""
-    units = list(analyzer.units(normal))
-    keys, longest, at = tuple(key for key, _ in units), max(map(len, table), default=1), 0
-    while at < len(keys):
-        for size in range(min(longest, len(keys) - at), 0, -1):
-            phrase, start, end = keys[at : at + size], units[at][1].start(), units[at + size - 1][1].end()
-            entries = table.get(phrase, ())
-            meant = [entry for entry in entries if entry[0].is_meant_by(normal[start:end], normal[:start], analyzer)]
+def _mentions(normal: str, thesauri: Sequence[Thesaurus]) -> Iterator[_Mention]:
+    """Of terms that overlap, the longest counts. Languages stem a text's units differently, but find the same ones."""
+    analyzers = {thesaurus.language: Analyzer(thesaurus.language) for thesaurus in thesauri}
+    units = {language: list(checkpointed(analyzer.units(normal))) for language, analyzer in analyzers.items()}
+    keys = {language: tuple(key for key, _ in each) for language, each in units.items()}
+    places, at = [place for _, place in next(iter(units.values()), ())], 0
+    while at < len(places):
+        checkpoint()
+        longest = max(thesaurus.longest.get(keys[thesaurus.language][at], 0) for thesaurus in thesauri)
+        for size in range(min(longest, len(places) - at), 0, -1):
+            start, end = places[at].start(), places[at + size - 1].end()
+            meant = [
+                (term, group)
+                for thesaurus in thesauri
+                for term, group in thesaurus.entries.get(keys[thesaurus.language][at : at + size], ())
+                if term.is_meant_by(normal[start:end], normal[:start], analyzers[thesaurus.language])
+            ]
             if meant:
                 own, synonyms = meant[0][0], [term for _, group in meant for term in group]
                 yield _Mention(start - own.written.startswith("."), end, own.phrase, synonyms)
+                at += size - 1
                 break
-        at += size
-
-
-@lru_cache(_TABLES_KEPT)
-def _table(groups: SynonymGroups, language: str) -> _Table:
-    analyzer, table = Analyzer(language), defaultdict[_Phrase, list[tuple[_Term, list[_Term]]]](list)
-    for group in groups:
-        terms = [_Term(term.strip(), _phrase(term, analyzer)) for term in group]
-        terms = [term for term in terms if term.phrase]
-        for term in terms:
-            # A stemmer does not take "PRs" for a plural.
-            for phrase in {term.phrase, _phrase(term.written + "s" * term.is_abbreviation, analyzer)}:
-                table[phrase].append((term, terms))
-    return dict(table)
+        at += 1
 
 
 def _phrase(term: str, analyzer: Analyzer) -> _Phrase:

@@ -1,7 +1,7 @@
 """Turns text into BM25 terms, the same way for every store.
 
 A change to a document's terms needs a new `KEYWORD_LAYOUT` in the embedded store, which then rebuilds its index.
-Engines cannot, so it also needs a new `ANALYSIS`, with the old analyzer kept for the collections that it made.
+Engines cannot, so it also needs a new `ANALYSIS`, which has their collections reindexed.
 """
 
 import re
@@ -14,8 +14,8 @@ import regex
 import Stemmer
 
 from shortlist.text.scripts import CJK, CJK_RUN, SOUTHEAST_ASIAN, normalize, simplified, unaccented
+from shortlist.values.checkpoints import checkpoint
 from shortlist.values.collections import primary_language
-from shortlist.values.steps import Steps, finish
 
 # A store searches for at most this many of a query's terms.
 MAX_QUERY_TERMS = 256
@@ -73,16 +73,14 @@ class Analyzer:
         self._lexicon = _lexicon(code if code in _LATIN_STEMMERS or code in _OTHER_STEMMERS else _ENGLISH)
 
     def terms(self, text: str) -> list[str]:
-        return finish(self.document_terms(text))
+        return list(chain.from_iterable(self.terms_by_piece(text)))
 
-    def document_terms(self, text: str) -> Steps[list[str]]:
-        terms: list[str] = []
+    def terms_by_piece(self, text: str) -> Iterator[list[str]]:
+        """A long Chinese text's terms take fifty times its memory, if they are all kept."""
         for piece in _PIECE.finditer(text):
+            checkpoint()
             normal = normalize(piece[0])
-            terms += self._unspaced_terms(normal)
-            terms += chain.from_iterable(map(self.word_terms, self.words(normal)))
-            yield None
-        return terms
+            yield [*self._unspaced_terms(normal), *chain.from_iterable(map(self.word_terms, self.words(normal)))]
 
     def query_terms(self, query: str) -> Counter[str]:
         """Each term of a query with the number of times it occurs. No character is an operator."""
@@ -123,7 +121,7 @@ class Analyzer:
         terms: list[str] = []
         for run in CJK_RUN.findall(normal):
             folded = simplified(run)
-            terms += characters_and_pairs(folded)
+            terms += _characters_and_pairs(folded)
             if folded != run:
                 # As written too, so that a text in the query's own form of the script ranks first.
                 terms += [pair for pair, plain in zip(_pairs(run), _pairs(folded), strict=True) if pair != plain]
@@ -158,12 +156,12 @@ _lexicon = cache(_Lexicon)
 ANY_LANGUAGE = Analyzer()
 
 
-def characters_and_pairs(run: str) -> list[str]:
+def _characters_and_pairs(run: str) -> list[str]:
     """As good as a dictionary for ranking, and no word is ever unknown."""
     return [*run, *_pairs(run)]
 
 
-def literal(word: str) -> list[str]:
+def _literal(word: str) -> list[str]:
     """The whole of a word such as `v3.2.1` or `zk-4410`, in the form that its other spellings have too."""
     return [_HYPHEN_BESIDE_LETTER.sub("", _VERSION_MARK.sub("", word))] if _IS_LITERAL.search(word) else []
 
@@ -187,7 +185,7 @@ def _word_terms(word: str, language: str) -> tuple[str, ...]:
     terms = [stem for part in parts for form in (part, *_humps(part)) for stem in _stems(form, stemmer)]
     if parts != [word]:
         joined = [] if _KEEPS_PARTS_APART.search(word) else _stems("".join(parts), stemmer)
-        terms += [term for term in dict.fromkeys(joined + literal(unaccented(word.casefold()))) if term not in terms]
+        terms += [term for term in dict.fromkeys(joined + _literal(unaccented(word.casefold()))) if term not in terms]
     return tuple(term[:LONGEST_TERM] for term in terms if term.split() == [term])
 
 

@@ -30,8 +30,8 @@ class RetrievalServiceStub:
     """Finds and orders passages. Set a gRPC deadline: the reply is then the best answer that fits it.
 
     Every error carries google.rpc.ErrorInfo, and google.rpc.BadRequest when a field is at fault. Any call may end in
-    UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is full or
-    the message is over 64 MiB.
+    UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is too
+    busy, a request or its reply is over the server's limit (16 MiB by default), or the call needs too much memory.
     """
 
     @_typing.overload
@@ -51,8 +51,8 @@ class RetrievalServiceAsyncStub(RetrievalServiceStub):
     """Finds and orders passages. Set a gRPC deadline: the reply is then the best answer that fits it.
 
     Every error carries google.rpc.ErrorInfo, and google.rpc.BadRequest when a field is at fault. Any call may end in
-    UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is full or
-    the message is over 64 MiB.
+    UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is too
+    busy, a request or its reply is over the server's limit (16 MiB by default), or the call needs too much memory.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -68,8 +68,8 @@ class RetrievalServiceServicer(metaclass=_abc_1.ABCMeta):
     """Finds and orders passages. Set a gRPC deadline: the reply is then the best answer that fits it.
 
     Every error carries google.rpc.ErrorInfo, and google.rpc.BadRequest when a field is at fault. Any call may end in
-    UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is full or
-    the message is over 64 MiB.
+    UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is too
+    busy, a request or its reply is over the server's limit (16 MiB by default), or the call needs too much memory.
     """
 
     @_abc_1.abstractmethod

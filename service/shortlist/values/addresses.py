@@ -2,6 +2,9 @@
 
 from ipaddress import ip_address
 
+# The name, in gRPC's health service, that is SERVING once the models have loaded.
+READY = "ready"
+
 
 def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")

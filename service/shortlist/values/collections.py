@@ -1,10 +1,11 @@
 """Collections and their ranking defaults."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from shortlist.values.boosts import NO_BOOSTS, Boosts
+from shortlist.values.errors import EmbedderMismatchError, quoted
 
 KEYWORD = "keyword"
 DENSE = "dense"
@@ -66,18 +67,22 @@ class Calibration:
 
 @dataclass(frozen=True, slots=True)
 class RankingSettings:
-    """`prior` and `min_rerank_score` are for the head of the configured chain, and `rerankers` for any by name."""
+    """A threshold or prior is on one reranker's scale, so each is kept under that reranker's name."""
 
     fusion: Fusion = UNSET_FUSION
     candidates: int | None = None
-    prior: float | None = None
-    min_rerank_score: float | None = None
     skip_rerank_when_few: bool | None = None
     skip_rerank_when_agreed: int | None = None
     rerankers: Mapping[str, Calibration] = field(default_factory=dict)
     reading: Reading | None = None
     boosts: Boosts = NO_BOOSTS
     synonyms: SynonymGroups = ()
+
+    def calibrated(self, reranker: str, calibration: Calibration) -> "RankingSettings":
+        if calibration == Calibration():
+            return self
+        merged = calibration.over(self.rerankers.get(reranker, Calibration()))
+        return replace(self, rerankers={**self.rerankers, reranker: merged})
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +98,7 @@ class AccessHistory:
 
 @dataclass(frozen=True, slots=True)
 class Reindex:
-    """The work of building a collection's successor, saved with the collection. `pipeline/reindex` has the phases.
+    """The work of building a collection's successor, saved with the collection. `indexing/reindex` has the phases.
 
     `runner` is the server process that does it, which raises `beat` to show that it is alive. `abandoned` has the
     fullest earlier attempt at the successor, if any, which is kept for its vectors.
@@ -122,6 +127,8 @@ class Collection:
     `uid` is random: it names files and indexes, and tells a collection from an earlier one of the same name.
     `access_history` is None in one saved by format 1, until it has been worked out from the documents.
     `analysis` is how an engine's terms were made. The embedded store always has the latest, as it can rebuild them.
+    It `requires_vector_space` once a reindex has changed the model, and `is_unsaved` while the store still has its
+    settings in an earlier form.
 
     A reindex makes a successor with a new `uid` and the same `lineage`. That is `hidden` while it is built, and then
     `read_only` until its predecessor is gone.
@@ -141,6 +148,8 @@ class Collection:
     lineage: str = ""
     state: Literal["open", "hidden", "read_only"] = "open"
     reindex: Reindex | None = None
+    requires_vector_space: bool = False
+    is_unsaved: bool = False
 
     @property
     def key(self) -> str:
@@ -155,6 +164,15 @@ class Collection:
         """Collections with no embedder are taken to be in one space, which is the caller's."""
         sizes = {self.dimensions, other.dimensions} - {0}
         return self.vector_space == other.vector_space and len(sizes) <= 1
+
+    def check_vector_space(self, named: str) -> None:
+        """Of vectors that a caller brings. Those of another model would fit, and would give nonsense."""
+        own = self.vector_space or NO_EMBEDDER
+        if named != own and (named or self.requires_vector_space):
+            why = f"not {quoted(named)}" if named else "since a reindex changed its model"
+            raise EmbedderMismatchError(
+                f"{quoted(self.name)} takes only vectors that are named as {own!r}, {why}", field="vector_space"
+            )
 
     @property
     def line(self) -> str:
@@ -172,6 +190,11 @@ def primary_language(tag: str) -> str:
 
 def default_reranker(language: str) -> str:
     return ENGLISH_MODELS if primary_language(language) == "en" else MULTILINGUAL_MODELS
+
+
+def first_reranker(chain: Sequence[str] | None, language: str) -> str:
+    """Whom a threshold or prior is for when it names no reranker. With no chain, it waits for the built-in one."""
+    return next((name for name in chain or () if name != NOOP), default_reranker(language))
 
 
 def default_embedder(language: str) -> str:

@@ -1,12 +1,15 @@
 """Documents, and who may see them."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from shortlist.values.filters import SOURCE_FIELD, Filter, Metadata, check
 from shortlist.values.locations import Location, Place
-from shortlist.values.steps import Steps
 from shortlist.values.vectors import Vector
+
+# Names a document within one request: the number of its collection there, and its id.
+Key = tuple[int, str]
+K = TypeVar("K", str, Key)
 
 HEADING_SEPARATOR = " > "
 CELL_SEPARATOR = " | "
@@ -99,7 +102,7 @@ class Scope:
     restricted_only: bool = False
     places: frozenset[Place] | None = None
 
-    def admits(self, document: Document) -> Steps[bool]:
+    def admits(self, document: Document) -> bool:
         allowed = document.allowed_principals
         if allowed and self.principals is not None and self.principals.isdisjoint(allowed):
             return False
@@ -107,7 +110,7 @@ class Scope:
             return False
         if self.places is not None and document.place not in self.places:
             return False
-        return self.filter is None or (yield from check(self.filter, document.filterable))
+        return self.filter is None or check(self.filter, document.filterable)
 
 
 def is_blank(text: str) -> bool:

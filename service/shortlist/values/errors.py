@@ -57,7 +57,15 @@ class OverloadedError(ShortlistError):
     pass
 
 
+class TooLargeError(ShortlistError):
+    """A request, or the memory that it needs, is over a limit however idle the server is."""
+
+
 class ReplyTooLargeError(ShortlistError):
+    pass
+
+
+class SlowUploadError(ShortlistError):
     pass
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from shortlist.values.checkpoints import checkpointed
 from shortlist.values.instants import instant_of
-from shortlist.values.steps import Steps
 
 Scalar = str | int | float | bool
 Metadata = Mapping[str, Scalar | list[Scalar]]
@@ -94,17 +94,13 @@ def values_of(metadata: Metadata, field: str) -> list[Scalar]:
     return value if isinstance(value, list) else [value]
 
 
-def check(condition: Filter, metadata: Metadata) -> Steps[bool]:
-    """Whether the metadata passes. In steps, since a thousand conditions may each meet a long list."""
+def check(condition: Filter, metadata: Metadata) -> bool:
+    """Whether the metadata passes."""
     if isinstance(condition, OneOf | Range | Exists):
-        for value in values_of(metadata, condition.field):
-            if _passes(value, condition):
-                return True
-            yield None
-        return False
+        return any(_passes(value, condition) for value in checkpointed(values_of(metadata, condition.field)))
     deciding = not isinstance(condition, AllOf)
     for part in condition.filters:
-        if (yield from check(part, metadata)) == deciding:
+        if check(part, metadata) == deciding:
             return isinstance(condition, AnyOf)
     return not isinstance(condition, AnyOf)
 
@@ -125,11 +121,7 @@ def leaves_of(condition: Filter) -> Iterator[OneOf | Range | Exists]:
         yield condition
     else:
         for part in condition.filters:
-            yield from leaves_of(part)
-
-
-def tests_source(condition: Filter | None) -> bool:
-    return condition is not None and any(leaf.field == SOURCE_FIELD for leaf in leaves_of(condition))
+            leaves_of(part)
 
 
 def _passes(value: Scalar, test: OneOf | Range | Exists) -> bool:

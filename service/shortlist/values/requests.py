@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Generic
 
 from shortlist.values.boosts import Boosts
 from shortlist.values.collections import UNSET_FUSION, Fusion, Reading
-from shortlist.values.documents import Scope
+from shortlist.values.documents import K, Scope
 from shortlist.values.vectors import Vector
 
 DEFAULT_TOP_K = 5
@@ -25,7 +26,6 @@ class RerankOptions:
     checked_only: bool = False
     ignore_thresholds: bool = False
     reading: Reading | None = None
-    language: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +37,7 @@ class RetrieveRequest:
     candidates: int | None = None
     rerank: RerankOptions = RerankOptions()
     query_vector: Vector | None = None
+    vector_space: str = ""
     query_variants: Sequence[str] = ()
     channels: Sequence[str] = ()
     fusion: Fusion = UNSET_FUSION
@@ -56,19 +57,19 @@ class RetrieveRequest:
 
 
 @dataclass(frozen=True, slots=True)
-class Ranking:
+class Ranking(Generic[K]):
     """Ids, best first and each once, with the scores that ordered them where there are any.
 
     `spread` is how far the best of such scores usually stands above the last, if that is known.
     """
 
-    ids: Sequence[str]
+    ids: Sequence[K]
     weight: float = 1
     scores: Sequence[float] = ()
     spread: float = 0
 
     @classmethod
-    def of(cls, matches: Sequence[tuple[str, float]], weight: float, spread: float = 0) -> "Ranking":
+    def of(cls, matches: Sequence[tuple[K, float]], weight: float, spread: float = 0) -> "Ranking[K]":
         return cls([id_ for id_, _ in matches], weight, [score for _, score in matches], spread)
 
 
@@ -79,5 +80,5 @@ class RerankRequest:
     texts: Sequence[str]
     top_n: int | None = None
     rerank: RerankOptions = RerankOptions()
-    rankings: Sequence[Ranking] = ()
+    rankings: Sequence[Ranking[str]] = ()
     fusion: Fusion = UNSET_FUSION

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Generic, NamedTuple
 
 from shortlist.values.collections import NOOP, Reading
-from shortlist.values.documents import Document, Span
+from shortlist.values.documents import Document, K, Span
 from shortlist.values.errors import Reason
 
 
@@ -65,16 +66,15 @@ class Report:
 
 
 @dataclass(frozen=True, slots=True)
-class Recalled:
+class Recalled(Generic[K]):
     """What one channel found for one variant of the query: (id, score), best first."""
 
     channel: str
     variant: int
-    matches: Sequence[tuple[str, float]]
+    matches: Sequence[tuple[K, float]]
 
 
-@dataclass(frozen=True, slots=True)
-class Recall:
+class Recall(NamedTuple):
     channel: str
     rank: int
     score: float
@@ -83,17 +83,18 @@ class Recall:
 
 @dataclass(frozen=True, slots=True)
 class Hit:
+    collection: str
     document: Document
     recall: Sequence[Recall]
     fusion_score: float
     rerank_score: float | None
     excerpt: Sequence[Span] = ()
     neighbors: Sequence[Document] = ()
-    collection: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
+    collection: str
     id: str
     outcome: Outcome
     recall: Sequence[Recall] = ()
@@ -102,16 +103,15 @@ class Explanation:
     rerank_rank: int | None = None
     rerank_score: float | None = None
     boost: float = 0
-    collection: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Citation:
     number: int
+    collection: str
     document: Document
     truncated: bool
     passage_ids: Sequence[str]
-    collection: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,11 +123,11 @@ class Context:
 
 @dataclass(frozen=True, slots=True)
 class Retrieved:
-    """`collection` is that of each hit, citation and explanation that names none."""
+    """It `has_shared_scores` when those of recall depend on documents that the caller may not read."""
 
     hits: Sequence[Hit]
     report: Report
-    collection: str
+    has_shared_scores: bool
     context: Context | None = None
     explanations: Sequence[Explanation] = ()
 

@@ -6,24 +6,22 @@ from google.protobuf.internal.containers import MessageMap
 
 from shortlist.v1 import document_pb2
 from shortlist.values import limits
+from shortlist.values.checkpoints import checkpoint, checkpointed
 from shortlist.values.documents import Document
 from shortlist.values.errors import InvalidArgumentError, quoted
 from shortlist.values.filters import Metadata, Scalar
 from shortlist.values.locations import Location
-from shortlist.values.steps import SLOW, Steps, finish, map_steps
 from shortlist.wire import checks
 
-_QUICK_VALUES = 1_000
 
-
-def read_document(message: document_pb2.Document, field: str) -> Steps[Document]:
+def read_document(message: document_pb2.Document, field: str) -> Document:
     labels = {
         name: checks.max_length(getattr(message, name), limits.LABEL, f"{field}.{name}")
         for name in ("title", "source", "section", "origin")
     }
     principals = checks.names(message.allowed_principals, limits.PRINCIPALS, f"{field}.allowed_principals")
-    metadata = yield from read_metadata(message.metadata, f"{field}.metadata")
-    yield None
+    metadata = read_metadata(message.metadata, f"{field}.metadata")
+    checkpoint()
     return Document(
         id=checks.required(message.id, limits.ID, f"{field}.id"),
         text=checks.text(message.text, f"{field}.text"),
@@ -49,11 +47,11 @@ def read_scalar(message: document_pb2.Value, field: str) -> Scalar:
     return checks.finite(value, field) if isinstance(value, float) else value
 
 
-def read_scalars(messages: Sequence[document_pb2.Value], field: str) -> Steps[list[Scalar]]:
-    return map_steps(lambda pair: read_scalar(pair[1], f"{field}[{pair[0]}]"), enumerate(messages))
+def read_scalars(messages: Sequence[document_pb2.Value], field: str) -> list[Scalar]:
+    return [read_scalar(message, f"{field}[{at}]") for at, message in enumerate(checkpointed(messages))]
 
 
-def document_message(document: Document) -> Steps[document_pb2.Document]:
+def document_message(document: Document) -> document_pb2.Document:
     message = document_pb2.Document(
         id=document.id,
         text=document.text,
@@ -67,25 +65,20 @@ def document_message(document: Document) -> Steps[document_pb2.Document]:
         position=document.position,
         vector=None if document.vector is None else document.vector.tolist(),
     )
-    yield from write_metadata_in_steps(document.metadata, message.metadata)
-    yield None
+    write_metadata(document.metadata, message.metadata)
+    checkpoint()
     return message
 
 
 def write_metadata(metadata: Metadata, target: "MessageMap[str, document_pb2.Value]") -> None:
-    finish(write_metadata_in_steps(metadata, target))
-
-
-def write_metadata_in_steps(metadata: Metadata, target: "MessageMap[str, document_pb2.Value]") -> Steps[None]:
     for key, value in metadata.items():
-        yield SLOW if isinstance(value, list) and len(value) > _QUICK_VALUES else None
         write_value(value, target[key])
 
 
 def write_value(value: Scalar | list[Scalar], target: document_pb2.Value) -> None:
     if isinstance(value, list):
         target.list_value.SetInParent()
-        for item in value:
+        for item in checkpointed(value):
             write_value(item, target.list_value.values.add())
     elif isinstance(value, bool):
         target.bool_value = value
@@ -111,7 +104,7 @@ def _not_negative(number: int, field: str) -> int:
     return number
 
 
-def read_metadata(messages: Mapping[str, document_pb2.Value], field: str) -> Steps[Metadata]:
+def read_metadata(messages: Mapping[str, document_pb2.Value], field: str) -> Metadata:
     checks.max_items(messages, limits.METADATA_KEYS, field)
     if sum(len(key) + message.ByteSize() for key, message in messages.items()) > limits.METADATA_BYTES:
         raise InvalidArgumentError("is over 256 KiB", field=field)
@@ -121,7 +114,7 @@ def read_metadata(messages: Mapping[str, document_pb2.Value], field: str) -> Ste
         if not 1 <= len(key) <= limits.FIELD_NAME:
             raise InvalidArgumentError(f"a key must have 1 to {limits.FIELD_NAME} characters", field=path)
         if message.HasField("list_value"):
-            metadata[key] = yield from read_scalars(message.list_value.values, path)
+            metadata[key] = read_scalars(message.list_value.values, path)
         else:
             metadata[key] = read_scalar(message, path)
     return metadata

@@ -2,6 +2,7 @@
 
 from shortlist.v1 import filter_pb2
 from shortlist.values import limits
+from shortlist.values.checkpoints import checkpoint
 from shortlist.values.errors import InvalidArgumentError
 from shortlist.values.filters import (
     AFTER_ANY_TEXT,
@@ -16,15 +17,14 @@ from shortlist.values.filters import (
     Range,
     kind_of,
 )
-from shortlist.values.steps import Steps
 from shortlist.wire import checks
 from shortlist.wire.documents import read_scalar, read_scalars
 
 _COMBINATIONS: dict[str, type[AllOf | AnyOf | NoneOf]] = {"all_of": AllOf, "any_of": AnyOf, "none_of": NoneOf}
 
 
-def read_filter(message: filter_pb2.Filter) -> Steps[Filter | None]:
-    return (yield from _Reader().read(message, "filter", 1)) if message.WhichOneof("condition") else None
+def read_filter(message: filter_pb2.Filter) -> Filter | None:
+    return _Reader().read(message, "filter", 1) if message.WhichOneof("condition") else None
 
 
 class _Reader:
@@ -32,8 +32,8 @@ class _Reader:
         self._conditions = 0
         self._values = 0
 
-    def read(self, message: filter_pb2.Filter, field: str, depth: int) -> Steps[Filter]:
-        yield None
+    def read(self, message: filter_pb2.Filter, field: str, depth: int) -> Filter:
+        checkpoint()
         kind = message.WhichOneof("condition")
         if kind is None:
             raise InvalidArgumentError("sets no condition", field=field)
@@ -48,9 +48,7 @@ class _Reader:
                 raise InvalidArgumentError(f"has more than {limit:,} {what}", field="filter")
         body, field = getattr(message, kind), f"{field}.{kind}"
         if kind in _COMBINATIONS:
-            parts = []
-            for at, part in enumerate(body.filters):
-                parts.append((yield from self.read(part, f"{field}.filters[{at}]", depth + 1)))
+            parts = (self.read(part, f"{field}.filters[{at}]", depth + 1) for at, part in enumerate(body.filters))
             return _COMBINATIONS[kind](tuple(parts))
         if kind == "source":
             return OneOf(SOURCE_FIELD, (checks.required(body, limits.LABEL, field),))
@@ -62,7 +60,7 @@ class _Reader:
         if kind == "equals":
             return OneOf(name, (read_scalar(body.value, f"{field}.value"),))
         if kind == "one_of":
-            return OneOf(name, tuple((yield from read_scalars(body.values, f"{field}.values"))))
+            return OneOf(name, tuple(read_scalars(body.values, f"{field}.values")))
         return _read_range(body, field) if kind == "range" else Exists(name)
 
 

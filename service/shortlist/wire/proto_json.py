@@ -7,24 +7,26 @@ import orjson
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
+from shortlist.values.checkpoints import checkpoint
 from shortlist.values.errors import InvalidArgumentError, quoted
-from shortlist.values.steps import SLOW, Steps
-from shortlist.wire.encoding import MAX_ITEMS
+from shortlist.wire.encoding import BYTES_PER_BYTE, BYTES_PER_ITEM
 
 M = TypeVar("M", bound=Message)
 
-_QUICK_BYTES = 256 * 1024
 _ITEMS_AT_ONCE = 32
-# Parsed, an empty object takes thirty times its bytes. Text counts too, but none has nearly this many.
-_MAX_BRACKETS = 1_000_000
+# In the parser's own tree, and as a Python object.
+_BYTES_PER_VALUE = 64
 _UNKNOWN_FIELD = re.compile(r'Message type "[\w.]+" has no field named "([^"]{0,64})"')
 _FAILED_FIELD = re.compile(r"Failed to parse (\w+) field: ")
 
 
-def load_object(body: bytes) -> Steps[dict[str, Any]]:
-    yield SLOW if len(body) > _QUICK_BYTES else None
-    if len(body) > _MAX_BRACKETS and body.count(b"{") + body.count(b"[") > _MAX_BRACKETS:
-        raise InvalidArgumentError("the body has far too many objects and lists")
+def parsed_size(body: bytes) -> int:
+    """Brackets and commas within text count too, but add little."""
+    items = body.count(b"{") + body.count(b"[")
+    return (BYTES_PER_BYTE + 1) * len(body) + 2 * BYTES_PER_ITEM * items + _BYTES_PER_VALUE * body.count(b",")
+
+
+def load_object(body: bytes) -> dict[str, Any]:
     try:
         fields = orjson.loads(body)
     except orjson.JSONDecodeError as error:
@@ -34,22 +36,19 @@ def load_object(body: bytes) -> Steps[dict[str, Any]]:
     return fields
 
 
-def parse_json(message: M, body: bytes) -> Steps[M]:
+def parse_json(message: M, body: bytes) -> M:
     """An unknown field is refused, since a misspelt `filter` must not widen a search or a delete."""
-    fields = yield from load_object(body)
+    fields = load_object(body)
     lists = {name: items for name, items in fields.items() if isinstance(items, list) and len(items) > _ITEMS_AT_ONCE}
     _merge({name: value for name, value in fields.items() if name not in lists}, message)
     for name, items in lists.items():
-        if len(items) > MAX_ITEMS:
-            raise InvalidArgumentError("has far too many items", field=name[:64])
         for start in range(0, len(items), _ITEMS_AT_ONCE):
-            yield None
+            checkpoint()
             message.MergeFrom(_merge({name: items[start : start + _ITEMS_AT_ONCE]}, type(message)()))
     return message
 
 
-def to_json(message: Message, *, slow: bool) -> Steps[bytes]:
-    yield slow
+def to_json(message: Message) -> bytes:
     return orjson.dumps(json_format.MessageToDict(message, always_print_fields_with_no_presence=True))
 
 

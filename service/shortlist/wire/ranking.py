@@ -21,7 +21,7 @@ from shortlist.values.collections import (
 from shortlist.values.errors import InvalidArgumentError, quoted, unknown_name
 from shortlist.wire import checks
 
-_PLAIN_SETTINGS = ("candidates", "prior", "min_rerank_score", "skip_rerank_when_few", "skip_rerank_when_agreed")
+_PLAIN_SETTINGS = ("candidates", "skip_rerank_when_few", "skip_rerank_when_agreed")
 _NARROWEST_SPREAD, _WIDEST_SPREAD = 0.001, 2
 _RECENCY_WEIGHT = 4
 _HALF_LIFE_DAYS = (0.001, 1_000_000)
@@ -65,9 +65,8 @@ def fusion_message(fusion: Fusion) -> ranking_pb2.Fusion:
     return message
 
 
-def read_settings(message: ranking_pb2.RankingSettings) -> RankingSettings:
+def read_settings(message: ranking_pb2.RankingSettings, first_reranker: str) -> RankingSettings:
     checks.int_between(message.candidates, 0, limits.CANDIDATES, "ranking.candidates")
-    _read_calibration(message, "ranking")
     checks.int_between(message.skip_rerank_when_agreed, 0, limits.AGREEMENT, "ranking.skip_rerank_when_agreed")
     given = {descriptor.name: value for descriptor, value in message.ListFields() if descriptor.name in _PLAIN_SETTINGS}
     rerankers = {
@@ -75,7 +74,7 @@ def read_settings(message: ranking_pb2.RankingSettings) -> RankingSettings:
         for name, entry in message.rerankers.items()
     }
     fusion = read_fusion(message.fusion, CHANNELS, "ranking.fusion")
-    return RankingSettings(
+    settings = RankingSettings(
         fusion,
         rerankers=rerankers,
         reading=read_reading(message.reading, "ranking.reading"),
@@ -83,11 +82,12 @@ def read_settings(message: ranking_pb2.RankingSettings) -> RankingSettings:
         synonyms=_read_synonyms(message.synonyms, "ranking.synonyms"),
         **given,
     )
+    return settings.calibrated(first_reranker, _read_calibration(message, "ranking"))
 
 
-def settings_from_json(fields: Mapping[str, Any]) -> RankingSettings:
+def settings_from_json(fields: Mapping[str, Any], first_reranker: str) -> RankingSettings:
     try:
-        return read_settings(json_format.ParseDict(dict(fields), ranking_pb2.RankingSettings()))
+        return read_settings(json_format.ParseDict(dict(fields), ranking_pb2.RankingSettings()), first_reranker)
     except json_format.ParseError as error:
         raise InvalidArgumentError(str(error).splitlines()[0], field="ranking") from None
 

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from shortlist.v1 import retrieval_pb2
 from shortlist.values import limits
+from shortlist.values.checkpoints import checkpoint
 from shortlist.values.collections import CHANNELS, Fusion
 from shortlist.values.documents import Scope
 from shortlist.values.errors import InvalidArgumentError, quoted, unknown_name
 from shortlist.values.requests import DEFAULT_TOP_K, Ranking, RerankOptions, RerankRequest, RetrieveRequest
-from shortlist.values.steps import Steps
 from shortlist.wire import checks
 from shortlist.wire.filters import read_filter
 from shortlist.wire.ranking import read_boosts, read_fusion, read_reading
 
 
-def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[str]) -> Steps[RetrieveRequest]:
+def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[str]) -> RetrieveRequest:
     checks.max_items(message.query_variants, limits.QUERY_VARIANTS, "query_variants")
     for channel in message.channels:
         if channel not in CHANNELS:
@@ -26,18 +26,26 @@ def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[
     if message.HasField("context"):
         bounds = (limits.MIN_CONTEXT_TOKENS, limits.CONTEXT_TOKENS)
         context_tokens = checks.int_between(message.context.max_tokens, *bounds, "context.max_tokens")
+    collections, query = _read_collections(message), checks.required(message.query, limits.QUERY, "query")
+    variants = [
+        checks.required(variant, limits.QUERY, f"query_variants[{at}]")
+        for at, variant in enumerate(message.query_variants)
+    ]
+    if len(collections) * sum(map(len, (query, *variants))) > limits.SEARCHED_CHARACTERS:
+        raise InvalidArgumentError(
+            f"with the query, and times the collections, come to over {limits.SEARCHED_CHARACTERS:,} characters",
+            field="query_variants",
+        )
     return RetrieveRequest(
-        collections=_read_collections(message),
-        query=checks.required(message.query, limits.QUERY, "query"),
-        scope=Scope(message.tenant, principals, (yield from read_filter(message.filter))),
+        collections=collections,
+        query=query,
+        scope=Scope(message.tenant, principals, read_filter(message.filter)),
         top_k=checks.int_between(message.top_k, 0, limits.CANDIDATES, "top_k") or DEFAULT_TOP_K,
         candidates=checks.int_between(message.candidates, 0, limits.CANDIDATES, "candidates") or None,
         rerank=_read_options(message, prior),
         query_vector=checks.vector(message.query_vector, "query_vector"),
-        query_variants=[
-            checks.required(variant, limits.QUERY, f"query_variants[{at}]")
-            for at, variant in enumerate(message.query_variants)
-        ],
+        vector_space=message.vector_space,
+        query_variants=variants,
         channels=[channel for channel in CHANNELS if channel in message.channels],
         fusion=read_fusion(message.fusion, CHANNELS),
         max_hits_per_source=checks.int_between(
@@ -53,7 +61,7 @@ def read_retrieve(message: retrieval_pb2.RetrieveRequest, principals: frozenset[
     )
 
 
-def read_rerank(message: retrieval_pb2.RerankRequest) -> Steps[RerankRequest]:
+def read_rerank(message: retrieval_pb2.RerankRequest) -> RerankRequest:
     checks.max_items(message.documents, limits.BATCH, "documents")
     checks.max_items(message.rankings, limits.RANKINGS, "rankings")
     if message.top_n < 0:
@@ -62,14 +70,14 @@ def read_rerank(message: retrieval_pb2.RerankRequest) -> Steps[RerankRequest]:
     for at, document in enumerate(message.documents):
         ids.append(checks.max_length(document.id, limits.ID, f"documents[{at}].id"))
         texts.append(checks.text(document.text, f"documents[{at}].text"))
-        yield None
+        checkpoint()
     fusion = read_fusion(message.fusion, [ranking.name for ranking in message.rankings])
     if fusion.method not in (None, "rrf") or fusion.by_lead or fusion.dense_spread:
         raise InvalidArgumentError("must be plain rrf, since rankings carry no scores", field="fusion")
     rankings, known = [], set(ids) - {""}
     for at, ranking in enumerate(message.rankings):
         rankings.append(_read_ranking(ranking, known, fusion, f"rankings[{at}]"))
-        yield None
+        checkpoint()
     return RerankRequest(
         query=checks.required(message.query, limits.QUERY, "query"),
         ids=ids,
@@ -104,7 +112,7 @@ def _read_options(
     )
 
 
-def _read_ranking(message: retrieval_pb2.Ranking, known: Container[str], fusion: Fusion, field: str) -> Ranking:
+def _read_ranking(message: retrieval_pb2.Ranking, known: Container[str], fusion: Fusion, field: str) -> Ranking[str]:
     checks.max_length(message.name, limits.ID, f"{field}.name")
     checks.max_items(message.ids, limits.BATCH, f"{field}.ids")
     for at, id_ in enumerate(message.ids):

@@ -1,58 +1,59 @@
 """Writes Retrieve and Rerank responses. An enum's protobuf name is its Python name behind a prefix."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 from shortlist.telemetry.signals import current_trace_id
 from shortlist.v1 import retrieval_pb2
-from shortlist.values import limits
+from shortlist.values.checkpoints import QUICK_SIZE, checkpoint, checkpointed
 from shortlist.values.documents import Document
-from shortlist.values.errors import ReplyTooLargeError
-from shortlist.values.results import Context, Explanation, Recall, Report, Reranked, Retrieved
-from shortlist.values.steps import Steps
-from shortlist.wire.documents import location_message, write_metadata_in_steps
+from shortlist.values.results import Context, Explanation, Report, Reranked, Retrieved
+from shortlist.wire.documents import location_message, write_metadata
 from shortlist.wire.ranking import reading_message
 
-# Room in a reply for all that is not a hit, an explanation or the context.
-_REPORT_BYTES = 64 * 1024
 
-
-def retrieve_response(retrieved: Retrieved) -> Steps[retrieval_pb2.RetrieveResponse]:
+def retrieve_response(retrieved: Retrieved) -> retrieval_pb2.RetrieveResponse:
     response = retrieval_pb2.RetrieveResponse(
-        context=_context(retrieved.context, retrieved.collection) if retrieved.context else None,
+        context=_context(retrieved.context) if retrieved.context else None,
         expanded_query=retrieved.report.expanded_query,
+        explanations=map(_explanation, checkpointed(retrieved.explanations)),
         **_report_fields(retrieved.report),
     )
-    for explanation in retrieved.explanations:
-        response.explanations.append(_explanation(explanation, retrieved.collection))
-        yield None
-    size = response.ByteSize() if retrieved.context or retrieved.explanations else 0
     for hit in retrieved.hits:
         document = hit.document
+        checkpoint(slow=len(document.text) > QUICK_SIZE)
         message = response.hits.add(
             id=document.id,
             text=document.text,
             title=document.title,
             source=document.source,
             section=document.section,
-            recall=_recall(hit.recall),
             fusion_score=hit.fusion_score,
             rerank_score=hit.rerank_score,
-            excerpt=[span._asdict() for span in hit.excerpt],
             location=location_message(document.location),
             position=document.position,
-            neighbors=map(_neighbor, hit.neighbors),
-            collection=hit.collection or retrieved.collection,
+            collection=hit.collection,
         )
-        yield from write_metadata_in_steps(document.metadata, message.metadata)
-        size += message.ByteSize()
-        if size > limits.MESSAGE_BYTES - _REPORT_BYTES:
-            raise ReplyTooLargeError("the hits come to over 64 MiB; ask for fewer", field="top_k")
-        yield None
+        for place in hit.recall:
+            message.recall.add(channel=place.channel, rank=place.rank, score=place.score, variant=place.variant)
+        for span in hit.excerpt:
+            message.excerpt.add(start=span.start, end=span.end)
+        for neighbor in hit.neighbors:
+            message.neighbors.append(_neighbor(neighbor))
+        write_metadata(document.metadata, message.metadata)
     return response
 
 
-def rerank_response(reranked: Reranked, ids: Sequence[str]) -> Steps[retrieval_pb2.RerankResponse]:
+def withhold_recall_scores(response: retrieval_pb2.RetrieveResponse) -> None:
+    entries: Iterable[retrieval_pb2.Hit | retrieval_pb2.Explanation] = chain(response.hits, response.explanations)
+    for entry in checkpointed(entries):
+        entry.ClearField("fusion_score")
+        for place in entry.recall:
+            place.ClearField("score")
+
+
+def rerank_response(reranked: Reranked, ids: Sequence[str]) -> retrieval_pb2.RerankResponse:
     response = retrieval_pb2.RerankResponse(**_report_fields(reranked.report))
     add = response.results.add
     for result in reranked.results:
@@ -63,7 +64,7 @@ def rerank_response(reranked: Reranked, ids: Sequence[str]) -> Steps[retrieval_p
             rerank_logit=result.rerank_logit,
             fusion_score=result.fusion_score,
         )
-        yield None
+        checkpoint()
     return response
 
 
@@ -111,25 +112,21 @@ def _neighbor(document: Document) -> retrieval_pb2.Neighbor:
     )
 
 
-def _recall(places: Sequence[Recall]) -> list[retrieval_pb2.Recall]:
-    return [retrieval_pb2.Recall(channel=at.channel, rank=at.rank, score=at.score, variant=at.variant) for at in places]
-
-
-def _explanation(explanation: Explanation, collection: str) -> retrieval_pb2.Explanation:
+def _explanation(explanation: Explanation) -> retrieval_pb2.Explanation:
     return retrieval_pb2.Explanation(
         id=explanation.id,
-        recall=_recall(explanation.recall),
+        recall=[retrieval_pb2.Recall(**place._asdict()) for place in explanation.recall],
         fusion_rank=explanation.fusion_rank,
         fusion_score=explanation.fusion_score,
         rerank_rank=explanation.rerank_rank,
         rerank_score=explanation.rerank_score,
         outcome=retrieval_pb2.Outcome.Value(f"OUTCOME_{explanation.outcome.name}"),
-        collection=explanation.collection or collection,
+        collection=explanation.collection,
         boost=explanation.boost,
     )
 
 
-def _context(context: Context, collection: str) -> retrieval_pb2.Context:
+def _context(context: Context) -> retrieval_pb2.Context:
     citations = (
         retrieval_pb2.Citation(
             number=citation.number,
@@ -141,7 +138,7 @@ def _context(context: Context, collection: str) -> retrieval_pb2.Context:
             location=location_message(citation.document.location),
             position=citation.document.position,
             passage_ids=citation.passage_ids,
-            collection=citation.collection or collection,
+            collection=citation.collection,
         )
         for citation in context.citations
     )

@@ -11,6 +11,8 @@ from shortlist.values.errors import DependencyError, Reason
 log = logging.getLogger(__name__)
 
 DOMAIN = "shortlist"
+TOO_LARGE = "REQUEST_TOO_LARGE"
+TOO_SLOW = "REQUEST_TOO_SLOW"
 
 _RETRY_AFTER_OVERLOAD_S = 0.5
 _MESSAGE_CHARACTERS = 1_000
@@ -26,6 +28,8 @@ _STATUSES: dict[type[Exception], tuple[int, str]] = {
     errors.PermissionDeniedError: (code_pb2.PERMISSION_DENIED, "KEY_OUT_OF_SCOPE"),
     errors.OverloadedError: (code_pb2.RESOURCE_EXHAUSTED, "OVERLOADED"),
     errors.ReplyTooLargeError: (code_pb2.RESOURCE_EXHAUSTED, "REPLY_TOO_LARGE"),
+    errors.TooLargeError: (code_pb2.RESOURCE_EXHAUSTED, TOO_LARGE),
+    errors.SlowUploadError: (code_pb2.DEADLINE_EXCEEDED, TOO_SLOW),
     errors.DiskFullError: (code_pb2.RESOURCE_EXHAUSTED, "DISK_FULL"),
     errors.UnavailableError: (code_pb2.UNAVAILABLE, "RECALL_UNAVAILABLE"),
     errors.RejectedError: (code_pb2.FAILED_PRECONDITION, "RECALL_REJECTED"),

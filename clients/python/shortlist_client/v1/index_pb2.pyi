@@ -38,6 +38,8 @@ class Collection(_message.Message):
     CHANNELS_FIELD_NUMBER: _builtins.int
     INDEX_ID_FIELD_NUMBER: _builtins.int
     REINDEX_FIELD_NUMBER: _builtins.int
+    RERANKER_FIELD_NUMBER: _builtins.int
+    REQUIRES_VECTOR_SPACE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name."""
     language: _builtins.str
@@ -52,6 +54,10 @@ class Collection(_message.Message):
     """The length of its vectors; 0 until that is known."""
     index_id: _builtins.str
     """Names its present index, and so changes when a reindex switches."""
+    reranker: _builtins.str
+    """The first reranker of the configured chain, or else the built-in one for its language."""
+    requires_vector_space: _builtins.bool
+    """Set once a reindex has changed its model. Callers' own vectors are then refused unless they name the vector_space."""
     @_builtins.property
     def ranking(self) -> _ranking_pb2.RankingSettings:
         """The ranking defaults that were set on it."""
@@ -82,10 +88,12 @@ class Collection(_message.Message):
         channels: _abc.Iterable[_builtins.str] | None = ...,
         index_id: _builtins.str = ...,
         reindex: Global___Reindex | None = ...,
+        reranker: _builtins.str = ...,
+        requires_vector_space: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["default_fusion", b"default_fusion", "ranking", b"ranking", "reindex", b"reindex"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "default_fusion", b"default_fusion", "dimensions", b"dimensions", "embedder", b"embedder", "index_id", b"index_id", "language", b"language", "name", b"name", "ranking", b"ranking", "reindex", b"reindex", "store", b"store", "vector_space", b"vector_space"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "default_fusion", b"default_fusion", "dimensions", b"dimensions", "embedder", b"embedder", "index_id", b"index_id", "language", b"language", "name", b"name", "ranking", b"ranking", "reindex", b"reindex", "requires_vector_space", b"requires_vector_space", "reranker", b"reranker", "store", b"store", "vector_space", b"vector_space"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -272,6 +280,7 @@ class CreateCollectionRequest(_message.Message):
     RANKING_FIELD_NUMBER: _builtins.int
     HAS_HELD_RESTRICTED_FIELD_NUMBER: _builtins.int
     HAS_HELD_OTHER_TENANTS_FIELD_NUMBER: _builtins.int
+    REQUIRES_VECTOR_SPACE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Required: 1 to 128 letters, digits, "_", "-" or ".", in any script. A server holds at most 1,000 collections."""
     language: _builtins.str
@@ -283,11 +292,13 @@ class CreateCollectionRequest(_message.Message):
     built-in one for the language. An unknown name is INVALID_ARGUMENT.
     """
     store: _builtins.str
-    """A configured store. Default "embedded". An unknown name is INVALID_ARGUMENT."""
+    """A configured store. Default: the server's default store. An unknown name is INVALID_ARGUMENT."""
     has_held_restricted: _builtins.bool
     """For a restore: what ListTenants said of the original, which its documents alone may no longer show. Default false."""
     has_held_other_tenants: _builtins.bool
     """Likewise."""
+    requires_vector_space: _builtins.bool
+    """For a restore: as the original had it. Default false."""
     @_builtins.property
     def ranking(self) -> _ranking_pb2.RankingSettings:
         """Default: the built-in defaults."""
@@ -302,10 +313,11 @@ class CreateCollectionRequest(_message.Message):
         ranking: _ranking_pb2.RankingSettings | None = ...,
         has_held_restricted: _builtins.bool = ...,
         has_held_other_tenants: _builtins.bool = ...,
+        requires_vector_space: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ranking", b"ranking"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["embedder", b"embedder", "has_held_other_tenants", b"has_held_other_tenants", "has_held_restricted", b"has_held_restricted", "language", b"language", "name", b"name", "ranking", b"ranking", "store", b"store"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["embedder", b"embedder", "has_held_other_tenants", b"has_held_other_tenants", "has_held_restricted", b"has_held_restricted", "language", b"language", "name", b"name", "ranking", b"ranking", "requires_vector_space", b"requires_vector_space", "store", b"store"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -418,6 +430,9 @@ class ListCollectionsResponse(_message.Message):
 
     COLLECTIONS_FIELD_NUMBER: _builtins.int
     UNREACHABLE_FIELD_NUMBER: _builtins.int
+    DEFAULT_STORE_FIELD_NUMBER: _builtins.int
+    default_store: _builtins.str
+    """The store of a new collection that names none."""
     @_builtins.property
     def collections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Collection]:
         """By name."""
@@ -431,10 +446,11 @@ class ListCollectionsResponse(_message.Message):
         *,
         collections: _abc.Iterable[Global___Collection] | None = ...,
         unreachable: _abc.Iterable[_builtins.str] | None = ...,
+        default_store: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collections", b"collections", "unreachable", b"unreachable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collections", b"collections", "default_store", b"default_store", "unreachable", b"unreachable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -540,10 +556,13 @@ class UpsertDocumentsRequest(_message.Message):
     COLLECTION_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
     DOCUMENTS_FIELD_NUMBER: _builtins.int
+    VECTOR_SPACE_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
     """Required."""
     tenant: _builtins.str
     """Empty is the default tenant. At most 256 characters."""
+    vector_space: _builtins.str
+    """The model that made any vectors among them, as in RetrieveRequest."""
     @_builtins.property
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[_document_pb2.Document]:
         """At most 10,000. Of those that share an id, the last counts."""
@@ -554,10 +573,11 @@ class UpsertDocumentsRequest(_message.Message):
         collection: _builtins.str = ...,
         tenant: _builtins.str = ...,
         documents: _abc.Iterable[_document_pb2.Document] | None = ...,
+        vector_space: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "documents", b"documents", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "documents", b"documents", "tenant", b"tenant", "vector_space", b"vector_space"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -599,10 +619,13 @@ class GetDocumentsRequest(_message.Message):
     TENANT_FIELD_NUMBER: _builtins.int
     PRINCIPALS_FIELD_NUMBER: _builtins.int
     IDS_FIELD_NUMBER: _builtins.int
+    NEIGHBORS_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
     """Required."""
     tenant: _builtins.str
     """Empty is the default tenant. At most 256 characters."""
+    neighbors: _builtins.int
+    """Also return up to this many passages before each document and as many after it. Default 0; at most 10."""
     @_builtins.property
     def principals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """As in RetrieveRequest."""
@@ -618,10 +641,11 @@ class GetDocumentsRequest(_message.Message):
         tenant: _builtins.str = ...,
         principals: _abc.Iterable[_builtins.str] | None = ...,
         ids: _abc.Iterable[_builtins.str] | None = ...,
+        neighbors: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "ids", b"ids", "principals", b"principals", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "ids", b"ids", "neighbors", b"neighbors", "principals", b"principals", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -629,23 +653,29 @@ Global___GetDocumentsRequest: _TypeAlias = GetDocumentsRequest  # noqa: Y015
 
 @_typing.final
 class GetDocumentsResponse(_message.Message):
-    """The documents. RESOURCE_EXHAUSTED when they come to over 64 MiB."""
+    """The documents. RESOURCE_EXHAUSTED when they come to over the server's limit for a message."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     DOCUMENTS_FIELD_NUMBER: _builtins.int
+    NEIGHBORS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[_document_pb2.Document]:
         """In the order asked, once each. One that does not exist and one that may not be read are left out alike."""
+
+    @_builtins.property
+    def neighbors(self) -> _containers.RepeatedCompositeFieldContainer[_document_pb2.Document]:
+        """The passages around them that were asked for and may be read, once each."""
 
     def __init__(
         self,
         *,
         documents: _abc.Iterable[_document_pb2.Document] | None = ...,
+        neighbors: _abc.Iterable[_document_pb2.Document] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["documents", b"documents"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["documents", b"documents", "neighbors", b"neighbors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -258,11 +258,11 @@ class RankingSettings(_message.Message):
     candidates: _builtins.int
     """As in RetrieveRequest. Default 20."""
     prior: _builtins.float
-    """As in RetrieveRequest, for the first reranker of the configured chain, when a request names none. Default: its
-    entry in rerankers.
+    """As in RetrieveRequest, for the collection's reranker. It is saved in that one's entry in rerankers, over what the
+    entry has, and so is never set in a reply.
     """
     min_rerank_score: _builtins.float
-    """As in RetrieveRequest, and for the same reranker as prior. Default: its entry in rerankers."""
+    """As in RetrieveRequest, and saved like prior."""
     skip_rerank_when_few: _builtins.bool
     """Do not rerank when there are no more candidates than top_k and no threshold applies. Default false."""
     skip_rerank_when_agreed: _builtins.int

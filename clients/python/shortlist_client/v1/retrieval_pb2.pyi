@@ -108,6 +108,7 @@ class RetrieveRequest(_message.Message):
     NEIGHBORS_FIELD_NUMBER: _builtins.int
     COLLECTIONS_FIELD_NUMBER: _builtins.int
     BOOSTS_FIELD_NUMBER: _builtins.int
+    VECTOR_SPACE_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
     """Required, unless collections is set. NOT_FOUND when there is no such collection."""
     query: _builtins.str
@@ -118,8 +119,7 @@ class RetrieveRequest(_message.Message):
     """How many hits to return. Default (0) 5; at most 1,000."""
     candidates: _builtins.int
     """How many fused documents to rerank; raised to top_k if below it. Default (0): the collection's, which is 20
-    unless set. At most 1,000. Each channel recalls the larger of this and 50. RESOURCE_EXHAUSTED when their
-    texts come to over 256 Mi characters.
+    unless set. At most 1,000. Each channel recalls the larger of this and 50.
     """
     reranker: _builtins.str
     """Empty: the configured chain. A configured name: that reranker, then Noop. "noop": none. Any other name is
@@ -164,6 +164,10 @@ class RetrieveRequest(_message.Message):
     the principals and the filter, as a hit is. At most 10. It is also how far a context reaches around each hit.
     Default: none are returned, and a context reaches 3 each way.
     """
+    vector_space: _builtins.str
+    """The model that made query_vector, as the collection's vector_space names it, or "none" if that is empty. Another
+    name is FAILED_PRECONDITION, as is none once the collection has requires_vector_space. Default none.
+    """
     @_builtins.property
     def principals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The user and groups asking. Default none, which sees only unrestricted documents. At most 10,000."""
@@ -206,7 +210,8 @@ class RetrieveRequest(_message.Message):
     def collections(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Several collections to search at once, besides collection if that is set: at most 16 in all. Each is searched with
         its own embedder, synonyms and boosts, and the candidates are reranked together, with the first one's other
-        settings. One that is down is a degradation, unless all are.
+        settings. One that is down is a degradation, unless all are, or the first cannot even be looked up. The
+        characters of the query and its variants, times the collections, may come to 262,144.
         """
 
     @_builtins.property
@@ -243,10 +248,11 @@ class RetrieveRequest(_message.Message):
         neighbors: _builtins.int | None = ...,
         collections: _abc.Iterable[_builtins.str] | None = ...,
         boosts: _ranking_pb2.Boosts | None = ...,
+        vector_space: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_neighbors", b"_neighbors", "_prior", b"_prior", "boosts", b"boosts", "context", b"context", "filter", b"filter", "fusion", b"fusion", "min_rerank_score", b"min_rerank_score", "neighbors", b"neighbors", "prior", b"prior"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_neighbors", b"_neighbors", "_prior", b"_prior", "boosts", b"boosts", "bypass_cache", b"bypass_cache", "candidates", b"candidates", "channels", b"channels", "checked_only", b"checked_only", "collection", b"collection", "collections", b"collections", "context", b"context", "diversity", b"diversity", "excerpt_offsets", b"excerpt_offsets", "explain", b"explain", "explain_ids", b"explain_ids", "filter", b"filter", "fusion", b"fusion", "instruction", b"instruction", "max_hits_per_source", b"max_hits_per_source", "min_rerank_score", b"min_rerank_score", "neighbors", b"neighbors", "principals", b"principals", "prior", b"prior", "query", b"query", "query_variants", b"query_variants", "query_vector", b"query_vector", "reading", b"reading", "reranker", b"reranker", "tenant", b"tenant", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score", "_neighbors", b"_neighbors", "_prior", b"_prior", "boosts", b"boosts", "bypass_cache", b"bypass_cache", "candidates", b"candidates", "channels", b"channels", "checked_only", b"checked_only", "collection", b"collection", "collections", b"collections", "context", b"context", "diversity", b"diversity", "excerpt_offsets", b"excerpt_offsets", "explain", b"explain", "explain_ids", b"explain_ids", "filter", b"filter", "fusion", b"fusion", "instruction", b"instruction", "max_hits_per_source", b"max_hits_per_source", "min_rerank_score", b"min_rerank_score", "neighbors", b"neighbors", "principals", b"principals", "prior", b"prior", "query", b"query", "query_variants", b"query_variants", "query_vector", b"query_vector", "reading", b"reading", "reranker", b"reranker", "tenant", b"tenant", "top_k", b"top_k", "vector_space", b"vector_space"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_rerank_score: _TypeAlias = _typing.Literal["min_rerank_score"]  # noqa: Y015
     _WhichOneofArgType__min_rerank_score: _TypeAlias = _typing.Literal["_min_rerank_score", b"_min_rerank_score"]  # noqa: Y015
@@ -391,7 +397,9 @@ class Hit(_message.Message):
     source: _builtins.str
     """The document's source."""
     fusion_score: _builtins.float
-    """The fused score. It orders one reply's candidates, and says nothing of how good they are."""
+    """The fused score. It orders one reply's candidates, and says nothing of how good they are. It is
+    withheld, as 0, along with Recall.score.
+    """
     rerank_score: _builtins.float
     """The model's own score: from 0 to 1 for a local model or a logit scale, else as the provider gave it. Unset when
     no model scored this hit.
@@ -536,7 +544,9 @@ class Recall(_message.Message):
     rank: _builtins.int
     """From 1."""
     score: _builtins.float
-    """BM25 for keyword, cosine for dense."""
+    """BM25 for keyword, cosine for dense. In an engine, BM25 depends on documents that the caller may not read, so there
+    a key that is pinned to principals gets 0.
+    """
     variant: _builtins.int
     """0 for the query itself, or the query variant's place from 1."""
     def __init__(

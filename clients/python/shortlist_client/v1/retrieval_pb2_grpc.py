@@ -29,8 +29,8 @@ class RetrievalServiceStub:
     """Finds and orders passages. Set a gRPC deadline: the reply is then the best answer that fits it.
 
     Every error carries google.rpc.ErrorInfo, and google.rpc.BadRequest when a field is at fault. Any call may end in
-    UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is full or
-    the message is over 64 MiB.
+    UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is too
+    busy, a request or its reply is over the server's limit (16 MiB by default), or the call needs too much memory.
     """
 
     def __init__(self, channel):
@@ -55,8 +55,8 @@ class RetrievalServiceServicer:
     """Finds and orders passages. Set a gRPC deadline: the reply is then the best answer that fits it.
 
     Every error carries google.rpc.ErrorInfo, and google.rpc.BadRequest when a field is at fault. Any call may end in
-    UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is full or
-    the message is over 64 MiB.
+    UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is too
+    busy, a request or its reply is over the server's limit (16 MiB by default), or the call needs too much memory.
     """
 
     def Retrieve(self, request, context):
@@ -100,8 +100,8 @@ class RetrievalService:
     """Finds and orders passages. Set a gRPC deadline: the reply is then the best answer that fits it.
 
     Every error carries google.rpc.ErrorInfo, and google.rpc.BadRequest when a field is at fault. Any call may end in
-    UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is full or
-    the message is over 64 MiB.
+    UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is too
+    busy, a request or its reply is over the server's limit (16 MiB by default), or the call needs too much memory.
     """
 
     @staticmethod

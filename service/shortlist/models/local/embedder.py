@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from math import ceil
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,10 +12,12 @@ import numpy as np
 from shortlist.models.local.checkpoint import fingerprint
 from shortlist.models.local.loading import LazyEncoder
 from shortlist.models.local.spec import ModelSpec
-from shortlist.models.local.workers import Priority, Task, Workers
+from shortlist.models.local.workers import Pace, Priority, Task, Workers
 from shortlist.models.protocol import Embeddings, vector_space
 from shortlist.models.settings import LocalEmbedderSettings
-from shortlist.resilience.deadline import Caller
+from shortlist.resilience import budgets
+from shortlist.resilience.deadline import NO_DEADLINE, Caller
+from shortlist.text.tokens import estimate_tokens
 from shortlist.values.errors import DependencyError, Reason, SetupError
 from shortlist.values.vectors import Vector, has_direction, unit_length
 
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
     from shortlist.models.local.encoder import Encoder
 
 _MARKERS = 2
+# What a pass costs however short its text is.
+_FIXED_TOKENS = 16
 # Only so much of a long text is tokenized; no real text averages more.
 _MAX_CHARACTERS_PER_TOKEN = 32
 
@@ -31,11 +36,12 @@ class LocalEmbedder:
         self.model = settings.model
         self._settings = settings
         self._workers = workers
+        self._query_pace = Pace()
         self._encoder = LazyEncoder(settings.model, "embed", settings.precision, models, self._check)
         self.vector_space = vector_space(fingerprint(settings.model), settings.passage_prefix)
 
-    def warm_up(self) -> None:
-        self._encoder.start()
+    async def warm_up(self) -> None:
+        await self._encoder.ready(NO_DEADLINE)
 
     async def close(self) -> None:
         pass
@@ -46,8 +52,17 @@ class LocalEmbedder:
     async def embed_query(self, query: str, caller: Caller) -> Embeddings:
         encoder = await self._encoder.ready(caller.deadline)
         prefix = self._settings.query_prefix
-        embed = partial(self._embed, encoder, encoder.spec.query_prefix if prefix is None else prefix, query)
-        return await self._run([Task(embed)], Priority.QUERY, caller)
+        size = _FIXED_TOKENS + estimate_tokens(query)
+        if self._workers.outlook(Priority.QUERY, caller.tenant).wait > budgets.wait_budget(caller.deadline.remaining):
+            raise DependencyError(Reason.OVERLOADED, "the queue for local models is too long")
+
+        def embed() -> tuple[Vector, int]:
+            started = monotonic()
+            embedded = self._embed(encoder, encoder.spec.query_prefix if prefix is None else prefix, query)
+            self._query_pace.learn(monotonic() - started, size)
+            return embedded
+
+        return await self._run([Task(embed, size * self._query_pace.seconds)], Priority.QUERY, caller)
 
     async def embed_passages(self, texts: Sequence[str], caller: Caller) -> Embeddings:
         encoder = await self._encoder.ready(caller.deadline)

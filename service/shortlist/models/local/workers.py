@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 # Queries go first, but ingest gets one turn in this many, so that a busy server still takes writes.
 _INGEST_TURN = 16
+_PACE_SMOOTHING = 0.05
 
 
 class Priority(IntEnum):
@@ -33,6 +34,34 @@ class Priority(IntEnum):
 class Task(Generic[T]):
     run: Callable[[], T]
     expected_seconds: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """The seconds until a tenant's new job would start, and how many tenants would share the workers then."""
+
+    wait: float
+    sharers: int
+    workers: int
+
+    @property
+    def is_clear(self) -> bool:
+        return not self.wait and self.sharers == 1
+
+    def finish(self, seconds: float) -> float:
+        """How soon so many seconds of work would be done."""
+        return self.wait + seconds * self.sharers / self.workers
+
+
+@dataclass(slots=True)
+class Pace:
+    """The `seconds` that a model has lately taken for each unit of a text's size; 0 until it has run."""
+
+    seconds: float = 0
+
+    def learn(self, seconds: float, size: int) -> None:
+        known = self.seconds or seconds / size
+        self.seconds = known + _PACE_SMOOTHING * (min(seconds / size, known * 4) - known)
 
 
 @dataclass(eq=False, slots=True)
@@ -82,15 +111,14 @@ class Workers:
             raise job.error
         return results
 
-    def rerank_backlog(self, tenant: str) -> tuple[float, int]:
-        """Seconds until a new job of this tenant would start, and how many tenants it would share the workers with."""
+    def outlook(self, priority: Priority, tenant: str) -> Outlook:
         with self._changed:
-            queues = self._queues[Priority.RERANK]
+            queues = self._queues[priority]
             sharers = len(queues) + (tenant not in queues)
             wait = 0.0
             for job in queues.get(tenant, ()):
                 wait = max(wait, min(wait + job.waiting_seconds * sharers / self.count, job.caller.deadline.remaining))
-            return wait, sharers
+            return Outlook(wait, sharers, self.count)
 
     def close(self) -> None:
         with self._changed:

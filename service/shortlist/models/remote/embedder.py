@@ -19,12 +19,12 @@ from shortlist.resilience.adaptive_timeout import AdaptiveTimeout
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.racing import all_or_first_error
 from shortlist.resilience.slots import FairSlots
-from shortlist.resilience.turns import in_turns
+from shortlist.resilience.work import compute
 from shortlist.text.tokens import SAFE_TOKENS, clip_to_tokens, estimate_tokens
 from shortlist.values import limits
 from shortlist.values.batches import batches
+from shortlist.values.checkpoints import checkpointed
 from shortlist.values.errors import DependencyError, Reason
-from shortlist.values.steps import map_steps
 from shortlist.values.vectors import Matrix, has_direction, unit_length
 
 # The lowest limit among the providers: DashScope takes 10 inputs a call.
@@ -56,7 +56,7 @@ class RemoteEmbedder:
         self._ingest_timeouts = AdaptiveTimeout(max(timeout, _INGEST_TIMEOUT_S))
         self._ingest_slots = FairSlots(f"ingest/{name}", min(concurrency, _INGEST_CONCURRENCY), math.inf)
 
-    def warm_up(self) -> None:
+    async def warm_up(self) -> None:
         pass
 
     async def close(self) -> None:
@@ -73,11 +73,7 @@ class RemoteEmbedder:
             return await self._query_timeouts.wait_for(lambda: _fitting(inputs, self._embed), caller.deadline)
 
     async def embed_passages(self, texts: Sequence[str], caller: Caller) -> Embeddings:
-        clipping = map_steps(partial(self._clipped, self._settings.passage_prefix), texts)
-        inputs = await in_turns(clipping, caller.tenant)
-        max_tokens = self._settings.max_request_tokens or _MAX_REQUEST_TOKENS
-        grouping = map_steps(list, batches(inputs, estimate_tokens, max_tokens, self._settings.max_batch or _MAX_BATCH))
-        calls: list[list[str]] = await in_turns(grouping, caller.tenant)
+        calls = await compute(self._batched, texts)
         # Only a few of one write's batches wait for a slot at a time, so a small write is not stuck behind a bulk one.
         turns = asyncio.Semaphore(_INGEST_CONCURRENCY)
 
@@ -86,6 +82,11 @@ class RemoteEmbedder:
                 return await _fitting(batch, partial(self._embed_with_retries, caller=caller))
 
         return _joined(await all_or_first_error(map(embed_batch, calls)))
+
+    def _batched(self, texts: Sequence[str]) -> list[list[str]]:
+        inputs = (self._clipped(self._settings.passage_prefix, text) for text in checkpointed(texts))
+        max_tokens = self._settings.max_request_tokens or _MAX_REQUEST_TOKENS
+        return list(batches(inputs, estimate_tokens, max_tokens, self._settings.max_batch or _MAX_BATCH))
 
     def _clipped(self, prefix: str, text: str) -> str:
         return clip_to_tokens(prefix + text.strip(), self._settings.max_tokens or _MAX_TOKENS)

@@ -14,8 +14,8 @@ from typing import Any
 import aiohttp
 import httpx
 import orjson
-from httpx_aiohttp import AiohttpTransport
 from opentelemetry import propagate
+from yarl import URL
 
 from shortlist.models.remote.volcengine_auth import Signer
 from shortlist.models.settings import Remote
@@ -62,10 +62,10 @@ class Endpoint:
         }
         if key := settings.read_api_key():
             self._headers["authorization"] = f"Bearer {_plausible(key, settings.api_key_env or 'an api_key_file')}"
-        # httpx's own transport leaks connections when waiting requests are cancelled (httpcore issue 1093).
-        # Callers bound the concurrency, so that time in a pool's queue is never taken for the provider's.
-        limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_CONNECTION_S)
-        self._transport = AiohttpTransport(verify=self._url.scheme == "https", limits=limits, proxy=_proxy(self._url))
+        self._target = URL(str(self._url), encoded=True)
+        self._tls = httpx.create_ssl_context() if self._url.scheme == "https" else True
+        self._proxy = _proxy(self._url)
+        self._session: aiohttp.ClientSession | None = None
 
     async def post(self, payload: Mapping[str, Any]) -> Reply:
         fields = _merged(payload, self._settings.extra_body)
@@ -74,19 +74,15 @@ class Endpoint:
         propagate.inject(headers)
         # A caller's baggage is no business of a provider's.
         headers.pop("baggage", None)
-        request = httpx.Request("POST", self._url, headers=headers, content=body)
+        self._session = self._session or self._new_session()
         try:
-            response = await self._transport.handle_async_request(request)
-            try:
-                content = await _read(response, _REPLY_BYTES if response.is_success else _ERROR_BYTES)
-            finally:
-                await response.aclose()
-        except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
-            failure = error.__cause__ or error
-            refused = isinstance(failure, OSError) and failure.errno == errno.ECONNREFUSED
-            cause = "nothing is listening at `url`" if refused else type(failure).__name__
+            async with self._session.post(self._target, data=body, headers=headers, allow_redirects=False) as response:
+                content = await _read(response, _REPLY_BYTES if response.status < 300 else _ERROR_BYTES)
+        except (aiohttp.ClientError, OSError) as error:
+            refused = isinstance(error, OSError) and error.errno == errno.ECONNREFUSED
+            cause = "nothing is listening at `url`" if refused else type(error).__name__
             raise DependencyError(Reason.UNAVAILABLE, f"the connection failed ({cause})") from None
-        if not response.is_success:
+        if response.status >= 300:
             raise _status_error(response, content)
         if len(content) > _REPLY_BYTES:
             raise DependencyError(Reason.BAD_REPLY, f"the reply is over {_REPLY_BYTES >> 20} MiB")
@@ -96,7 +92,19 @@ class Endpoint:
             raise DependencyError(Reason.BAD_REPLY, "the reply is not valid JSON") from None
 
     async def close(self) -> None:
-        await self._transport.aclose()
+        if self._session:
+            await self._session.close()
+
+    def _new_session(self) -> aiohttp.ClientSession:
+        """Callers bound the time and the concurrency, so that a wait in a pool is never taken for the provider's."""
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_CONNECTION_S, ssl=self._tls),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),
+            skip_auto_headers=["User-Agent"],
+            auto_decompress=False,
+            proxy=self._proxy,
+        )
 
 
 def read_key(variable: str) -> str:
@@ -131,23 +139,23 @@ def _merged(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, An
     return merged
 
 
-def _proxy(url: httpx.URL) -> httpx.Proxy | None:
+def _proxy(url: httpx.URL) -> str | None:
     proxy = urllib.request.getproxies().get(url.scheme)
     bypass = is_loopback(url.host) or urllib.request.proxy_bypass(url.host)
-    return httpx.Proxy(proxy) if proxy and not bypass else None
+    return None if bypass else proxy or None
 
 
-async def _read(response: httpx.Response, limit: int) -> bytearray:
+async def _read(response: aiohttp.ClientResponse, limit: int) -> bytearray:
     content = bytearray()
-    async for chunk in response.aiter_raw():
+    while chunk := await response.content.readany():
         content += chunk
         if len(content) > limit:
             break
     return content
 
 
-def _status_error(response: httpx.Response, content: bytearray) -> DependencyError:
-    status = response.status_code
+def _status_error(response: aiohttp.ClientResponse, content: bytearray) -> DependencyError:
+    status = response.status
     code, message = _error_code_and_message(content)
     if status in (401, 402, 403, 498) or _UNPAID.search(code):
         reason, meaning = Reason.UNAUTHORIZED, "the key was refused or the account is unpaid"
@@ -159,7 +167,7 @@ def _status_error(response: httpx.Response, content: bytearray) -> DependencyErr
         reason, meaning = Reason.UNAVAILABLE, "the path in `url` or the `model` is unknown"
     elif status in (400, 413, 422) or (status == 500 and _TOO_LONG.search(message)):
         reason, meaning = Reason.REJECTED, _REFUSED
-    elif response.is_redirect:
+    elif 300 <= status < 400:
         reason, meaning = Reason.UNAVAILABLE, "redirects are not followed; put the final address in `url`"
     else:
         reason, meaning = Reason.UNAVAILABLE, "it reported an error"
@@ -179,7 +187,7 @@ def _error_code_and_message(content: bytearray) -> tuple[str, str]:
     return f"{error.get('code')} {error.get('type')}", message[:_MESSAGE_START] if isinstance(message, str) else ""
 
 
-def _retry_after(headers: httpx.Headers) -> float | None:
+def _retry_after(headers: Mapping[str, str]) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         if re.fullmatch(r"\d{1,9}(\.\d+)?", headers.get(name, "")):
             return float(headers[name]) * unit

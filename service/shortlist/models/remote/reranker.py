@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
-from shortlist.models.protocol import Score, Scores
+from shortlist.models.protocol import Score, Scores, Text
 from shortlist.models.remote.dialects import DIALECTS, Call
 from shortlist.models.remote.endpoint import Endpoint, expecting, read_key, token_count
 from shortlist.models.remote.volcengine_auth import Signer
@@ -16,15 +16,14 @@ from shortlist.resilience.adaptive_timeout import AdaptiveTimeout
 from shortlist.resilience.deadline import Caller, Deadline
 from shortlist.resilience.racing import all_or_first_error
 from shortlist.resilience.slots import FairSlots
-from shortlist.resilience.turns import in_turns
-from shortlist.text.tokens import LETTERS_PER_TOKEN, SAFE_TOKENS, clip_to_tokens, estimate_tokens
+from shortlist.resilience.work import compute
+from shortlist.text.tokens import SAFE_TOKENS, clip_to_tokens, estimate_tokens
 from shortlist.text.windows import best_text_window
 from shortlist.values.batches import batches
+from shortlist.values.checkpoints import QUICK_SIZE, checkpoint
 from shortlist.values.errors import DependencyError, Reason
-from shortlist.values.steps import SLOW, Steps
 
 _MARKER_TOKENS = 8
-_QUICK_CHARACTERS = 16_000
 _MIN_DEPTH = 2
 _OUT_OF_TIME = (Reason.TIMEOUT, Reason.DEADLINE, Reason.OVERLOADED)
 
@@ -52,48 +51,48 @@ class RemoteReranker:
         self._timeouts = AdaptiveTimeout(settings.timeout_ms / 1000)
         self._slots = FairSlots(f"rerank/{name}", self._dialect.max_concurrency, longest_wait)
 
-    def warm_up(self) -> None:
+    async def warm_up(self) -> None:
         pass
 
     async def close(self) -> None:
         await self._endpoint.close()
 
-    def fair_time(self, query: str, texts: Sequence[str]) -> float | None:
+    def fair_time(self, query: str, texts: Sequence[Text]) -> float | None:
         most, query_size = self._dialect.max_tokens, estimate_tokens(query)
-        sizes = [
-            min(query_size + estimate_tokens(text[: most * LETTERS_PER_TOKEN]), most)
-            for text in texts[: self._dialect.max_batch]
-        ]
+        sizes = [min(query_size + text.estimate(most), most) for text in texts[: self._dialect.max_batch]]
         return self._timeouts.fair_time(min(sum(sizes), self._dialect.max_request_tokens))
 
-    async def has_time_for(self, query: str, texts: Sequence[str], caller: Caller) -> bool:
+    async def has_time_for(self, query: str, texts: Sequence[Text], caller: Caller) -> bool:
         """Much of a call's time is fixed, so shorter texts are no sure way to save any."""
         return True
 
-    async def score(self, query: str, texts: Sequence[str], instruction: str, caller: Caller) -> Scores:
-        call = Call(self._settings.model, query, texts, instruction or self._settings.instruction)
-        fitted = await in_turns(_fit(call, self._dialect.max_tokens, caller.deadline), caller.tenant)
+    async def score(self, query: str, texts: Sequence[Text], instruction: str, caller: Caller) -> Scores:
+        self._slots.check(caller)
+        call = Call(self._settings.model, query, (), instruction or self._settings.instruction)
+        fitted = await compute(_fit, call, texts, self._dialect.max_tokens, caller.deadline)
         try:
-            return await self._score_in_batches(fitted, caller)
+            return await self._score_in_batches(fitted, len(texts), caller)
         except DependencyError as error:
             if error.reason is not Reason.REJECTED or max(fitted.sizes) <= SAFE_TOKENS:
                 raise
         # Tokens are only estimated, and one dialect serves models with very different windows.
-        fitted = await in_turns(_fit(call, SAFE_TOKENS, caller.deadline), caller.tenant)
-        return await self._score_in_batches(fitted, caller)
+        fitted = await compute(_fit, call, texts, SAFE_TOKENS, caller.deadline)
+        return await self._score_in_batches(fitted, len(texts), caller)
 
-    async def _score_in_batches(self, fitted: _Fitted, caller: Caller) -> Scores:
+    async def _score_in_batches(self, fitted: _Fitted, count: int, caller: Caller) -> Scores:
         positions, dialect = range(len(fitted.sizes)), self._dialect
         runs = batches(positions, fitted.sizes.__getitem__, dialect.max_request_tokens, dialect.max_batch)
         calls = [range(run[0], run[-1] + 1) for run in runs]
         shortfall = None
+        if len(positions) < count:
+            shortfall = DependencyError(Reason.DEADLINE, "there was no time to prepare every candidate")
         if (depth := self._depth_in_time(fitted.sizes[: len(calls[0])], caller)) < len(calls[0]):
             calls = [range(depth)]
             shortfall = DependencyError(Reason.DEADLINE, "there was no time to score every candidate")
         elif len(calls) > 1 and not self._merges_calls:
             calls = calls[:1]
             shortfall = DependencyError(Reason.INCOMPLETE, f"only {len(calls[0])} candidates fit in one call")
-        scores: list[Score | None] = [None] * len(fitted.sizes)
+        scores: list[Score | None] = [None] * count
         late: list[DependencyError] = []
 
         async def score_batch(batch: range) -> int:
@@ -160,19 +159,21 @@ def _signer(settings: RemoteRerankerSettings) -> Signer | None:
     return Signer(read_key(settings.access_key_env), read_key(settings.secret_key_env), settings.region)
 
 
-def _fit(call: Call, max_tokens: int, deadline: Deadline) -> Steps[_Fitted]:
+def _fit(call: Call, wanted: Sequence[Text], max_tokens: int, deadline: Deadline) -> _Fitted:
+    """As many of the texts as leave time for the call."""
+    deadline = deadline.within(budgets.wait_budget(deadline.remaining))
     instruction = clip_to_tokens(call.instruction, max_tokens // 4)
     shared = max_tokens - _MARKER_TOKENS - estimate_tokens(instruction)
     query = clip_to_tokens(call.query.strip(), shared // 2)
     query_size, query_is_clipped = estimate_tokens(query), len(query) < len(call.query.strip())
     room = shared - query_size
     texts, sizes, clipped = [], [], []
-    for text in call.texts:
-        yield SLOW if len(text) > _QUICK_CHARACTERS else None
-        if not deadline.remaining:
-            raise DependencyError(Reason.DEADLINE, "there was no time to fit the texts to its window")
-        size = estimate_tokens(text)
+    for each in wanted:
+        checkpoint(slow=len(each.whole) > QUICK_SIZE)
+        size = estimate_tokens(text := each.read())
         texts.append(text if size <= room else best_text_window(query, text, room))
         sizes.append(query_size + min(size, room))
         clipped.append(query_is_clipped or size > room)
+        if not deadline.remaining:
+            break
     return _Fitted(Call(call.model, query, texts, instruction), sizes, clipped)

@@ -33,7 +33,8 @@ class _Matched:
 class AttachedStore:
     """The keyword index, if there is one, is the authority on text, metadata and permissions.
 
-    A dense index elsewhere may lag behind it, so its own copy is used only while the authority is down.
+    A dense index elsewhere may lag behind it, so its own copy is used only where the settings allow
+    that, and only while the authority is down.
     """
 
     in_process = False
@@ -48,7 +49,9 @@ class AttachedStore:
         self._authority = next(iter(self._sources.values()))
         self._health = Health(self._authority.probe)
         dense = self._sources.get(DENSE)
-        self._spare = dense if dense and dense.settings.text and dense.name != self._authority.name else None
+        self._spare = (
+            dense if dense and settings.allow_stale_permissions and dense.name != self._authority.name else None
+        )
         self.name = f"attached:{name}"
         self.system = "+".join(dict.fromkeys(source.connection.client.system for source in self._sources.values()))
         self._collection = Collection(

@@ -32,7 +32,7 @@ from shortlist.values.errors import SetupError
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Numbers = NDArray[np.int64]
 
@@ -64,7 +64,7 @@ INSERT INTO clock VALUES (0);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
-_CACHE_KIB = 8_192
+_CACHE_KIB = 4_096
 _WAL_BYTES_KEPT = 64 * 1024 * 1024
 # Below the 32,766 parameters that SQLite allows a statement.
 _CHUNK = 10_000
@@ -111,9 +111,9 @@ class Database:
         with connection:
             yield
 
-    def collections(self) -> list[Collection]:
+    def collections(self, chain: Sequence[str] | None) -> list[Collection]:
         rows = self._connection.execute("SELECT settings FROM collections")
-        return [collection_from_json(settings, EMBEDDED_STORE) for (settings,) in rows]
+        return [collection_from_json(settings, EMBEDDED_STORE, chain) for (settings,) in rows]
 
     def save_collection(self, collection: Collection) -> None:
         self._connection.execute(
@@ -270,7 +270,7 @@ class Database:
             self._connection.execute("PRAGMA journal_mode = WAL")
             self._connection.executescript(_SCHEMA)
         elif version < FORMAT_VERSION:
-            # Format 2 adds fields to a collection's settings, each of which may be missing.
+            # Formats 2 and 3 change only a collection's settings, which `collection_from_json` reads in any form.
             self._pragma(f"user_version = {FORMAT_VERSION}")
         if not self._pragma("auto_vacuum"):
             self._make_shrinkable()

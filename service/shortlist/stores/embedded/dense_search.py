@@ -11,7 +11,7 @@ from shortlist.stores.embedded.database import Numbers
 from shortlist.stores.embedded.keyword_search import KeywordSearcher, Restriction
 from shortlist.stores.embedded.vector_segments import Mask, Neighbours, Segment, Segments, is_quick_to_search, nearest
 from shortlist.values import limits
-from shortlist.values.steps import SLOW, Steps
+from shortlist.values.checkpoints import checkpoint
 from shortlist.values.vectors import Vector
 
 # Listing this many documents of a scope costs about as much as checking the nearest against it once.
@@ -35,22 +35,22 @@ class DenseSearch:
 
     def nearest(
         self, segments: Segments, searcher: KeywordSearcher, restriction: Restriction | None, vector: Vector, limit: int
-    ) -> Steps[list[tuple[int, float]]]:
+    ) -> list[tuple[int, float]]:
         """Keys and cosines."""
         if not segments:
             return []
         if restriction is None:
-            yield None if is_quick_to_search(segments, limit, masked=False) else SLOW
+            checkpoint(slow=not is_quick_to_search(segments, limit, masked=False))
             return _pairs(nearest(segments, vector, limit))
-        yield None if is_quick_to_search(segments, limit, masked=True) else SLOW
+        checkpoint(slow=not is_quick_to_search(segments, limit, masked=True))
         if restriction.versions is not None:
             masks = {segment: _mask(segment, restriction.versions) for segment in segments}
         else:
             masks = self._remembered(segments, restriction)
             unknown = [segment for segment in segments if segment not in masks]
-            if found := (yield from self._check_the_nearest(segments, unknown, searcher, restriction, vector, limit)):
+            if found := self._check_the_nearest(segments, unknown, searcher, restriction, vector, limit):
                 return found
-            masks |= yield from self._list(unknown, searcher, restriction)
+            masks |= self._list(unknown, searcher, restriction)
         return _pairs(nearest(segments, vector, limit, [masks[segment] for segment in segments]))
 
     def _remembered(self, segments: Segments, restriction: Restriction) -> dict[Segment, Mask]:
@@ -70,12 +70,12 @@ class DenseSearch:
         restriction: Restriction,
         vector: Vector,
         limit: int,
-    ) -> Steps[list[tuple[int, float]] | None]:
+    ) -> list[tuple[int, float]] | None:
         """The way for a wide scope, until it has been asked for so often that listing it would have been cheaper."""
         unlisted = sum(segment.live_count for segment in unknown)
         if unlisted <= _LISTED_FOR_ONE_CHECK:
             return None
-        yield SLOW
+        checkpoint(slow=True)
         with self._lock:
             checks, share = self._checks.get(restriction.key, (0, 0.0))
         if not checks:
@@ -94,11 +94,11 @@ class DenseSearch:
 
     def _list(
         self, segments: Sequence[Segment], searcher: KeywordSearcher, restriction: Restriction
-    ) -> Steps[dict[Segment, Mask]]:
+    ) -> dict[Segment, Mask]:
         if not segments:
             return {}
         first, last = int(segments[0].versions[0]), int(segments[-1].versions[-1])
-        versions = yield from searcher.versions(restriction.query, first, last)
+        versions = searcher.versions(restriction.query, first, last)
         masks = {segment: _mask(segment, versions) for segment in segments}
         with self._lock:
             self._masks.update({_key(restriction, segment): np.packbits(mask) for segment, mask in masks.items()})

@@ -14,11 +14,12 @@ from shortlist.stores.embedded import vector_graphs, vector_segments
 from shortlist.stores.embedded.database import Change, Database, Numbers
 from shortlist.stores.embedded.keyword_folder import KeywordFolder
 from shortlist.stores.embedded.keyword_index import KeywordIndex
-from shortlist.stores.embedded.keyword_search import KeywordSearcher, PartitionStatistics
+from shortlist.stores.embedded.keyword_search import KeywordSearcher
+from shortlist.stores.embedded.keyword_statistics import PartitionStatistics
 from shortlist.stores.embedded.vector_segments import Segment, Segments
 from shortlist.text.terms import Analyzer
+from shortlist.values.checkpoints import checkpoint
 from shortlist.values.documents import Document
-from shortlist.values.steps import SLOW, Steps
 
 _LOAD_AT_ONCE = 4_096
 # A collection within these is searched from a copy made in memory, which takes milliseconds and keeps no thread.
@@ -80,7 +81,7 @@ class Indexes:
     def partition(self, tenant: str) -> TenantPartition | None:
         return self._partitions.get(tenant)
 
-    def view(self, tenant: str) -> Steps[tuple[KeywordSearcher, TenantPartition] | None]:
+    def view(self, tenant: str) -> tuple[KeywordSearcher, TenantPartition] | None:
         """Both indexes at one moment."""
         self.used_at = monotonic()
         while True:
@@ -90,7 +91,7 @@ class Indexes:
                 return None
             if searcher:
                 return searcher, partition
-            yield SLOW
+            checkpoint(slow=True)
             # Not for long: a write that holds the lock has made a searcher, or soon will.
             if self._keywords_lock.acquire(timeout=_OPENING_WAIT_S):
                 try:

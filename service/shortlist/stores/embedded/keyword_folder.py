@@ -12,7 +12,6 @@ from shortlist.stores.embedded.database import Database, Numbers
 from shortlist.stores.embedded.keyword_index import Entry, KeywordIndex, discard_if_damaged
 from shortlist.stores.embedded.keyword_layout import KEYWORD_LAYOUT, words_of
 from shortlist.text.terms import Analyzer
-from shortlist.values.steps import finish
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +61,7 @@ class KeywordFolder:
         # Every write either adds a newer version or lowers the count.
         if (searcher.documents, searcher.newest_version()) == (len(stored), stored.max(initial=0)):
             return
-        indexed = finish(searcher.versions(Query.all_query()))
+        indexed = searcher.versions(Query.all_query())
         missing = {partition: np.setdiff1d(held, indexed, assume_unique=True) for partition, held in versions.items()}
         log.info("bringing a keyword index up to date: %d documents to add", sum(map(len, missing.values())))
         index.write(self._entries(missing), np.setdiff1d(indexed, stored, assume_unique=True).tolist())
@@ -80,4 +79,4 @@ class KeywordFolder:
     def _entries(self, versions: dict[int, Numbers]) -> Iterator[Entry]:
         for partition, wanted in versions.items():
             for row in self._database.rows(partition, wanted.tolist()):
-                yield partition, row, finish(words_of(row.document, self._analyzer))
+                yield partition, row, words_of(row.document, self._analyzer)

@@ -13,10 +13,9 @@ from shortlist.stores.embedded.database import StoredDocument
 from shortlist.stores.facets import FIELD_TERM_LENGTH, facet_terms, is_ordered
 from shortlist.text.terms import Analyzer
 from shortlist.values.documents import Document
-from shortlist.values.steps import Steps
 
 # Part of the folder's name: raise it when terms, facets or the schema change, and the index is rebuilt.
-KEYWORD_LAYOUT = 4
+KEYWORD_LAYOUT = 5
 
 EVERY_DOCUMENT = "all"
 # One document in this many has the facet SAMPLED, from which the size of a wide scope is estimated.
@@ -32,6 +31,7 @@ def _schema() -> tantivy.Schema:
     builder.add_json_field("ordered", fast=True, tokenizer_name="raw", index_option="basic")
     builder.add_unsigned_field("version", fast=True)
     builder.add_unsigned_field("key", fast=True)
+    builder.add_unsigned_field("length", fast=True)
     return builder.build()
 
 
@@ -40,8 +40,8 @@ SCHEMA = _schema()
 _PARSER = tantivy.Index(SCHEMA)
 
 
-def words_of(document: Document, analyzer: Analyzer) -> Steps[str]:
-    return " ".join((yield from analyzer.document_terms(document.passage)))
+def words_of(document: Document, analyzer: Analyzer) -> str:
+    return " ".join(" ".join(terms) for terms in analyzer.terms_by_piece(document.passage) if terms)
 
 
 def indexed(partition: int, row: StoredDocument, words: str) -> tuple[tantivy.Document, int]:
@@ -62,6 +62,7 @@ def indexed(partition: int, row: StoredDocument, words: str) -> tuple[tantivy.Do
         document.add_json("ordered", dict(columns))
     document.add_unsigned("version", row.version)
     document.add_unsigned("key", row.key)
+    document.add_unsigned("length", words.count(" ") + bool(words))
     return document, len(words) + len(facets)
 
 

@@ -2,43 +2,35 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import compress
 from typing import cast
 
 import numpy as np
+import orjson
 import tantivy
 from tantivy import Occur, Query
 
 from shortlist.stores.embedded import keyword_layout as layout
 from shortlist.stores.embedded.database import Numbers
+from shortlist.stores.embedded.keyword_statistics import K1, QUICK_POSTINGS, Readable, average_length_in, length_norms
 from shortlist.stores.protocol import TIE
 from shortlist.text.terms import MAX_QUERY_TERMS
-from shortlist.values.steps import SLOW, Steps
+from shortlist.values.checkpoints import checkpoint, checkpointed
 
-_REMEMBERED_FREQUENCIES = 50_000
 # Among more equal documents than this, the index's own order chooses.
 _MAX_TIES = 10_000
 # Each hit becomes Python objects while the interpreter lock is held, so this many are taken at a time.
 _HITS_AT_ONCE = 32_768
 _VERSIONS_AT_ONCE = 4_096
-# A search within these takes about a millisecond.
-_QUICK_POSTINGS = 100_000
-_QUICK_HITS = 200
+_MAX_RESCORED = 1_000
 _QUICK_S = 0.0005
 _VARIANT_WEIGHT = 0.7
 _BEST_FEW = 32
 
 Hits = list[tuple[float, tantivy.DocAddress]]
-
-
-@dataclass(slots=True)
-class PartitionStatistics:
-    """Lives until the partition's next write."""
-
-    partition: int
-    documents: int
-    frequencies: dict[str, int] = field(default_factory=dict)
+# A weight, its word, and the `unless` of its variant.
+_Weighted = tuple[float, str, Sequence[str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +65,7 @@ class KeywordSearcher:
         self._searcher = searcher
         # Like every figure of tantivy's own, this counts deleted documents until their segment is merged.
         self.indexed_documents = self.facet_frequency(layout.EVERY_DOCUMENT)
+        self._average_length: float | None = None
 
     @property
     def documents(self) -> int:
@@ -91,14 +84,17 @@ class KeywordSearcher:
     def count(self, query: Query) -> int:
         return int(self._searcher.search(Query.const_score_query(query, 0), 1).count)  # type: ignore[attr-defined]
 
+    def total_length(self, query: Query) -> float:
+        return float(self._searcher.aggregate(query, {"total": {"sum": {"field": "length"}}})["total"]["value"])
+
     def estimate_count(self, query: Query) -> int:
         return self.count(layout.all_of([layout.facet_query([layout.SAMPLED]), query])) * layout.SAMPLE_EVERY
 
-    def versions(self, query: Query, first: int = 0, last: int | None = None) -> Steps[Numbers]:
+    def versions(self, query: Query, first: int = 0, last: int | None = None) -> Numbers:
         """Of the matching documents, in ascending order."""
         versions: list[Numbers] = []
         while True:
-            yield SLOW
+            checkpoint(slow=True)
             within = [layout.number_range_query("version", first, last)] if first or last else []
             versions.append(np.array(self._lowest(layout.all_of([query, *within]), "version", _HITS_AT_ONCE), np.int64))
             if len(versions[-1]) < _HITS_AT_ONCE:
@@ -108,64 +104,70 @@ class KeywordSearcher:
     def versions_among(self, query: Query, versions: Sequence[int]) -> list[int]:
         return self._lowest(layout.all_of([layout.versions_query(versions), query]), "version", len(versions))
 
-    def keys_after(self, query: Query, listed: Numbers | None, after: int, most: int) -> Steps[list[int]]:
+    def keys_after(self, query: Query, listed: Numbers | None, after: int, most: int) -> list[int]:
         """The lowest keys of the query's matches, whose versions may be `listed` already."""
         later = layout.number_range_query("key", after + 1, None)
         keys: list[int] = []
         for part in [query] if listed is None else _as_queries(listed):
-            yield SLOW
+            checkpoint(slow=True)
             keys = sorted(keys + self._lowest(layout.all_of([part, later]), "key", most))[:most]
         return keys
 
-    def has_word(self, statistics: PartitionStatistics, word: str, restriction: Restriction | None) -> Steps[bool]:
+    def has_word(self, readable: Readable, word: str, restriction: Restriction | None) -> bool:
         if not restriction:
-            return bool((yield from self._live_frequency(statistics, word)))
-        query = layout.word_query(layout.on_partition(statistics.partition, word))
+            return bool(readable.frequency(word))
+        query = layout.word_query(layout.on_partition(readable.partition, word))
         if restriction.versions is not None:
-            return bool((yield from self._best_among(query, restriction.versions, statistics.documents, 1)))
-        is_quick = self.word_frequency(statistics.partition, word) < _QUICK_POSTINGS and restriction.is_quick
-        yield None if is_quick else SLOW
+            return bool(self._best_among(query, restriction.versions, self.documents, 1))
+        checkpoint(slow=self.word_frequency(readable.partition, word) > QUICK_POSTINGS or not restriction.is_quick)
         return bool(self.count(_within(query, restriction.query)))
 
     def best_as_restriction(
-        self, statistics: PartitionStatistics, terms: Mapping[str, int], restriction: Restriction
-    ) -> Steps[Restriction]:
+        self, readable: Readable, terms: Mapping[str, int], restriction: Restriction
+    ) -> Restriction:
         """The few documents within a restriction that best match the terms."""
-        hits = yield from self._hits(statistics, terms, (), restriction, _BEST_FEW)
+        hits = self._hits(readable, self._weighted(readable, terms, ()), restriction, _BEST_FEW)
         return Restriction(layout.versions_query(self._values("version", hits[:_BEST_FEW])), "", 0)
 
     def search(
         self,
-        statistics: PartitionStatistics,
+        readable: Readable,
         terms: Mapping[str, int],
         variants: Sequence[Variant],
         restriction: Restriction | None,
         limit: int,
-    ) -> Steps[list[tuple[int, float]]]:
+    ) -> list[tuple[int, float]]:
         """Keys and BM25 scores of the best `limit`, and of all that tie with the last of them."""
-        hits = yield from self._hits(statistics, terms, variants, restriction, limit)
+        find = self._hits if readable.is_whole_index else self._hits_among_others
+        hits = find(readable, self._weighted(readable, terms, variants), restriction, limit)
         return [(key, score) for key, (score, _) in zip(self._values("key", hits), hits, strict=True)]
 
     def _hits(
-        self,
-        statistics: PartitionStatistics,
-        terms: Mapping[str, int],
-        variants: Sequence[Variant],
-        restriction: Restriction | None,
-        limit: int,
-    ) -> Steps[Hits]:
-        weighted = yield from self._weighted(statistics, terms, variants)
+        self, readable: Readable, weighted: Sequence[_Weighted], restriction: Restriction | None, limit: int
+    ) -> Hits:
         if not weighted:
             return []
-        query = Query.boolean_query([(Occur.Should, self._clause(statistics.partition, *entry)) for entry in weighted])
+        query = Query.boolean_query([(Occur.Should, self._clause(readable.partition, *entry)) for entry in weighted])
         if restriction and restriction.versions is not None:
-            return (yield from self._best_among(query, restriction.versions, statistics.documents, limit))
-        postings = sum(self.word_frequency(statistics.partition, word) for _, word, _ in weighted)
-        is_quick = postings < _QUICK_POSTINGS and limit < _QUICK_HITS and (not restriction or restriction.is_quick)
-        yield None if is_quick else SLOW
-        return (yield from self._best(_within(query, restriction.query) if restriction else query, limit))
+            return self._best_among(query, restriction.versions, self.documents, limit)
+        postings = sum(self.word_frequency(readable.partition, word) for _, word, _ in weighted)
+        checkpoint(slow=postings > QUICK_POSTINGS or not (restriction is None or restriction.is_quick))
+        return self._best(_within(query, restriction.query) if restriction else query, limit)
 
-    def _best(self, query: Query, limit: int) -> Steps[Hits]:
+    def _hits_among_others(
+        self, readable: Readable, weighted: Sequence[_Weighted], restriction: Restriction | None, limit: int
+    ) -> Hits:
+        """Takes more and more, until none that is left could be among the best once it is rescored."""
+        wanted = 2 * limit
+        while hits := self._hits(readable, weighted, restriction, wanted):
+            best = _down_to_ties(self._rescored(readable, weighted, hits), limit)
+            most_gained = max(readable.average_length() / self._indexed_average(readable.partition, weighted), 1)
+            if len(hits) < wanted or wanted >= _MAX_RESCORED or hits[-1][0] * most_gained <= best[-1][0] + TIE:
+                return best
+            wanted *= 4
+        return []
+
+    def _best(self, query: Query, limit: int) -> Hits:
         wanted = limit + 8
         while True:
             hits = self._searcher.search(query, wanted, count=False).hits
@@ -173,13 +175,13 @@ class KeywordSearcher:
             if len(hits) < wanted or len(best) < len(hits) or wanted == _MAX_TIES:
                 return best
             wanted = min(wanted * 8, _MAX_TIES)
-            yield SLOW
+            checkpoint(slow=True)
 
-    def _best_among(self, query: Query, versions: Numbers, documents: int, limit: int) -> Steps[Hits]:
+    def _best_among(self, query: Query, versions: Numbers, documents: int, limit: int) -> Hits:
         """tantivy takes a list of documents only as terms, which is slow: a long one is applied to its hits instead."""
         wanted = 2 * limit * documents // max(len(versions), 1)
         while wanted < min(len(versions) * 4, _HITS_AT_ONCE):
-            yield SLOW
+            checkpoint(slow=True)
             hits = self._searcher.search(query, wanted, count=False).hits
             passed = list(compress(hits, np.isin(self._values("version", hits), versions)))
             best = _down_to_ties(passed, limit)
@@ -187,11 +189,11 @@ class KeywordSearcher:
                 return best
             wanted *= 8
         best = []
-        yield SLOW
+        checkpoint(slow=True)
         for listed in _as_queries(versions):
-            best += yield from self._best(_within(query, listed), limit)
+            best += self._best(_within(query, listed), limit)
             best = _down_to_ties(sorted(best, key=lambda hit: -hit[0]), limit)[:_MAX_TIES]
-            yield SLOW
+            checkpoint(slow=True)
         return best
 
     def _lowest(self, query: Query, by: str, most: int) -> list[int]:
@@ -201,29 +203,27 @@ class KeywordSearcher:
     def _values(self, name: str, hits: Hits) -> list[int]:
         return cast(list[int], self._searcher.fast_field_values(name, [address for _, address in hits]))
 
-    def _weighted(
-        self, statistics: PartitionStatistics, terms: Mapping[str, int], variants: Sequence[Variant]
-    ) -> Steps[list[tuple[float, str, Sequence[str]]]]:
-        """The words that the partition has, each with its weight and the `unless` of its variant."""
-        weighted: list[tuple[float, str, Sequence[str]]] = []
+    def _weighted(self, readable: Readable, terms: Mapping[str, int], variants: Sequence[Variant]) -> list[_Weighted]:
+        """The words that the readable documents have."""
+        weighted: list[_Weighted] = []
         for word, repeats in terms.items():
-            if live := (yield from self._live_frequency(statistics, word)):
-                weighted.append((repeats * _idf(live, statistics.documents), word, ()))
+            if live := readable.frequency(word):
+                weighted.append((repeats * readable.idf(live), word, ()))
         for variant in variants:
             frequencies = {}
             for word in variant.terms:
-                if word not in terms and (live := (yield from self._live_frequency(statistics, word))):
+                if word not in terms and (live := readable.frequency(word)):
                     frequencies[word] = live
             if frequencies:
                 # A rare spelling is no better a guess than a common one, and no better than the words as typed.
-                weight = _idf(max(frequencies.values()), statistics.documents)
+                weight = readable.idf(max(frequencies.values()))
                 typed = sum(own for own, word, _ in weighted if word in variant.unless)
                 weight = _VARIANT_WEIGHT * min(weight, typed or weight)
                 weighted += [(weight, word, variant.unless) for word in frequencies]
         return sorted(weighted, key=lambda entry: entry[:2], reverse=True)[:MAX_QUERY_TERMS]
 
     def _clause(self, partition: int, weight: float, word: str, unless: Sequence[str]) -> Query:
-        """Swaps the weight that tantivy would give the word for one from the partition's live documents alone."""
+        """Swaps the weight that tantivy would give the word for one from the readable documents alone."""
         boost = weight / _single_precision_idf(self.word_frequency(partition, word), self.indexed_documents)
         query = Query.boost_query(layout.word_query(layout.on_partition(partition, word)), boost)
         if not unless:
@@ -231,17 +231,29 @@ class KeywordSearcher:
         excluded = layout.all_of([layout.word_query(layout.on_partition(partition, other)) for other in unless])
         return Query.boolean_query([(Occur.Must, query), (Occur.MustNot, excluded)])
 
-    def _live_frequency(self, statistics: PartitionStatistics, word: str) -> Steps[int]:
-        frequency = statistics.frequencies.get(word)
-        if frequency is None:
-            frequency = self.word_frequency(statistics.partition, word)
-            yield None if frequency < _QUICK_POSTINGS else SLOW
-            if frequency and self.facet_frequency(layout.on_partition(statistics.partition, "")) > statistics.documents:
-                frequency = self.count(layout.word_query(layout.on_partition(statistics.partition, word)))
-            if len(statistics.frequencies) >= _REMEMBERED_FREQUENCIES:
-                statistics.frequencies.clear()
-            statistics.frequencies[word] = frequency
-        return frequency
+    def _rescored(self, readable: Readable, weighted: Sequence[_Weighted], hits: Hits) -> Hits:
+        """tantivy weighs a length against the whole index's average. This swaps that for the readable documents'."""
+        versions, lengths = self._values("version", hits), self._values("length", hits)
+        among = Query.const_score_query(layout.versions_query(versions), 0)
+        positions = {version: position for position, version in enumerate(versions)}
+        # Each word's frequency in each hit, over that plus the hit's norm.
+        shares = np.zeros((len(weighted), len(hits)))
+        for row, (_, word, unless) in zip(shares, checkpointed(weighted), strict=True):
+            clause = self._clause(readable.partition, 1 / (K1 + 1), word, unless)
+            found = self._searcher.search(layout.all_of([clause, among]), len(hits), count=False).hits
+            row[[positions[version] for version in self._values("version", found)]] = [share for share, _ in found]
+        indexed = shares * length_norms(lengths, self._indexed_average(readable.partition, weighted))
+        shares = indexed / (indexed + (1 - shares) * length_norms(lengths, readable.average_length()))
+        scores = (K1 + 1) * np.array([weight for weight, _, _ in weighted]) @ shares
+        return sorted(zip(scores.tolist(), (address for _, address in hits), strict=True), key=lambda hit: -hit[0])
+
+    def _indexed_average(self, partition: int, weighted: Sequence[_Weighted]) -> float:
+        if self._average_length is None:
+            query = layout.word_query(layout.on_partition(partition, weighted[-1][1]))
+            [(_, address)] = self._searcher.search(query, 1, count=False).hits
+            self._average_length = average_length_in(orjson.loads(query.explain(self._searcher, address).to_json()))
+        assert self._average_length is not None
+        return self._average_length
 
 
 def _as_queries(versions: Numbers) -> Iterator[Query]:
@@ -257,10 +269,6 @@ def _down_to_ties(hits: Hits, limit: int) -> Hits:
     """Of hits that are best first, the first `limit` and all that tie with the last of them."""
     least = hits[limit - 1][0] - TIE if len(hits) >= limit else 0
     return [hit for hit in hits if hit[0] >= least]
-
-
-def _idf(frequency: int, documents: int) -> float:
-    return math.log1p((documents - frequency + 0.5) / (frequency + 0.5))
 
 
 def _single_precision_idf(frequency: int, documents: int) -> float:

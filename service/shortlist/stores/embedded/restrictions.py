@@ -4,7 +4,7 @@ A cheap restriction is a query that each search intersects with. One that is cos
 at a time, into the list of the documents that it admits.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -13,12 +13,13 @@ from tantivy import Occur, Query
 
 from shortlist.stores.embedded import keyword_layout as layout
 from shortlist.stores.embedded.database import Numbers
-from shortlist.stores.embedded.keyword_search import KeywordSearcher, PartitionStatistics, Restriction
-from shortlist.stores.facets import PUBLIC, digest, scope_conditions
+from shortlist.stores.embedded.keyword_search import KeywordSearcher, Restriction
+from shortlist.stores.embedded.keyword_statistics import PartitionStatistics
+from shortlist.stores.facets import FACETS, PUBLIC, digest, principal_terms, scope_conditions
 from shortlist.values.batches import batches
+from shortlist.values.checkpoints import checkpoint, checkpointed
 from shortlist.values.documents import Scope
 from shortlist.values.filters import AllOf, AnyOf, Bound, Filter, NoneOf, OneOf, Range
-from shortlist.values.steps import SLOW, Steps, map_steps
 
 # Measured costs. Only their proportions matter.
 _TERM_S = 5e-6
@@ -47,19 +48,28 @@ _NOTHING = _Clause(Query.empty_query(), "nothing", 0)
 
 def restrict(
     searcher: KeywordSearcher, statistics: PartitionStatistics, scope: Scope, searches: int = 1, *, listed: bool = False
-) -> Steps[Restriction | None]:
+) -> Restriction | None:
     """None when the scope is the whole partition. With `listed`, the restriction has its versions whatever it costs."""
     compiler = _Compiler(searcher, statistics.partition)
-    if scope.principals is not None and compiler.frequency("") == compiler.frequency(PUBLIC):
+    if scope.principals is not None and compiler.is_all_public():
         scope = replace(scope, principals=None)
-    conditions = yield from scope_conditions(scope)
+    conditions = scope_conditions(scope)
     if not conditions:
         return None
-    clause = yield from compiler.compile(AllOf(tuple(conditions)))
+    clause = compiler.compile(AllOf(tuple(conditions)))
     is_costly = clause.seconds * (searches - 1) > statistics.documents * _LISTED_DOCUMENT_S + _RANGE_S * searches
     must_list = listed or is_costly or clause.seconds > _LONGEST_QUERY_S
-    versions = (yield from compiler.matches(clause)) if must_list else None
+    versions = compiler.matches(clause) if must_list else None
     return Restriction(clause.query, f"{statistics.partition} {clause.key}", clause.seconds, versions)
+
+
+def readable_parts(searcher: KeywordSearcher, partition: int, principals: Iterable[str]) -> dict[str, Query] | None:
+    """The public documents, and the restricted ones that the principals may read, by key. None when all are public."""
+    compiler = _Compiler(searcher, partition)
+    if compiler.is_all_public():
+        return None
+    clauses = (compiler.compile(OneOf(FACETS, tuple(terms))) for terms in ([PUBLIC], principal_terms(principals)))
+    return {clause.key: clause.query for clause in clauses if clause is not _NOTHING}
 
 
 class _Compiler:
@@ -72,13 +82,16 @@ class _Compiler:
     def frequency(self, term: str) -> int:
         return self._searcher.facet_frequency(layout.on_partition(self._partition, term))
 
-    def compile(self, condition: Filter) -> Steps[_Clause]:
+    def is_all_public(self) -> bool:
+        return self.frequency("") == self.frequency(PUBLIC)
+
+    def compile(self, condition: Filter) -> _Clause:
         """Terms that no document has are left out, so a caller's unused principals cost nothing after this."""
-        yield None
+        checkpoint()
         match condition:
             case OneOf(_, values):
                 terms = list(map(str, values))
-                frequencies = yield from map_steps(self.frequency, terms)
+                frequencies = list(map(self.frequency, checkpointed(terms)))
                 held = [layout.on_partition(self._partition, term) for term in compress(terms, frequencies)]
                 seconds = len(held) * _TERM_S + sum(frequencies) * _SCANNED_DOCUMENT_S
                 return _Clause(layout.facet_query(held), digest(" ".join(held)), seconds) if held else _NOTHING
@@ -90,27 +103,24 @@ class _Compiler:
                     layout.term_range_query(self._partition, start, stop), digest(f"{start} {stop}"), seconds
                 )
             case AllOf(filters) | AnyOf(filters) | NoneOf(filters):
-                parts = []
-                for part in filters:
-                    parts.append((yield from self.compile(part)))
-                return self._joined(type(condition), parts)
+                return self._joined(type(condition), list(map(self.compile, filters)))
         raise AssertionError("facets need no other kind of condition")
 
-    def matches(self, clause: _Clause) -> Steps[Numbers]:
+    def matches(self, clause: _Clause) -> Numbers:
         if clause.seconds <= _LONGEST_QUERY_S or len(clause.parts) == 0:
-            return (yield from self._searcher.versions(clause.query))
+            return self._searcher.versions(clause.query)
         join = AllOf if clause.join is AllOf else AnyOf
         versions = None
         for group in batches(clause.parts, lambda part: part.seconds, _LONGEST_QUERY_S):
-            more = yield from self.matches(self._joined(join, group))
-            yield SLOW
+            more = self.matches(self._joined(join, group))
+            checkpoint(slow=True)
             if versions is None:
                 versions = more
             else:
                 versions = np.intersect1d(versions, more, True) if join is AllOf else _union(versions, more)
         assert versions is not None
         if clause.join is NoneOf:
-            everything = yield from self._searcher.versions(layout.partition_query(self._partition))
+            everything = self._searcher.versions(layout.partition_query(self._partition))
             return np.setdiff1d(everything, versions, True)
         return versions
 

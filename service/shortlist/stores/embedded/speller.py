@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from shortlist.stores.embedded.keyword_search import KeywordSearcher, PartitionStatistics, Restriction, Variant
+from shortlist.stores.embedded.keyword_search import KeywordSearcher, Restriction, Variant
+from shortlist.stores.embedded.keyword_statistics import Readable
 from shortlist.text import spelling
 from shortlist.text.terms import Analyzer
-from shortlist.values.steps import SLOW, Steps
+from shortlist.values.checkpoints import checkpoint
 
 # Each costs a few hundred lookups.
 _MAX_CORRECTED_WORDS = 4
@@ -20,53 +21,53 @@ class Speller:
         self,
         analyzer: Analyzer,
         searcher: KeywordSearcher,
-        statistics: PartitionStatistics,
+        readable: Readable,
         restriction: Restriction | None,
     ) -> None:
         self._analyzer = analyzer
         self._searcher = searcher
-        self._statistics = statistics
+        self._readable = readable
         # Tried in turn, the quickest first.
         self._scopes = [restriction]
 
-    def variants(self, query: str) -> Steps[list[Variant]]:
+    def variants(self, query: str) -> list[Variant]:
         words = spelling.plain_words(query, self._analyzer)[:_MAX_WORDS]
         if (scope := self._scopes[-1]) and not scope.is_quick:
             # Most of a query's words are in its best matches, which are far quicker to look in than the whole scope.
             terms = {term: 1 for word in words if word.may_be_misspelt for term in word.terms}
-            self._scopes.insert(0, (yield from self._searcher.best_as_restriction(self._statistics, terms, scope)))
+            self._scopes.insert(0, self._searcher.best_as_restriction(self._readable, terms, scope))
         variants = []
         for joined, apart in spelling.joinings(words, self._analyzer).items():
             if self._frequency(joined):
-                variants.append(Variant([joined], unless=apart if (yield from self._has_all(apart)) else ()))
+                variants.append(Variant([joined], unless=apart if self._has_all(apart) else ()))
         corrected = 0
         for word in dict.fromkeys(word for word in words if word.may_be_misspelt):
-            if corrected < _MAX_CORRECTED_WORDS and not (yield from self._known(word.terms, 1)):
+            if corrected < _MAX_CORRECTED_WORDS and not self._known(word.terms, 1):
                 corrected += 1
-                variants += yield from self._correct(word)
+                variants += self._correct(word)
         return variants
 
-    def _correct(self, word: spelling.Word) -> Steps[list[Variant]]:
-        yield SLOW
+    def _correct(self, word: spelling.Word) -> list[Variant]:
+        checkpoint()
         near = spelling.corrections(word, self._analyzer)
-        if corrections := (yield from self._known(near, _MAX_CORRECTIONS)):
+        if corrections := self._known(near, _MAX_CORRECTIONS):
             return [Variant(corrections)]
         for halves in spelling.halves(word, self._analyzer):
-            if (yield from self._has_all(halves)):
+            if self._has_all(halves):
                 return [Variant([half]) for half in halves]
         return []
 
-    def _has_all(self, terms: Sequence[str]) -> Steps[bool]:
-        return all(map(self._frequency, terms)) and len((yield from self._known(terms, len(terms)))) == len(terms)
+    def _has_all(self, terms: Sequence[str]) -> bool:
+        return all(map(self._frequency, terms)) and len(self._known(terms, len(terms))) == len(terms)
 
-    def _known(self, terms: Iterable[str], most: int) -> Steps[Sequence[str]]:
+    def _known(self, terms: Iterable[str], most: int) -> Sequence[str]:
         known: list[str] = []
         for term in filter(self._frequency, terms):
             for scope in self._scopes if len(known) < most else ():
-                if (yield from self._searcher.has_word(self._statistics, term, scope)):
+                if self._searcher.has_word(self._readable, term, scope):
                     known.append(term)
                     break
         return known
 
     def _frequency(self, term: str) -> int:
-        return self._searcher.word_frequency(self._statistics.partition, term)
+        return self._searcher.word_frequency(self._readable.partition, term)

@@ -15,7 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from shortlist.resilience.deadline import Deadline
-from shortlist.resilience.turns import finish_turns, in_turns
+from shortlist.resilience.work import compute, finish_work, in_thread
 from shortlist.stores.embedded.database import Change, Database, Numbers
 from shortlist.stores.embedded.dense_search import DenseSearch
 from shortlist.stores.embedded.disk import Reserve, is_out_of_space, keep_private
@@ -24,8 +24,9 @@ from shortlist.stores.embedded.indexes import Indexes, TenantPartition
 from shortlist.stores.embedded.keyword_index import panics_as_errors
 from shortlist.stores.embedded.keyword_layout import partition_query, words_of
 from shortlist.stores.embedded.keyword_search import KeywordSearcher, Restriction
+from shortlist.stores.embedded.keyword_statistics import Readable
 from shortlist.stores.embedded.open_indexes import OpenIndexes
-from shortlist.stores.embedded.restrictions import restrict
+from shortlist.stores.embedded.restrictions import readable_parts, restrict
 from shortlist.stores.embedded.speller import Speller
 from shortlist.stores.embedded.writer import Writer
 from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches, get_all
@@ -33,6 +34,7 @@ from shortlist.stores.records import known_as, still_current
 from shortlist.text.terms import Analyzer
 from shortlist.values import limits
 from shortlist.values.batches import batches
+from shortlist.values.checkpoints import checkpoint
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import (
@@ -43,15 +45,12 @@ from shortlist.values.errors import (
     ShortlistError,
     quoted,
 )
-from shortlist.values.steps import SLOW, Steps, finish, one_step
 from shortlist.values.vectors import Vector
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_QUICK_IDS = 200
-_QUICK_QUERY = 500
 _IDS_AT_ONCE = 128
 # On a full disk, documents are deleted this many at a time, each lot making room for the next.
 _FIRST_LOT = 1_024
@@ -75,7 +74,7 @@ class EmbeddedStore:
     system = "shortlist.embedded"
     in_process = True
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, chain: Sequence[str] | None = None) -> None:
         self._folder = folder
         self._database = Database(folder / "shortlist.db")
         (folder / "indexes").mkdir(0o700, exist_ok=True)
@@ -86,7 +85,7 @@ class EmbeddedStore:
         self._writer = Writer(folder, self._tidy_up)
         self._graph_builder = GraphBuilder()
         self._next_check_at: dict[str, float] = {}
-        self._collections = {collection.key: collection for collection in self._database.collections()}
+        self._collections = {collection.key: collection for collection in self._database.collections(chain)}
         self._indexes = {collection.uid: self._load_indexes(collection) for collection in self._collections.values()}
         # Only what could be a collection of ours: the folder may hold other things.
         for leftover in folder.glob("indexes/" + "[0-9a-f]" * 32):
@@ -140,16 +139,14 @@ class EmbeddedStore:
 
         await self._writer.run(delete)
 
-    async def upsert(self, collection: Collection, tenant: str, documents: Sequence[Document]) -> None:
-        words = await in_turns(self._analyse_changed(collection, tenant, documents), tenant)
+    async def upsert(
+        self, collection: Collection, tenant: str, documents: Sequence[Document], *, for_a_delete: bool = False
+    ) -> None:
+        words = await in_thread(self._analyse_changed, collection, tenant, documents)
 
         def words_for(document: Document) -> str:
             self._writer.stop_if_abandoned()
-            return (
-                words.pop(document.id)
-                if document.id in words
-                else finish(words_of(document, Analyzer(collection.language)))
-            )
+            return words.pop(document.id) if document.id in words else words_of(document, Analyzer(collection.language))
 
         def upsert() -> None:
             saved = self._current(collection)
@@ -160,11 +157,14 @@ class EmbeddedStore:
                     self._database.save_collection(sized)
                 return self._database.upsert(partition, documents)
 
-            self._reserve.hold()
             self._change(sized, tenant, change_database, words_for)
             self._collections[sized.key] = sized
 
-        await self._writer.run(upsert, tenant)
+        def sparing_the_reserve() -> None:
+            self._reserve.hold()
+            upsert()
+
+        await self._writer.run(partial(self._making_room, upsert) if for_a_delete else sparing_the_reserve, tenant)
 
     async def delete(self, collection: Collection, tenant: str, ids: Sequence[str]) -> int:
         def delete() -> int:
@@ -178,15 +178,15 @@ class EmbeddedStore:
     async def delete_matching(self, collection: Collection, scope: Scope) -> int:
         """Deletes what matched when it began: a document written since then is as if written afterwards."""
 
-        def list_versions() -> Steps[Numbers]:
-            if not (selection := (yield from self._select(collection, scope, listed=True))):
+        def list_versions() -> Numbers:
+            if not (selection := self._select(collection, scope, listed=True)):
                 return np.empty(0, np.int64)
             if selection.restriction and selection.restriction.versions is not None:
                 return selection.restriction.versions
-            yield SLOW
+            checkpoint(slow=True)
             return self._database.versions(selection.partition.number)
 
-        versions = (await self._read(list_versions(), collection, scope.tenant)).tolist()
+        versions = (await self._read(list_versions, collection)).tolist()
         return await self._writer.run(partial(self._delete, collection, scope.tenant, versions), scope.tenant)
 
     async def count(self, collection: Collection, tenant: str) -> int:
@@ -194,24 +194,24 @@ class EmbeddedStore:
         return partition.statistics.documents if partition else 0
 
     async def tenants(self, collection: Collection, scope: Scope) -> list[str]:
-        def find() -> Steps[list[str]]:
+        def find() -> list[str]:
             found = []
             for tenant in self._indexes_of(collection).tenants():
-                yield SLOW
-                selection = yield from self._select(collection, replace(scope, tenant=tenant))
+                checkpoint(slow=True)
+                selection = self._select(collection, replace(scope, tenant=tenant))
                 if not selection or not selection.partition.statistics.documents:
                     continue
                 if not selection.restriction or selection.searcher.count(selection.restriction.query):
                     found.append(tenant)
             return found
 
-        return await self._read(find(), collection, scope.tenant)
+        return await self._read(find, collection)
 
     async def get(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> Fetched:
         if not (partition := self._indexes_of(search.collection).partition(search.scope.tenant)):
             return Fetched([], len(ids), 0)
         read = partial(self._database.get, partition.number, ids[:_IDS_AT_ONCE], vectors=vectors)
-        fetched = await in_turns(one_step(read, slow=len(ids) > _IDS_AT_ONCE), search.scope.tenant)
+        fetched = await (compute if len(ids) <= _IDS_AT_ONCE else in_thread)(read)
         self._current(search.collection)
         return fetched
 
@@ -222,43 +222,39 @@ class EmbeddedStore:
         if after and not (after.isdecimal() and len(after) < 19):
             raise InvalidArgumentError("is not a token from this listing", field="page_token")
 
-        def list_ids() -> Steps[list[Listed]]:
-            if not (selection := (yield from self._select(search.collection, search.scope))):
+        def list_ids() -> list[Listed]:
+            if not (selection := self._select(search.collection, search.scope)):
                 return []
             query = (
                 selection.restriction.query if selection.restriction else partition_query(selection.partition.number)
             )
             listed = selection.restriction.versions if selection.restriction else None
-            keys = yield from selection.searcher.keys_after(query, listed, int(after or 0), search.limit)
+            keys = selection.searcher.keys_after(query, listed, int(after or 0), search.limit)
             ids = self._database.ids(keys)
             # One that was deleted just now keeps its place, or a short page would end the listing early.
             return [Listed(id_ or "", str(key)) for key, id_ in zip(keys, ids, strict=True)]
 
-        return await self._read(list_ids(), search.collection, search.scope.tenant)
+        return await self._read(list_ids, search.collection)
 
     async def export(self, collection: Collection) -> AsyncIterator[tuple[str, Document]]:
         parts = batches(self._database.snapshot(collection.uid), lambda row: row[1].approximate_bytes, limits.MIB)
-        while part := await in_turns(one_step(partial(next, parts, [])), ""):
+        while part := await in_thread(lambda: next(parts, None)):
             for row in part:
                 yield row
 
     async def search_keyword(self, search: Search, query: str) -> Matches:
-        def find(selection: _Selection) -> Steps[Sequence[tuple[int, float]]]:
-            yield SLOW if len(query) > _QUICK_QUERY else None
-            searcher, statistics, restriction = (
-                selection.searcher,
-                selection.partition.statistics,
-                selection.restriction,
-            )
-            analyzer = Analyzer(search.collection.language)
-            variants = yield from Speller(analyzer, searcher, statistics, restriction).variants(query)
-            terms = analyzer.query_terms(query)
-            return (yield from searcher.search(statistics, terms, variants, restriction, search.limit))
+        def find(selection: _Selection) -> Sequence[tuple[int, float]]:
+            searcher, whole, restriction = selection.searcher, selection.partition.statistics, selection.restriction
+            principals = search.scope.principals
+            parts = None if principals is None else readable_parts(searcher, whole.partition, principals)
+            readable, analyzer = Readable(searcher, whole, parts), Analyzer(search.collection.language)
+            variants = Speller(analyzer, searcher, readable, restriction).variants(query)
+            return searcher.search(readable, analyzer.query_terms(query), variants, restriction, search.limit)
 
         return await self._search(search, find)
 
     async def search_dense(self, search: Search, vector: Vector) -> Matches:
-        def find(selection: _Selection) -> Steps[Sequence[tuple[int, float]]]:
+        def find(selection: _Selection) -> Sequence[tuple[int, float]]:
             segments = selection.partition.segments
             return self._dense.nearest(segments, selection.searcher, selection.restriction, vector, search.limit)
 
@@ -272,44 +268,39 @@ class EmbeddedStore:
             self._database.close()
 
         await self._writer.close()
-        await finish_turns()
+        await finish_work()
         await asyncio.to_thread(close)
 
-    async def _search(
-        self, search: Search, find: Callable[[_Selection], Steps[Sequence[tuple[int, float]]]]
-    ) -> Matches:
-        def select() -> Steps[_Selection | None]:
-            return self._noticing_damage(self._select(collection, scope, search.searches), collection)
-
-        def named(selection: _Selection) -> Steps[Matches]:
-            found = yield from find(selection)
-            yield SLOW if len(found) > _QUICK_IDS else None
+    async def _search(self, search: Search, find: Callable[[_Selection], Sequence[tuple[int, float]]]) -> Matches:
+        def named() -> Matches:
+            found = find(selection) if selection else []
             ids = self._database.ids([key for key, _ in found])
             return best_matches([(id_, score) for id_, (_, score) in zip(ids, found, strict=True) if id_], search.limit)
 
-        collection, scope = search.collection, search.scope
-        selection = await search.prepared_scope(select)
-        matches = await self._read(named(selection), collection, scope.tenant) if selection else []
+        collection = search.collection
+        select = partial(self._select, collection, search.scope, search.searches)
+        selection = await search.prepared_scope(partial(self._noticing_damage, select, collection))
+        matches = await self._read(named, collection)
         # One that was deleted meanwhile must not pass for one with no matches.
         self._current(collection)
         return matches
 
     def _select(
         self, collection: Collection, scope: Scope, searches: int = 1, *, listed: bool = False
-    ) -> Steps[_Selection | None]:
-        if not (view := (yield from self._indexes_of(collection).view(scope.tenant))):
+    ) -> _Selection | None:
+        if not (view := self._indexes_of(collection).view(scope.tenant)):
             return None
         searcher, partition = view
-        restriction = yield from restrict(searcher, partition.statistics, scope, searches, listed=listed)
+        restriction = restrict(searcher, partition.statistics, scope, searches, listed=listed)
         return _Selection(searcher, partition, restriction)
 
-    async def _read(self, steps: Steps[T], collection: Collection, tenant: str) -> T:
-        return await in_turns(self._noticing_damage(steps, collection), tenant)
+    async def _read(self, work: Callable[[], T], collection: Collection) -> T:
+        return await compute(self._noticing_damage, work, collection)
 
-    def _noticing_damage(self, steps: Steps[T], collection: Collection) -> Steps[T]:
+    def _noticing_damage(self, work: Callable[[], T], collection: Collection) -> T:
         try:
             with panics_as_errors():
-                return (yield from steps)
+                return work()
         except (ShortlistError, sqlite3.Error):
             raise
         except Exception:
@@ -324,14 +315,11 @@ class EmbeddedStore:
             self._next_check_at[collection.uid] = monotonic() + _CHECK_AT_MOST_EVERY_S
             self._writer.in_background(indexes.rebuild_if_damaged)
 
-    def _analyse_changed(
-        self, collection: Collection, tenant: str, documents: Sequence[Document]
-    ) -> Steps[dict[str, str]]:
+    def _analyse_changed(self, collection: Collection, tenant: str, documents: Sequence[Document]) -> dict[str, str]:
         """Ahead of the write, which has the one writing thread to itself for as long as it takes."""
         partition, words = self._indexes_of(collection).partition(tenant), {}
         analyzer = Analyzer(collection.language)
         for batch in batches(documents, lambda document: len(document.text), limits.MIB, _IDS_AT_ONCE):
-            yield SLOW
             stored = (
                 self._database.get(partition.number, [document.id for document in batch], vectors=False)
                 if partition
@@ -340,7 +328,7 @@ class EmbeddedStore:
             unchanged = {document.id: document for document in stored.documents} if stored else {}
             for document in batch:
                 if document != unchanged.get(document.id):
-                    words[document.id] = yield from words_of(document, analyzer)
+                    words[document.id] = words_of(document, analyzer)
         return words
 
     def _tidy_up(self) -> None:

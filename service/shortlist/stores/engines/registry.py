@@ -1,7 +1,7 @@
 """The collections that an engine holds. Their settings live in the engine, so replicas share nothing else."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from time import monotonic
 
@@ -15,7 +15,7 @@ from shortlist.telemetry import signals
 from shortlist.values.collections import Collection
 from shortlist.values.errors import DependencyError, Reason
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # Another replica's change of settings is seen within this time.
 _FRESH_S = 1.0
@@ -26,11 +26,13 @@ _BRIEF_WAIT_S = 0.02
 class CollectionRegistry:
     """The settings of one engine's collections, and a copy of them that is kept fresh."""
 
-    def __init__(self, store: str, connection: EngineConnection) -> None:
+    def __init__(self, store: str, connection: EngineConnection, chain: Sequence[str] | None) -> None:
+        self._chain = chain
         self._store = store
         self._connection = connection
         self._guard = Guard("catalog", store, connection.breaker, in_process=False)
         self._known: dict[str, Collection] = {}
+        self._parsed: dict[str, Collection] = {}
         self._asked_at = -_FRESH_S
         self._reads_started = 0
         self._newest_read = 0
@@ -91,7 +93,8 @@ class CollectionRegistry:
             )
         # A slow read must not undo a later one.
         if number > self._newest_read:
-            self._known, self._newest_read = {key: self._parse(settings) for key, settings in saved.items()}, number
+            self._parsed = {text: self._parsed.get(text) or self._parse(text) for text in saved.values()}
+            self._known, self._newest_read = {key: self._parsed[text] for key, text in saved.items()}, number
         return saved
 
     def _parse(self, saved: str) -> Collection:
@@ -100,4 +103,4 @@ class CollectionRegistry:
             raise DependencyError(
                 Reason.REJECTED, f"it holds format version {record['format']}, from a newer Shortlist"
             )
-        return collection_from_json(record["collection"], self._store)
+        return collection_from_json(record["collection"], self._store, self._chain)

@@ -78,6 +78,7 @@ class AttachedSettings(Section):
     embedder: str = NO_EMBEDDER
     keyword: SourceSettings | None = None
     dense: SourceSettings | None = None
+    allow_stale_permissions: bool = False
     # The API's RankingSettings, as its JSON has them.
     ranking: dict[str, Any] = Field(default_factory=dict)
 
@@ -94,6 +95,8 @@ class AttachedSettings(Section):
             raise ValueError('dense needs the `embedder` that made its vectors, or embedder = "none"')
         if self.embedder != NO_EMBEDDER and not self.dense:
             raise ValueError("has an embedder but no dense section")
+        if self.allow_stale_permissions and not (self.keyword and self.dense and self.dense.text):
+            raise ValueError("allow_stale_permissions needs a keyword section, and a dense section that maps `text`")
         if len({(bool(source.tenant), bool(source.principals)) for source in self.sources}) > 1:
             raise ValueError("if one channel maps `tenant` or `principals`, the other must too")
         return self

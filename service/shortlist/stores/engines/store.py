@@ -11,29 +11,28 @@ import orjson
 from cachetools import LRUCache
 
 from shortlist.resilience.deadline import Deadline
-from shortlist.resilience.turns import in_turns
+from shortlist.resilience.work import compute
 from shortlist.stores.engines.connection import EngineConnection
 from shortlist.stores.engines.protocol import BODY, KEY, NAME, TENANT, VECTOR, EncodedRecord, Fields, Record
 from shortlist.stores.engines.registry import CollectionRegistry
 from shortlist.stores.facets import digest, facet_terms, scope_conditions
 from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches, get_all
 from shortlist.stores.records import document_from_json, document_to_json
-from shortlist.text.first_analyzer import FirstAnalyzer
 from shortlist.text.terms import MAX_QUERY_TERMS, Analyzer
 from shortlist.values import limits
 from shortlist.values.batches import batches
-from shortlist.values.collections import Collection
+from shortlist.values.checkpoints import checkpoint, checkpointed
+from shortlist.values.collections import ANALYSIS, Collection
 from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import (
     AlreadyExistsError,
     DependencyError,
     InvalidArgumentError,
     Reason,
-    RejectedError,
     quoted,
 )
-from shortlist.values.filters import AllOf, Filter, OneOf, tests_source
-from shortlist.values.steps import Steps, map_steps
+from shortlist.values.filters import SOURCE_FIELD, AllOf, Exists, Filter, OneOf, Range, leaves_of
+from shortlist.values.instants import instant_of
 from shortlist.values.vectors import Vector
 
 # Amazon's smaller OpenSearch instances take 10 MiB a request, and Qdrant 32.
@@ -50,11 +49,11 @@ class EngineStore:
 
     in_process = False
 
-    def __init__(self, name: str, connection: EngineConnection) -> None:
+    def __init__(self, name: str, connection: EngineConnection, chain: Sequence[str] | None = None) -> None:
         self.system = connection.client.system
         self._connection = connection
         self._indexes = connection.owned
-        self._registry = CollectionRegistry(name, connection)
+        self._registry = CollectionRegistry(name, connection, chain)
         self._with_vectors: set[str] = set()
         self._fetch_sizes = LRUCache[tuple[str, str], int](_TENANTS_REMEMBERED)
 
@@ -81,10 +80,12 @@ class EngineStore:
         await self._connection.write(partial(self._indexes.drop_index, self._index(collection)))
         await self._registry.change(collection, lambda _: None)
 
-    async def upsert(self, collection: Collection, tenant: str, documents: Sequence[Document]) -> None:
+    async def upsert(
+        self, collection: Collection, tenant: str, documents: Sequence[Document], *, for_a_delete: bool = False
+    ) -> None:
         await self._claim_dimensions(collection)
         written = 0
-        async for records in self._requests(_analyzer(collection), tenant, documents):
+        async for records in self._requests(Analyzer(collection.language), tenant, documents):
             try:
                 await self._connection.write(partial(self._indexes.write, self._index(collection), records), tenant)
             except DependencyError as error:
@@ -100,7 +101,7 @@ class EngineStore:
         )
 
     async def delete_matching(self, collection: Collection, scope: Scope) -> int:
-        where = await in_turns(_within(collection, scope), scope.tenant)
+        where = await compute(_within, collection, scope)
         return await self._connection.write(partial(self._indexes.delete, self._index(collection), where), scope.tenant)
 
     async def count(self, collection: Collection, tenant: str) -> int:
@@ -109,7 +110,7 @@ class EngineStore:
         )
 
     async def tenants(self, collection: Collection, scope: Scope) -> list[str]:
-        where = AllOf(tuple(await in_turns(scope_conditions(scope), scope.tenant)))
+        where = AllOf(tuple(await compute(scope_conditions, scope)))
         found = await self._connection.read("tenants", partial(self._indexes.tenants, self._index(collection), where))
         return list(map(orjson.loads, found))
 
@@ -123,7 +124,7 @@ class EngineStore:
         sizes = [len(row[BODY]) for row in rows]
         if sizes:
             self._fetch_sizes[uid, tenant] = min(max(_FETCHED_CHARACTERS // max(sizes), 1), _MAX_FETCH)
-        return Fetched(await in_turns(map_steps(_document, rows), tenant), len(ids), sum(sizes))
+        return Fetched(await compute(lambda: list(map(_document, checkpointed(rows)))), len(ids), sum(sizes))
 
     async def find(self, search: Search) -> list[Document]:
         index, where = self._index(search.collection), await _where(search)
@@ -148,7 +149,8 @@ class EngineStore:
                     yield orjson.loads(row[TENANT]), _document(row)
 
     async def search_keyword(self, search: Search, query: str) -> Matches:
-        if not (terms := dict(_analyzer(search.collection).query_terms(query).most_common(MAX_QUERY_TERMS))):
+        counted = await compute(Analyzer(search.collection.language).query_terms, query)
+        if not (terms := dict(counted.most_common(MAX_QUERY_TERMS))):
             return []
         index, where = self._index(search.collection), await _where(search)
         find = partial(self._indexes.search_terms, index, where, terms, search.limit)
@@ -187,21 +189,21 @@ class EngineStore:
     ) -> AsyncIterator[list[EncodedRecord]]:
         """The records for each write. A record may be many times the size of its document."""
         if self._indexes.writes_atomically:
-            yield await in_turns(self._encode(analyzer, tenant, documents), tenant)
+            yield await compute(self._encode, analyzer, tenant, documents)
             return
         for part in batches(documents, lambda document: document.approximate_bytes, _ENCODED_AT_ONCE_BYTES):
-            records = await in_turns(self._encode(analyzer, tenant, part), tenant)
+            records = await compute(self._encode, analyzer, tenant, part)
             for request in batches(records, lambda record: record.size, _REQUEST_BYTES):
                 yield request
 
-    def _encode(self, analyzer: Analyzer, tenant: str, documents: Sequence[Document]) -> Steps[list[EncodedRecord]]:
+    def _encode(self, analyzer: Analyzer, tenant: str, documents: Sequence[Document]) -> list[EncodedRecord]:
         records = []
         for document in documents:
-            words = yield from analyzer.document_terms(document.passage)
+            words = analyzer.terms(document.passage)
             names = (_key(tenant, document.id), _encoded(document.id), _encoded(tenant))
             record = Record(*names, document_to_json(document), words, facet_terms(document), document.vector)
             records.append(self._indexes.encode(record))
-            yield None
+            checkpoint()
         return records
 
     async def _ensure_vectors(self, collection: Collection) -> None:
@@ -212,10 +214,6 @@ class EngineStore:
             self._with_vectors.add(collection.uid)
 
 
-def _analyzer(collection: Collection) -> Analyzer:
-    return FirstAnalyzer() if collection.analysis == 1 else Analyzer(collection.language)
-
-
 def _encoded(text: str) -> str:
     return orjson.dumps(text).decode()
 
@@ -224,14 +222,18 @@ def _of_tenant(tenant: str) -> Filter:
     return OneOf(TENANT, (_encoded(tenant),))
 
 
-def _within(collection: Collection, scope: Scope) -> Steps[Filter]:
-    if collection.analysis == 1 and tests_source(scope.filter):
-        raise RejectedError(
-            f"{quoted(collection.name)} was made before sources were indexed; run `shortlist collections reindex`",
-            field="filter",
-        )
-    conditions = yield from scope_conditions(scope)
+def _within(collection: Collection, scope: Scope) -> Filter:
+    if collection.analysis < ANALYSIS and scope.filter and any(map(_has_new_terms, leaves_of(scope.filter))):
+        detail = "this filter needs the collection's new index, which `shortlist serve` is building"
+        raise DependencyError(Reason.LOADING, detail)
+    conditions = scope_conditions(scope)
     return AllOf((_of_tenant(scope.tenant), *conditions))
+
+
+def _has_new_terms(test: OneOf | Range | Exists) -> bool:
+    """An index from 925953f has no terms for sources, and holds a date as any other text."""
+    values = test.values if isinstance(test, OneOf) else ()
+    return test.field == SOURCE_FIELD or any(instant_of(value) is not None for value in values)
 
 
 async def _where(search: Search) -> Filter:

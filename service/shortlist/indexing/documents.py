@@ -3,19 +3,21 @@
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 
-from shortlist.pipeline.catalog import Catalog
-from shortlist.pipeline.reindex.journal import SOME_DELETED
-from shortlist.pipeline.reindex.reads import read_through
-from shortlist.pipeline.reindex.writes import write_through
-from shortlist.pipeline.vectors import add_vectors, check_own_vectors, sized_for
+from shortlist.catalog import Catalog
+from shortlist.indexing.reindex.journal import SOME_DELETED
+from shortlist.indexing.reindex.writes import write_through
+from shortlist.indexing.vectors import add_vectors, check_own_vectors, sized_for
 from shortlist.resilience.deadline import Caller
-from shortlist.resilience.turns import in_turns
+from shortlist.resilience.memory import claim_for_documents
+from shortlist.resilience.work import compute
+from shortlist.stores.neighbors import neighbors_of, read_surroundings
 from shortlist.stores.protocol import Search
 from shortlist.values import limits
+from shortlist.values.checkpoints import checkpointed
 from shortlist.values.collections import AccessHistory, Collection, RankingSettings
 from shortlist.values.documents import Document, Scope, is_blank
-from shortlist.values.errors import InvalidArgumentError, ReplyTooLargeError
-from shortlist.values.steps import map_steps
+from shortlist.values.errors import DependencyError, InvalidArgumentError, ReplyTooLargeError
+from shortlist.values.results import Report
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +29,13 @@ class Page:
 class Indexer:
     """Writes, reads, lists and deletes documents, embedding those that need it."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, largest_reply: int) -> None:
+        self._largest_reply = largest_reply
         self._catalog = catalog
 
-    async def upsert(self, name: str, documents: Sequence[Document], caller: Caller) -> tuple[int, int]:
+    async def upsert(
+        self, name: str, documents: Sequence[Document], vector_space: str, caller: Caller
+    ) -> tuple[int, int]:
         """Returns how many documents were written, and how many of them were embedded."""
         addressed = await self._catalog.find(name)
 
@@ -38,7 +43,7 @@ class Indexer:
             # A reindex may switch models meanwhile, and the caller's own vectors were meant for the old one.
             keeps_vectors = collection.shares_vectors_with(addressed)
             given = documents if keeps_vectors else [replace(document, vector=None) for document in documents]
-            collection = await check_own_vectors(self._catalog, collection, given, caller)
+            collection = await check_own_vectors(self._catalog, collection, given, vector_space, caller)
             batch = {document.id: document for document in given}
             embedded = await add_vectors(self._catalog, collection, caller.tenant, batch, caller)
             if written := list(batch.values()):
@@ -59,7 +64,8 @@ class Indexer:
             await self._extend_access_history(collection, AccessHistory())
             counts.append(await self._catalog.store_of(collection).delete(collection, scope, ids))
 
-        await write_through(self._catalog, await self._catalog.find(name), write, scope.tenant, ids or [SOME_DELETED])
+        collection = await self._catalog.find(name)
+        await write_through(self._catalog, collection, write, scope.tenant, ids or [SOME_DELETED], is_delete=True)
         return max(counts)
 
     async def set_ranking(self, collection: Collection, ranking: RankingSettings) -> Collection:
@@ -80,24 +86,35 @@ class Indexer:
             # Afresh: another replica may have restricted something a moment ago.
             return tenants, await self._access_history(await store.saved(collection) or collection)
 
-        return await read_through(self._catalog, name, read)
+        return await self._catalog.read(name, read)
 
     async def get(self, name: str, scope: Scope, ids: Sequence[str], *, text: bool = True) -> list[Document]:
         async def read(collection: Collection) -> list[Document]:
             documents, total = [], 0
             async for document, size in self._read(Search(collection, scope, len(ids)), list(dict.fromkeys(ids)), text):
                 documents.append(document)
-                total += size
-                if total > limits.MESSAGE_BYTES:
-                    raise ReplyTooLargeError("the documents come to over 64 MiB; ask for fewer at a time", field="ids")
+                if (total := total + size) > self._largest_reply:
+                    raise ReplyTooLargeError("the documents are too large for one reply; ask for fewer", field="ids")
+                claim_for_documents(size)
             return documents
 
-        return await read_through(self._catalog, name, read)
+        return await self._catalog.read(name, read)
+
+    async def neighbors(self, name: str, scope: Scope, documents: Sequence[Document], reach: int) -> list[Document]:
+        """Each once, in the order of `documents` and then of position."""
+
+        async def read(collection: Collection) -> list[Document]:
+            store, report = self._catalog.store_of(collection), Report()
+            surroundings = await read_surroundings(store, Search(collection, scope, 0), documents, reach, report)
+            for failure in report.degradations:
+                raise DependencyError(failure.reason, failure.detail)
+            around = (near for document in documents for near in neighbors_of(document, surroundings, reach))
+            return list({near.place: near for near in around}.values())
+
+        return await self._catalog.read(name, read)
 
     async def page(self, name: str, scope: Scope, size: int, token: str, *, text: bool = True) -> Page:
-        return await read_through(
-            self._catalog, name, lambda it: self._page(Search(it, scope, size + 1), size, token, text)
-        )
+        return await self._catalog.read(name, lambda it: self._page(Search(it, scope, size + 1), size, token, text))
 
     async def _page(self, search: Search, size: int, token: str, text: bool) -> Page:
         # A cursor means nothing in another index, where it could skip documents.
@@ -110,6 +127,7 @@ class Indexer:
         documents: list[Document] = []
         page_bytes = 0
         async for document, document_bytes in self._read(search, list(cursors), text):
+            claim_for_documents(document_bytes)
             page_bytes += document_bytes
             if documents and page_bytes > limits.PAGE_BYTES:
                 return Page(documents, cursors[documents[-1].id])
@@ -132,20 +150,8 @@ class Indexer:
 
     async def _read(self, search: Search, ids: Sequence[str], text: bool) -> AsyncIterator[tuple[Document, int]]:
         """Each document with its size in bytes."""
-
-        def sized(document: Document) -> tuple[Document, int]:
-            if not text:
-                document = Document(
-                    document.id,
-                    "",
-                    source=document.source,
-                    origin=document.origin,
-                    allowed_principals=document.allowed_principals,
-                )
-            return document, document.approximate_bytes
-
         async for documents, _ in self._catalog.store_of(search.collection).read(search, ids):
-            for pair in await in_turns(map_steps(sized, documents), search.scope.tenant):
+            for pair in await compute(_sized, documents, text):
                 yield pair
 
     async def _access_history(self, collection: Collection) -> AccessHistory:
@@ -162,3 +168,12 @@ class Indexer:
             await self._catalog.store_of(collection).change_collection(
                 collection, lambda saved: replace(saved, access_history=history | (saved.access_history or history))
             )
+
+
+def _sized(documents: Sequence[Document], text: bool) -> list[tuple[Document, int]]:
+    if not text:
+        documents = [
+            Document(it.id, "", source=it.source, origin=it.origin, allowed_principals=it.allowed_principals)
+            for it in documents
+        ]
+    return [(document, document.approximate_bytes) for document in checkpointed(documents)]

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from time import monotonic
 from typing import TypeVar
 
-from shortlist.pipeline.catalog import Catalog
-from shortlist.pipeline.reindex.journal import Journal
-from shortlist.pipeline.reindex.reads import successor_after
+from shortlist.catalog import Catalog
+from shortlist.indexing.reindex.journal import Journal
 from shortlist.values.collections import Collection
 from shortlist.values.errors import DependencyError, NotFoundError, Reason
 
@@ -23,23 +23,23 @@ async def write_through(
     write: Callable[[Collection], Awaitable[T]],
     tenant: str = "",
     ids: Sequence[str] = (),
+    *,
+    is_delete: bool = False,
 ) -> T:
     """`write` changes the `ids`, and is made again in a successor that may lack it."""
+    note = partial(_note, catalog, tenant, ids, is_delete)
+
+    async def attempt(addressed: Collection) -> tuple[Collection, T]:
+        writable = await once_writable(catalog, addressed)
+        # Before as well as after, for a write that lands but whose caller or server does not last.
+        await note(writable)
+        return writable, await write(writable)
+
     while True:
-        collection = await once_writable(catalog, collection)
-        try:
-            # Before as well as after, for a write that lands but whose caller or server does not last.
-            await _note(catalog, collection, tenant, ids)
-            result = await write(collection)
-        except (NotFoundError, DependencyError) as error:
-            if not (successor := await successor_after(error, catalog, collection)):
-                raise
-            collection = successor
-            continue
-        now = await _once_noted(catalog, collection, tenant, ids)
-        if now.uid == collection.uid:
+        written, result = await catalog.following(collection, attempt)
+        collection = await _once_noted(catalog, written, note)
+        if collection.uid == written.uid:
             return result
-        collection = now
 
 
 async def once_writable(catalog: Catalog, collection: Collection) -> Collection:
@@ -55,14 +55,16 @@ async def once_writable(catalog: Catalog, collection: Collection) -> Collection:
     return collection
 
 
-async def _once_noted(catalog: Catalog, written: Collection, tenant: str, ids: Sequence[str]) -> Collection:
+async def _once_noted(
+    catalog: Catalog, written: Collection, note: Callable[[Collection], Awaitable[None]]
+) -> Collection:
     """The collection that was written, once any reindex is sure to copy the write; or else its successor.
 
     A reindex that starts after this look will list the write. One that is still copying after the note will read that.
     """
     now = await once_writable(catalog, await catalog.find_again(written))
     while now.uid == written.uid and now.phase == "copying":
-        await _note(catalog, now, tenant, ids)
+        await note(now)
         after = await catalog.find_again(now)
         if after.phase == "copying" and _journal_of(after) == _journal_of(now):
             break
@@ -70,10 +72,10 @@ async def _once_noted(catalog: Catalog, written: Collection, tenant: str, ids: S
     return now
 
 
-async def _note(catalog: Catalog, collection: Collection, tenant: str, ids: Sequence[str]) -> None:
+async def _note(catalog: Catalog, tenant: str, ids: Sequence[str], is_delete: bool, collection: Collection) -> None:
     if collection.phase == "copying" and ids:
         try:
-            await Journal(catalog.store_of(collection), collection).note(tenant, ids)
+            await Journal(catalog.store_of(collection), collection).note(tenant, ids, is_delete=is_delete)
         except (NotFoundError, DependencyError):
             # The journal goes when its reindex ends, and is then not needed.
             now = await catalog.find_again(collection)

@@ -2,23 +2,22 @@
 
 import asyncio
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from shortlist.pipeline.embedding import GuardedEmbedder
-from shortlist.pipeline.storage import GuardedStore
+from shortlist.models.guarded_embedder import GuardedEmbedder
 from shortlist.resilience import budgets
 from shortlist.resilience.deadline import NO_DEADLINE, Deadline
 from shortlist.resilience.racing import all_or_first_error, as_they_come
+from shortlist.stores.guarded import GuardedStore
 from shortlist.values import limits
 from shortlist.values.collections import (
     EMBEDDED_STORE,
     NO_EMBEDDER,
-    AccessHistory,
     Collection,
     Fusion,
-    RankingSettings,
     default_embedder,
 )
 from shortlist.values.errors import (
@@ -29,11 +28,16 @@ from shortlist.values.errors import (
     NameClashError,
     NotFoundError,
     Reason,
+    RejectedError,
+    UnavailableError,
     quoted,
     unknown_name,
 )
 
+T = TypeVar("T")
+
 _DISCOVERY_RETRY_S = 2.0
+_SLOWNESS = (Reason.TIMEOUT, Reason.DEADLINE, Reason.CIRCUIT_OPEN)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,13 +52,13 @@ class Catalog:
     def __init__(self, stores: Mapping[str, GuardedStore]) -> None:
         self._stores = stores
         self._embedders: Mapping[str, GuardedEmbedder] = {}
-        self._default_store = EMBEDDED_STORE
+        self.default_store = EMBEDDED_STORE
         self._configured_embedder = ""
         self._homes: dict[str, GuardedStore] = {}
         self._creating = asyncio.Lock()
 
     def configure(self, embedders: Mapping[str, GuardedEmbedder], default_store: str, default_embedder: str) -> None:
-        self._embedders, self._default_store, self._configured_embedder = embedders, default_store, default_embedder
+        self._embedders, self.default_store, self._configured_embedder = embedders, default_store, default_embedder
 
     async def find(self, name: str, field: str = "collection") -> Collection:
         """As it was a moment ago. During a reindex, it is whichever index answers queries."""
@@ -69,6 +73,27 @@ class Catalog:
                 )
             collection = successor
         return collection
+
+    async def following(
+        self, collection: Collection, work: Callable[[Collection], Awaitable[T]], deadline: Deadline = NO_DEADLINE
+    ) -> T:
+        """Does `work`, and again on the successor if it failed because a reindex had dropped the collection's index."""
+        while True:
+            try:
+                return await work(collection)
+            except (NotFoundError, DependencyError, UnavailableError, RejectedError) as error:
+                # A missing index fails at once, so a store that was merely slow is not asked again.
+                if isinstance(error, DependencyError) and error.reason in _SLOWNESS:
+                    raise
+                failed = collection
+                with suppress(NotFoundError, DependencyError, TimeoutError):
+                    async with asyncio.timeout(budgets.successor_budget(deadline.remaining)):
+                        collection = await self.find_again(failed)
+                if collection.uid == failed.uid:
+                    raise
+
+    async def read(self, name: str, work: Callable[[Collection], Awaitable[T]], field: str = "collection") -> T:
+        return await self.following(await self.find(name, field), work)
 
     async def find_again(self, collection: Collection) -> Collection:
         """It or its successor, as the store has it now."""
@@ -127,19 +152,8 @@ class Catalog:
 
         await asyncio.gather(*map(ask, self._stores.values()))
 
-    async def create(
-        self,
-        name: str,
-        language: str,
-        embedder: str,
-        store: str,
-        ranking: RankingSettings,
-        history: AccessHistory,
-        deadline: Deadline,
-    ) -> Collection:
-        embedder = embedder or self._configured_embedder or default_embedder(language)
-        collection = self.draft(name, language, embedder, store or self._default_store)
-        collection = replace(collection, ranking=ranking, access_history=history)
+    async def create(self, collection: Collection, deadline: Deadline) -> None:
+        name = collection.name
         await all_or_first_error(_require_answer(store, deadline) for store in self._stores.values())
         async with self._creating:
             existing = self._listed()
@@ -150,10 +164,11 @@ class Catalog:
                     f"there are {limits.COLLECTIONS} collections already; use tenants", field="name"
                 )
             await self.store_of(collection).create_collection(collection)
-        return collection
 
     def draft(self, name: str, language: str, embedder: str, store: str) -> Collection:
-        """A collection that is not saved yet."""
+        """A collection that is not saved yet. An empty embedder or store stands for the default one."""
+        embedder = embedder or self._configured_embedder or default_embedder(language)
+        store = store or self.default_store
         if embedder != NO_EMBEDDER and embedder not in self._embedders:
             raise unknown_name("embedder", embedder, [*self._embedders, NO_EMBEDDER])
         if store not in (owned := [known for known, guarded in self._stores.items() if guarded.is_owned]):

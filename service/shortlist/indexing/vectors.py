@@ -3,24 +3,25 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from shortlist.pipeline.catalog import Catalog
+from shortlist.catalog import Catalog
 from shortlist.resilience.deadline import Caller
-from shortlist.resilience.turns import in_turns
+from shortlist.resilience.work import compute
 from shortlist.stores.protocol import Search
+from shortlist.values.checkpoints import checkpointed
 from shortlist.values.collections import NO_EMBEDDER, Collection
 from shortlist.values.documents import Document, Scope, is_blank
 from shortlist.values.errors import InvalidArgumentError
-from shortlist.values.steps import map_steps
 from shortlist.values.vectors import Vector
 
 
 async def check_own_vectors(
-    catalog: Catalog, collection: Collection, documents: Sequence[Document], caller: Caller
+    catalog: Catalog, collection: Collection, documents: Sequence[Document], vector_space: str, caller: Caller
 ) -> Collection:
     """Those that the caller brought. Returns the collection with their dimensions."""
     lengths = {index: len(document.vector) for index, document in enumerate(documents) if document.vector is not None}
     if not lengths:
         return collection
+    collection.check_vector_space(vector_space)
     dimensions = collection.dimensions
     if not dimensions and collection.embedder != NO_EMBEDDER:
         dimensions = await catalog.embedder_of(collection).embedder.dimensions(caller)
@@ -47,7 +48,7 @@ async def add_vectors(
     if collection.embedder == NO_EMBEDDER:
         return 0
     lacking = [document for document in batch.values() if document.vector is None]
-    texts = await in_turns(map_steps(lambda document: document.passage, lacking), caller.tenant)
+    texts = await compute(lambda: [document.passage for document in checkpointed(lacking)])
     passages = {document.id: text for document, text in zip(lacking, texts, strict=True) if not is_blank(text)}
     if not passages:
         return 0
@@ -62,8 +63,9 @@ async def add_vectors(
     changed = [passage for passage in passages.values() if passage not in vectors]
     if texts := list(dict.fromkeys(changed)):
         vectors.update(zip(texts, await embedder.embed_passages(collection, texts, caller), strict=True))
-    with_vectors = map_steps(lambda id_: replace(batch[id_], vector=vectors[passages[id_]]), passages)
-    batch.update(zip(passages, await in_turns(with_vectors, caller.tenant), strict=True))
+    batch |= await compute(
+        lambda: {id_: replace(batch[id_], vector=vectors[passages[id_]]) for id_ in checkpointed(passages)}
+    )
     return len(changed)
 
 

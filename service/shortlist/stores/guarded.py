@@ -7,15 +7,14 @@ from dataclasses import replace
 from shortlist.resilience.breaker import BreakerSettings
 from shortlist.resilience.deadline import NO_DEADLINE, Deadline
 from shortlist.resilience.guard import Attempt, Guard
-from shortlist.resilience.turns import in_turns
+from shortlist.resilience.memory import claim_for_documents
+from shortlist.resilience.work import compute
 from shortlist.stores.protocol import Listed, Matches, Search, Searchable, Writable
 from shortlist.telemetry import signals
 from shortlist.values import limits
 from shortlist.values.collections import CHANNELS, DENSE, KEYWORD, Collection
 from shortlist.values.documents import Document, Scope
-from shortlist.values.errors import AttachedError, ReplyTooLargeError, quoted
-from shortlist.values.results import Report
-from shortlist.values.steps import Steps
+from shortlist.values.errors import AttachedError, quoted
 from shortlist.values.vectors import Vector
 
 
@@ -50,11 +49,11 @@ class GuardedStore:
     async def collection(self, name: str) -> Collection | None:
         return await self._store.collection(name)
 
-    async def search(self, search: Search, wanted: str | Vector, report: Report) -> Matches:
+    async def search(self, search: Search, wanted: str | Vector) -> Matches:
         """By keywords for a text, and by cosine for a vector."""
         channel = KEYWORD if isinstance(wanted, str) else DENSE
         guard, operation = self.channel_guards[channel], f"{channel}_search"
-        with self._attempt(guard, operation, search.collection, search.deadline, report) as attempt:
+        with self._attempt(guard, operation, search.collection, search.deadline) as attempt:
             attempt.span.set_attribute(signals.OPENINFERENCE_KIND, "RETRIEVER")
             if isinstance(wanted, str):
                 matches = await self._store.search_keyword(search, wanted)
@@ -66,12 +65,9 @@ class GuardedStore:
     async def documents(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> dict[str, Document]:
         """Those in scope, in the order of `ids`."""
         admitted: dict[str, Document] = {}
-        total = 0
         async for documents, characters in self.read(search, ids, vectors=vectors):
             admitted |= {document.id: document for document in documents}
-            total += characters
-            if total > limits.READ_CHARACTERS:
-                raise ReplyTooLargeError("the documents to read come to over 256 Mi characters; ask for fewer")
+            claim_for_documents(characters)
         return admitted
 
     async def read(
@@ -85,7 +81,7 @@ class GuardedStore:
         while ids:
             with self._attempt(self._reads, "get", search.collection, search.deadline):
                 fetched = await self._store.get(search, ids, vectors=vectors)
-            in_scope = await in_turns(_admitted(fetched.documents, search.scope), search.scope.tenant)
+            in_scope = await compute(_admitted, fetched.documents, search.scope)
             admitted = {document.id: document for document in in_scope}
             yield [admitted[id_] for id_ in ids[: fetched.count] if id_ in admitted], fetched.characters
             ids = ids[fetched.count :]
@@ -94,7 +90,7 @@ class GuardedStore:
         """Those in scope, up to the limit."""
         with self._attempt(self._reads, "find", search.collection, search.deadline):
             found = await self._store.find(search)
-        return await in_turns(_admitted(found, search.scope), search.scope.tenant)
+        return await compute(_admitted, found, search.scope)
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
         with self._attempt(self._reads, "list", search.collection):
@@ -134,16 +130,20 @@ class GuardedStore:
 
     async def change_collection(self, collection: Collection, change: Callable[[Collection], Collection]) -> None:
         with self._attempt(self._writes, "update_collection", collection):
-            await self._owned(collection).change_collection(collection, change)
+            await self._owned(collection).change_collection(
+                collection, lambda it: replace(change(it), is_unsaved=False)
+            )
 
     async def delete_collection(self, collection: Collection) -> None:
         with self._attempt(self._writes, "delete_collection", collection):
             await self._owned(collection).delete_collection(collection)
 
-    async def upsert(self, collection: Collection, tenant: str, documents: Sequence[Document]) -> None:
+    async def upsert(
+        self, collection: Collection, tenant: str, documents: Sequence[Document], *, for_a_delete: bool = False
+    ) -> None:
         with self._attempt(self._writes, "upsert", collection) as attempt:
             attempt.span.set_attribute(signals.DB_BATCH_SIZE, len(documents))
-            await self._owned(collection).upsert(collection, tenant, documents)
+            await self._owned(collection).upsert(collection, tenant, documents, for_a_delete=for_a_delete)
 
     async def delete(self, collection: Collection, scope: Scope, ids: Sequence[str]) -> int:
         """By `ids`, or by the scope's filter when there are none."""
@@ -169,20 +169,14 @@ class GuardedStore:
         operation: str,
         collection: Collection,
         deadline: Deadline = NO_DEADLINE,
-        report: Report | None = None,
     ) -> AbstractContextManager[Attempt]:
         attributes = {
             signals.DB_SYSTEM: self._store.system,
             signals.DB_OPERATION: operation,
             signals.DB_COLLECTION: collection.name,
         }
-        return guard.attempt(f"{operation} {collection.name}", attributes, report, deadline)
+        return guard.attempt(f"{operation} {collection.name}", attributes, None, deadline)
 
 
-def _admitted(documents: Sequence[Document], scope: Scope) -> Steps[list[Document]]:
-    admitted = []
-    for document in documents:
-        if (yield from scope.admits(document)):
-            admitted.append(document)
-        yield None
-    return admitted
+def _admitted(documents: Sequence[Document], scope: Scope) -> list[Document]:
+    return list(filter(scope.admits, documents))

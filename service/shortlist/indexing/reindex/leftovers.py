@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from shortlist.pipeline.catalog import Catalog
-from shortlist.pipeline.reindex.claims import advance
+from shortlist.catalog import Catalog
+from shortlist.indexing.reindex.claims import advance
 from shortlist.values.collections import Collection
 from shortlist.values.errors import NotFoundError, TakenAwayError
 

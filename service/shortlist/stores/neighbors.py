@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from shortlist.pipeline.storage import GuardedStore
 from shortlist.resilience.guard import report_degradation, timed
+from shortlist.stores.guarded import GuardedStore
 from shortlist.stores.protocol import Search
 from shortlist.values import limits
 from shortlist.values.documents import Document

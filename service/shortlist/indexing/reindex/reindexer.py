@@ -3,14 +3,14 @@
 import uuid
 from dataclasses import replace
 
-from shortlist.pipeline.catalog import Catalog
-from shortlist.pipeline.reindex.claims import advance
-from shortlist.pipeline.reindex.journal import Journal
-from shortlist.pipeline.reindex.leftovers import cancel, drop
-from shortlist.pipeline.reindex.runner import Runner
-from shortlist.pipeline.reindex.writes import once_writable
+from shortlist.catalog import Catalog
+from shortlist.indexing.reindex.claims import advance
+from shortlist.indexing.reindex.journal import Journal
+from shortlist.indexing.reindex.leftovers import cancel, drop
+from shortlist.indexing.reindex.runner import Runner
+from shortlist.indexing.reindex.writes import once_writable
 from shortlist.resilience.deadline import NO_DEADLINE
-from shortlist.values.collections import Collection, Reindex
+from shortlist.values.collections import ANALYSIS, Collection, Reindex
 from shortlist.values.errors import NotFoundError, ReindexError, TakenAwayError, quoted
 
 
@@ -29,10 +29,14 @@ class Reindexer:
             if source.reindex:
                 await self._require_same(source, source.reindex, target)
             else:
-                source = await self._prepare(source, replace(target, lineage=source.line, state="hidden"))
-                self._runner.unwritten.add(target.uid)
+                source = await self._prepare(source, target)
             self._runner.asked_for.add(source.uid)
             return source
+
+    async def rebuild(self, source: Collection) -> None:
+        """With today's terms and all else as it is, so that it needs no embedder."""
+        async with self._runner.preparing:
+            await self._prepare(source, replace(source, uid=uuid.uuid4().hex, analysis=ANALYSIS))
 
     async def cancel(self, name: str) -> None:
         if not await cancel(self._catalog, await self._find(name)):
@@ -60,6 +64,7 @@ class Reindexer:
 
     async def _prepare(self, source: Collection, target: Collection) -> Collection:
         """It is saved first, so that whatever is made can be found and dropped again."""
+        target = replace(target, lineage=source.line, state="hidden")
         reindex = Reindex(target.uid, uuid.uuid4().hex, "preparing", self._runner.name)
 
         def claim(saved: Collection) -> Collection:
@@ -73,6 +78,7 @@ class Reindexer:
         await store.change_collection(source, claim)
         await store.create_collection(Journal(store, source).collection)
         await target_store.create_collection(target)
+        self._runner.unwritten.add(target.uid)
         try:
             return await advance(self._catalog, source, reindex.__eq__, phase="copying")
         except TakenAwayError:

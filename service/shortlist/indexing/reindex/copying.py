@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from shortlist.pipeline.catalog import Catalog
-from shortlist.pipeline.vectors import add_vectors, sized_for
+from shortlist.catalog import Catalog
+from shortlist.indexing.vectors import add_vectors, sized_for
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.stores.protocol import Search
 from shortlist.values import limits

@@ -9,11 +9,11 @@ from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 
-from shortlist.pipeline.catalog import Catalog
-from shortlist.pipeline.reindex.claims import advance, describe
-from shortlist.pipeline.reindex.copying import Copier
-from shortlist.pipeline.reindex.journal import SOME_DELETED, Journal, ids_in
-from shortlist.pipeline.reindex.pacing import Pacer
+from shortlist.catalog import Catalog
+from shortlist.indexing.reindex.claims import advance, describe
+from shortlist.indexing.reindex.copying import Copier
+from shortlist.indexing.reindex.journal import SOME_DELETED, Journal, ids_in
+from shortlist.indexing.reindex.pacing import Pacer
 from shortlist.resilience.racing import abandon
 from shortlist.values.collections import Collection, Reindex
 from shortlist.values.documents import Scope
@@ -92,9 +92,7 @@ class Job:
         if self._switch_by is None:
             return False
         self._switch_by = None
-        await self._catalog.store_of(self._target).change_collection(
-            self._target, lambda saved: replace(saved, ranking=source.ranking, access_history=source.access_history)
-        )
+        await self._catalog.store_of(self._target).change_collection(self._target, partial(_succeeding, source))
         await advance(self._catalog, source, lambda it: self._is_ours(it) and it.phase == "switching", phase="switched")
         return True
 
@@ -155,3 +153,13 @@ class Job:
     def _is_ours(self, reindex: Reindex) -> bool:
         is_claimed = (reindex.successor, reindex.runner) == (self._claim.successor, self._claim.runner)
         return is_claimed and reindex.phase in ("copying", "switching")
+
+
+def _succeeding(source: Collection, target: Collection) -> Collection:
+    is_new_model = source.dimensions > 0 and not source.shares_vectors_with(target)
+    return replace(
+        target,
+        ranking=source.ranking,
+        access_history=source.access_history,
+        requires_vector_space=source.requires_vector_space or is_new_model,
+    )

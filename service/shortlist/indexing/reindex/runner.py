@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from time import monotonic
 
-from shortlist.pipeline.catalog import Catalog
-from shortlist.pipeline.reindex.claims import advance, describe
-from shortlist.pipeline.reindex.copying import Copier, UncertainWriteError
-from shortlist.pipeline.reindex.job import BEAT_S, Job
-from shortlist.pipeline.reindex.journal import Journal
-from shortlist.pipeline.reindex.leftovers import cancel, drop, drop_if_orphaned, is_claimed
-from shortlist.pipeline.reindex.pacing import Pacer
+from shortlist.catalog import Catalog
+from shortlist.indexing.reindex.claims import advance, describe
+from shortlist.indexing.reindex.copying import Copier, UncertainWriteError
+from shortlist.indexing.reindex.job import BEAT_S, Job
+from shortlist.indexing.reindex.journal import Journal
+from shortlist.indexing.reindex.leftovers import cancel, drop, drop_if_orphaned, is_claimed
+from shortlist.indexing.reindex.pacing import Pacer
 from shortlist.resilience.admission import Admission
 from shortlist.values.collections import Collection, Reindex
 from shortlist.values.documents import Scope

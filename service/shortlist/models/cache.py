@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from shortlist.resilience.deadline import Caller
 from shortlist.telemetry import signals
-from shortlist.values.steps import Steps
+from shortlist.values.checkpoints import QUICK_SIZE, checkpoint
 
 T = TypeVar("T")
 
@@ -26,23 +26,26 @@ class Cache(Generic[T]):
         self._name = name
         self._entries: LRUCache[bytes, T] = LRUCache(size)
 
-    def keys(self, context: Iterable[str], contents: Sequence[str]) -> Steps[list[bytes]]:
-        """`context` is all else that the values depend on. It includes the tenant, or a hit would be a leak."""
+    def keys(self, context: Iterable[str], contents: Iterable[str]) -> list[bytes]:
+        """`context` is all else that the values depend on. It includes the tenant, or a hit would be a leak.
+
+        There are none while the cache is off.
+        """
         if not self._entries.maxsize:
-            return [b""] * len(contents)
+            return []
         shared = hashlib.sha256()
         for part in context:
             shared.update(b"%d:%b" % (len(part), part.encode()))
         keys = []
         for content in contents:
+            checkpoint(slow=len(content) > QUICK_SIZE)
             digest = shared.copy()
             digest.update(content.encode())
             keys.append(digest.digest())
-            yield None
         return keys
 
     def get(self, keys: Sequence[bytes], caller: Caller) -> list[T | None]:
-        if caller.bypass_cache or not self._entries.maxsize:
+        if caller.bypass_cache:
             return [None] * len(keys)
         values = [self._entries.get(key) for key in keys]
         misses = sum(value is None for value in values)
@@ -52,5 +55,4 @@ class Cache(Generic[T]):
         return values
 
     def put(self, key: bytes, value: T) -> None:
-        if self._entries.maxsize:
-            self._entries[key] = value
+        self._entries[key] = value

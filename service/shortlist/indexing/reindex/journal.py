@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Sequence
 
-from shortlist.pipeline.storage import GuardedStore
+from shortlist.stores.guarded import GuardedStore
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
 
@@ -20,10 +20,11 @@ class Journal:
             source.name, source.reindex.journal, source.store, lineage=source.line, state="hidden"
         )
 
-    async def note(self, tenant: str, ids: Sequence[str]) -> None:
+    async def note(self, tenant: str, ids: Sequence[str], *, is_delete: bool) -> None:
         """Each note is new, so that removing the ones that were read can never remove a later one."""
         mark = uuid.uuid4().hex
-        await self._store.upsert(self.collection, tenant, [Document(mark + id_, "") for id_ in dict.fromkeys(ids)])
+        notes = [Document(mark + id_, "") for id_ in dict.fromkeys(ids)]
+        await self._store.upsert(self.collection, tenant, notes, for_a_delete=is_delete)
 
     async def notes(self) -> dict[str, list[str]]:
         """By tenant."""

@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 
+from shortlist.models.cache import Cache, new_space
 from shortlist.models.protocol import Embedder, Embeddings
 from shortlist.models.settings import EmbedderSettings
-from shortlist.pipeline.cache import Cache, new_space
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.guard import Guard, timed
 from shortlist.telemetry import signals
 from shortlist.values.collections import Collection, Fusion
 from shortlist.values.errors import DependencyError, Reason
 from shortlist.values.results import Report
-from shortlist.values.steps import finish
 from shortlist.values.vectors import Matrix, Vector
 
 
@@ -45,22 +44,25 @@ class GuardedEmbedder:
         await self.embedder.close()
 
     async def embed_query(self, collection: Collection, query: str, caller: Caller, report: Report) -> Vector:
-        [key] = finish(self._cache.keys((caller.tenant, self._cache_space, str(collection.dimensions)), [query]))
-        [vector] = self._cache.get([key], caller)
+        keys = self._cache.keys((caller.tenant, self._cache_space, str(collection.dimensions)), [query])
+        [vector] = self._cache.get(keys, caller) or [None]
         attributes: signals.Attributes = {**self._attributes, signals.CACHE_HITS: int(vector is not None)}
         with (
             timed(report, "embed"),
             self.guard.attempt(
-                self._span_name, attributes, report, caller.deadline, cached=vector is not None
+                self._span_name, attributes, None, caller.deadline, cached=vector is not None
             ) as attempt,
         ):
             if vector is None:
+                if caller.is_hurried:
+                    raise DependencyError(Reason.OVERLOADED, "the server is too busy to embed the query")
                 embeddings = await self.embedder.embed_query(query, caller)
                 _check_dimensions(collection, embeddings)
                 self.guard.count_tokens(attempt, embeddings.tokens)
                 report.embed_tokens += embeddings.tokens
                 vector = embeddings.vectors[0]
-                self._cache.put(key, vector)
+                if keys:
+                    self._cache.put(keys[0], vector)
         return vector
 
     async def embed_passages(self, collection: Collection, texts: Sequence[str], caller: Caller) -> Matrix:

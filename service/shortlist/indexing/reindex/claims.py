@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from shortlist.pipeline.catalog import Catalog
+from shortlist.catalog import Catalog
 from shortlist.values.collections import Collection, Reindex
 from shortlist.values.errors import DependencyError, TakenAwayError
 

@@ -1,0 +1,1 @@
+"""Writes, listings and reindexing."""
