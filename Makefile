@@ -6,7 +6,7 @@ INSTALLED := .venv/.installed
 PROTOS := $(wildcard proto/shortlist/v1/*.proto)
 SERVICE_PROTOS := proto/shortlist/v1/index.proto proto/shortlist/v1/retrieval.proto
 PROTOC := PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc -Iproto
-RELEASED := 925953f
+RELEASED := b6baa9e
 PYTHON_CLIENT := clients/python/shortlist_client
 
 .PHONY: demo setup test lint format proto clients lock test-clients test-fronts test-engines test-package test-tools drill load bench
@@ -66,7 +66,7 @@ test-package: $(INSTALLED)
 test-tools: $(INSTALLED)
 	$(BIN)/pytest tests/tools
 
-# make drill [PHASES="faults faults_http overload bystander collections reindex"]
+# make drill DATA=FOLDER [PHASES="faults faults_http overload bystander collections reindex"]
 drill: $(INSTALLED)
 	$(BIN)/python -m tests.load.drill $(PHASES)
 

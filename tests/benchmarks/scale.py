@@ -8,11 +8,11 @@ from statistics import fmean
 import numpy as np
 import psutil
 
-from shortlist.values.vectors import unit_length
 from tests.benchmarks.harness import cold_server, passages, percentile_ms, queries, timed
 from tests.support.engines import ENGINES
 from tests.support.server import document, ids, wait_until
 from tests.support.tables import print_table
+from tests.support.vectors import unit_rows
 
 _DIMENSIONS, _BATCH, _QUERIES = 384, 2_000, 100
 _SHARES = (1, 0.5, 0.1, 0.01, 0.001)
@@ -24,7 +24,7 @@ def clustered(count, seed):
     world, chance = np.random.default_rng(0), np.random.default_rng(seed)
     topics, axes = world.standard_normal((1_000, 48), np.float32), world.standard_normal((48, _DIMENSIONS), np.float32)
     latent = topics[chance.integers(1_000, size=count)] + 0.7 * chance.standard_normal((count, 48), np.float32)
-    return unit_length(latent @ axes + 2 * chance.standard_normal((count, _DIMENSIONS), np.float32))
+    return unit_rows(latent @ axes + 2 * chance.standard_normal((count, _DIMENSIONS), np.float32))
 
 
 def batch_of(texts, start, count=_BATCH, prefix=""):

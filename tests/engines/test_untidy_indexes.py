@@ -6,10 +6,10 @@ import time
 import numpy as np
 import pytest
 
-from shortlist.values.vectors import unit_length
 from tests.support.foreign_indexes import fill, rest, row, sql
 from tests.support.relay import Relay
 from tests.support.server import check, ids, refusal, wait_until
+from tests.support.vectors import unit_rows
 
 ACME = {"tenant": "Acme"}
 PAIRS = [("opensearch", "postgres"), ("postgres", "qdrant"), ("elasticsearch", "opensearch")]
@@ -164,7 +164,7 @@ class TestPostgres:
         wait_until(lambda: sql(settings, scans, f"{name}_graph")[0][0], 5)
 
     def test_more_than_one_of_ivfflat_s_lists_is_read(self, start_server, attached, index):
-        vectors = unit_length(np.random.default_rng(0).normal(size=(8_000, 8)).astype("f"))
+        vectors = unit_rows(np.random.default_rng(0).normal(size=(8_000, 8)).astype("f"))
         settings, name = index("postgres", [row(ref, "t", embedding=v) for ref, v in enumerate(vectors.tolist())])
         sql(settings, f"CREATE INDEX ON {name} USING ivfflat (embedding vector_cosine_ops) WITH (lists = 50)")
         sql(settings, f"ANALYZE {name}")

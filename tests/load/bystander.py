@@ -2,30 +2,40 @@
 
 import asyncio
 import multiprocessing
+import os
 import random
+import resource
 import time
-from itertools import count
+from collections import Counter
+from functools import partial
+from pathlib import Path
 
 import grpc
 import numpy as np
 import psutil
 
-from shortlist.v1 import index_pb2, retrieval_pb2
+from shortlist.gate.settings import ServerSettings
+from shortlist.v1 import retrieval_pb2
+from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
 from shortlist.values import limits
-from tests.load.make_data import passages
-from tests.support.server import UNLIMITED, document, wait_until
+from tests.benchmarks.harness import passages
+from tests.load.calls import at_fixed_rate
+from tests.load.floods import Grpc, SilentConnections, UnreadReplies
+from tests.support.http import WITH_HTTP
+from tests.support.server import SHORTLIST, Server, document, wait_until
 from tests.support.tables import print_table
 
 DEADLINE_S = 0.3
 RATE = 25
 PHASE_S = 4
-CALLERS = 3
-TENANT = "costly"
+MANY = 50
+KEY, TENANT = "a-key-for-both-tenants", "costly"
 DOCUMENTS = 30_000
 TINY = ["Refunds take five working days.", "The canteen is closed on Sundays.", "差旅报销需要发票。"]
 # Leaves room in a message for its other fields.
-PAYLOAD = limits.MESSAGE_BYTES - 2 * limits.MIB
+PAYLOAD = limits.MESSAGE_BYTES - limits.MIB
 LARGEST_TEXT = ("Refunds take five working days, and travel is booked by the desk. " * 70_000)[: limits.TEXT_BYTES]
+WITH_SYNONYMS = [f"synonyms{number}" for number in range(limits.SEARCHED_COLLECTIONS)]
 
 
 def chinese(length, seed):
@@ -43,8 +53,8 @@ def nested(condition):
     return condition
 
 
-def fill(server):
-    texts, chance = passages(1_000), np.random.default_rng(0)
+def fill(server, texts):
+    chance = np.random.default_rng(0)
     server.collection([document(str(at), text) for at, text in enumerate(TINY)], "bystander", "tiny")
     for name in ("wide", "plain", "large", "lists", "written"):
         server.collection(name=name, embedder="none")
@@ -62,8 +72,10 @@ def fill(server):
         ]
         server.upsert("wide", batch, tenant=TENANT)
     server.upsert("plain", [document(str(at), "apple " + chinese(4_000, at)) for at in range(1_000)], tenant=TENANT)
-    for start in range(0, 60, 15):
-        server.upsert("large", [document(str(at), LARGEST_TEXT) for at in range(start, start + 15)], tenant=TENANT)
+    server.upsert("large", [document(str(at), LARGEST_TEXT) for at in range(60)], tenant=TENANT)
+    for name in WITH_SYNONYMS:
+        groups = [{"terms": [f"{name} term{at}", f"{name} word{at}"]} for at in range(limits.SYNONYMS // 2)]
+        server.collection([document("a", texts[0])], TENANT, name, ranking={"synonyms": groups})
     server.upsert("lists", [document(str(at), "apple", long_list()) for at in range(20)], tenant=TENANT)
     server.retrieve("tiny", "warm up", tenant="bystander")
     wait_until(server.is_idle, 120)
@@ -73,9 +85,29 @@ def long_list():
     return {"at": list(range(-40_000, -22_600))}
 
 
-def costly_requests():
+def loads(texts):
+    """Each phase's name and load."""
+    for name, method, fields, timeout in costly_requests(texts):
+        yield name, Grpc(method, fields | {"tenant": TENANT}, KEY, 3, timeout)
+    largest = [{"id": str(at), "text": LARGEST_TEXT[at : at + limits.MIB]} for at in range(61)]
+    rerank = {"tenant": TENANT, "query": "refunds", "bypass_cache": True}
+    yield "50 × Rerank of 61 MiB", Grpc("Rerank", rerank | {"documents": largest}, KEY, MANY)
+    yield "50 × Rerank of 15 MiB", Grpc("Rerank", rerank | {"documents": largest[:15]}, KEY, MANY)
+    yield "the same, with a wrong key", Grpc("Rerank", rerank | {"documents": largest[:15]}, "wrong", MANY)
+    yield "50 × a million empty documents", Grpc("Rerank", rerank | {"documents": [{}] * 10**6}, KEY, MANY)
+    yield (
+        "50 × write of 15 MiB",
+        Grpc("UpsertDocuments", {"collection": "written", "tenant": TENANT, "documents": largest[:15]}, KEY, MANY),
+    )
+    get = {"collection": "large", "tenant": TENANT}
+    yield "50 × get 56 MiB", Grpc("GetDocuments", get | {"ids": list(map(str, range(14)))}, KEY, MANY)
+    yield "50 × get 12 MiB", Grpc("GetDocuments", get | {"ids": list("012")}, KEY, MANY)
+    yield "200 unread replies of 12 MiB", UnreadReplies("GetDocuments", get | {"ids": list("012")}, KEY, 200)
+    yield "1,100 silent HTTP connections", SilentConnections(1_100)
+
+
+def costly_requests(texts):
     """For each phase: the method, its request's fields, and its deadline."""
-    texts = passages(1_000)
     query, vector = texts[0][:200], [1.0] * 16
     wide = {"collection": "wide", "query": query, "query_vector": vector}
     variants = {"query_variants": [text[:200] for text in texts[1:9]]}
@@ -83,7 +115,7 @@ def costly_requests():
     values = {"one_of": {"field": "at", "values": [{"int_value": at} for at in range(limits.FILTER_VALUES)]}}
     long_queries = [chinese(limits.QUERY, seed) for seed in range(9)]
     ids = [str(at) for at in range(limits.BATCH)]
-    many = [{"id": id_, "text": texts[at % 1_000][:600] * 9 + id_} for at, id_ in enumerate(ids)]
+    many = [{"id": id_, "text": texts[at % 1_000][:1_400] + id_} for at, id_ in enumerate(ids)]
     largest = [{"id": str(at), "text": f"{at} {LARGEST_TEXT[9:]}"} for at in range(PAYLOAD // limits.TEXT_BYTES)]
     listed = document("", "", long_list())
     lists = [{"id": str(at), "metadata": listed.metadata} for at in range(PAYLOAD // listed.ByteSize())]
@@ -100,14 +132,26 @@ def costly_requests():
     yield "a query of marks", "Retrieve", {"collection": "embedded", "query": "\u0f73" * limits.QUERY}, None
     yield "ranges over long lists", "Retrieve", plain | {"collection": "lists", "filter": nested_none(998)}, None
     large = {"collection": "large", "query": "refunds"}
-    yield "240 Mi characters, reranked", "Retrieve", large | {"candidates": 60, "context": {"max_tokens": 10**6}}, None
+    yield (
+        "60 Mi characters, reranked",
+        "Retrieve",
+        large | {"candidates": 15, "top_k": 2, "context": {"max_tokens": 10**6}},
+        None,
+    )
     yield "a refused reply", "Retrieve", large | {"top_k": 60, "reranker": "noop"}, None
     yield "Rerank 10,000", "Rerank", {"query": query, "documents": many, "bypass_cache": True}, None
     rankings = [{"ids": ids[at:] + ids[:at]} for at in range(limits.RANKINGS)]
     yield "32 rankings", "Rerank", {"query": query, "documents": many, "rankings": rankings, "reranker": "noop"}, None
     yield "Rerank 4 MiB texts", "Rerank", {"query": long_queries[0], "documents": largest, "bypass_cache": True}, None
     yield "get 10,000", "GetDocuments", {"collection": "wide", "ids": ids, "principals": principals}, None
-    yield "get 60 MiB", "GetDocuments", {"collection": "large", "ids": ids[:15]}, None
+    several = {"collections": WITH_SYNONYMS, "query": "synonyms3 term7"}
+    yield "16 × 10,000 synonyms", "Retrieve", several, None
+    yield (
+        "16 × 2 longest queries",
+        "Retrieve",
+        several | {"query": long_queries[0], "query_variants": long_queries[1:2]},
+        None,
+    )
     yield "list by 999 ranges", "ListDocuments", {"collection": "wide", "filter": ranges(999), "page_size": 1_000}, None
     written = {"collection": "written"}
     marks = [{"id": "marks", "text": "a" + "\u0301\u0316" * 1_000_000}]
@@ -126,61 +170,44 @@ def nested_none(number, above=0):
     return {"any_of" if above else "none_of": {"filters": filters}}
 
 
-def be_costly(address, pipe):
+def be_costly(address, url, texts, pipe):
     """In a process of its own, so that the bystander's clock is not held up by building requests."""
 
-    async def repeat(call, request, timeout, codes):
-        while True:
-            try:
-                await call(request, timeout=timeout)
-                codes.append("OK")
-            except grpc.RpcError as error:
-                codes.append(error.code().name)
-
     async def phases():
-        async with grpc.aio.insecure_channel(address, UNLIMITED) as channel:
-            for name, method, fields, timeout in costly_requests():
-                is_retrieval = method in ("Retrieve", "Rerank")
-                request = getattr(retrieval_pb2 if is_retrieval else index_pb2, f"{method}Request")(
-                    tenant=TENANT, **fields
-                )
-                call = channel.unary_unary(f"/shortlist.v1.{'Retrieval' if is_retrieval else 'Index'}Service/{method}")
-                encoded, codes = request.SerializeToString(), []
-                pipe.send(name)
-                pipe.recv()
-                callers = [asyncio.create_task(repeat(call, encoded, timeout, codes)) for _ in range(CALLERS)]
-                await asyncio.sleep(PHASE_S)
-                for caller in callers:
-                    caller.cancel()
-                await asyncio.wait(callers)
-                pipe.send(", ".join(f"{code} {codes.count(code)}" for code in sorted(set(codes))) or "none ended")
-                pipe.recv()
+        for name, load in loads(texts):
+            if os.environ.get("LOADS", "") not in name:
+                continue
+            pipe.send(name)
+            pipe.recv()
+            outcomes = Counter()
+            running = asyncio.create_task(load.run(address, url, outcomes))
+            await asyncio.sleep(PHASE_S)
+            running.cancel()
+            await asyncio.wait([running])
+            pipe.send(", ".join(f"{code} {count}" for code, count in sorted(outcomes.items())) or "none ended")
+            pipe.recv()
         pipe.send(None)
 
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     asyncio.run(phases())
 
 
-async def ask_for_a_while(stub, numbers):
-    async def ask():
-        request = retrieval_pb2.RetrieveRequest(
-            collection="tiny",
-            query="how long?",
-            tenant="bystander",
-            principals=[f"u{next(numbers)}"],
-            bypass_cache=True,
-        )
-        started = time.monotonic()
-        try:
-            response = await stub.Retrieve(request, timeout=DEADLINE_S)
-        except grpc.RpcError:
-            response = None
-        return time.monotonic() - started, response
+async def ask_for_a_while(address):
+    """On a new connection, which must be let in too."""
+    fields = {"collection": "tiny", "query": "how long?", "tenant": "bystander", "bypass_cache": True}
+    requests = [
+        retrieval_pb2.RetrieveRequest(principals=[f"u{number}"], **fields) for number in range(RATE * PHASE_S - 5)
+    ]
+    async with grpc.aio.insecure_channel(address) as channel:
+        method = partial(RetrievalServiceStub(channel).Retrieve, metadata=[("authorization", f"Bearer {KEY}")])
+        return await at_fixed_rate(method, requests, RATE, len(requests), DEADLINE_S)
 
-    start, calls = time.monotonic(), []
-    for number in range(RATE * PHASE_S - 5):
-        await asyncio.sleep(start + number / RATE - time.monotonic())
-        calls.append(asyncio.create_task(ask()))
-    return await asyncio.gather(*calls)
+
+def peak_mib(process):
+    """Since it was last asked."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    Path(f"/proc/{process.pid}/clear_refs").write_text("5")
+    return int(status.partition("VmHWM:")[2].split()[0]) >> 10
 
 
 def seconds_until_idle(process):
@@ -190,19 +217,29 @@ def seconds_until_idle(process):
     return max(time.monotonic() - started - 0.1, 0.0)
 
 
-async def bystander_drill(server, stub):
-    fill(server)
-    process, numbers, rows = psutil.Process(server.process.pid), count(), []
+def bystander_drill(folder, data):
+    texts = list(passages(data / "squad-dev").values())[:1_000]
+    config = {"server": WITH_HTTP, "keys": {"both": {"key_env": "KEY", "access": "admin", "tenants": ["*"]}}}
+    with Server(folder, config, {"KEY": KEY}, ["prlimit", "--nofile=1024", *SHORTLIST]) as server:
+        server.metadata = [("authorization", f"Bearer {KEY}")]
+        fill(server, texts)
+        return _watch(server, texts)
+
+
+def _watch(server, texts):
+    process, rows = psutil.Process(server.process.pid), []
     pipe, far_end = multiprocessing.Pipe()
-    costly = multiprocessing.get_context("spawn").Process(target=be_costly, args=(server.address, far_end), daemon=True)
-    costly.start()
+    arguments = (server.address, server.url, texts, far_end)
+    multiprocessing.get_context("spawn").Process(target=be_costly, args=arguments, daemon=True).start()
+    time.sleep(5)
     memory_before = process.memory_info().rss >> 20
     while name := pipe.recv():
+        peak_mib(process)
         pipe.send("go")
-        calls = await ask_for_a_while(stub, numbers)
+        calls = asyncio.run(ask_for_a_while(server.address))
         outcomes = pipe.recv()
-        answered = [response for seconds, response in calls if response and response.hits and seconds <= DEADLINE_S]
-        p50, slowest = np.percentile([seconds * 1000 for seconds, _ in calls], (50, 100))
+        answered = [call.response for call in calls if call.response and call.response.hits]
+        p50, slowest = np.percentile([call.seconds * 1000 for call in calls], (50, 100))
         rows.append(
             {
                 "the other tenant sends": name,
@@ -212,19 +249,21 @@ async def bystander_drill(server, stub):
                 "p50 ms": p50,
                 "max ms": slowest,
                 "idle after s": seconds_until_idle(process),
-                "MB": process.memory_info().rss >> 20,
+                "peak MiB above rest": peak_mib(process) - memory_before,
                 "its own calls": outcomes,
             }
         )
         pipe.send("next")
     print_table(rows)
-    await asyncio.sleep(5)
+    time.sleep(5)
+    peak = max(row["peak MiB above rest"] for row in rows)
     growth = (process.memory_info().rss >> 20) - memory_before
     in_time = sum(row["OK in time"] for row in rows) / sum(row["calls"] for row in rows)
     idle_after = max(row["idle after s"] for row in rows)
     exit_after = seconds_to_exit_after_costly_calls(server)
     return {
         f"a bystander has {in_time:.2%} of its calls OK in time": in_time >= 0.999,
+        f"memory peaks {peak} MiB above its resting size": peak <= ServerSettings().max_memory_mib,
         f"the server is idle within {idle_after:.2f} s of the last caller leaving": idle_after <= 1,
         f"afterwards, memory has changed by {growth:+} MB": growth < 300,
         f"it exits {exit_after:.2f} s after SIGTERM": exit_after <= 2,
@@ -235,7 +274,7 @@ def seconds_to_exit_after_costly_calls(server):
     request = retrieval_pb2.RetrieveRequest(
         collection="wide", tenant=TENANT, query="the", query_variants=list("abc"), filter=ranges(999), explain=True
     )
-    for call in [server.retrieval.Retrieve.future(request, timeout=DEADLINE_S) for _ in range(20)]:
+    for call in [server.retrieval.Retrieve.future(request, DEADLINE_S, server.metadata) for _ in range(20)]:
         call.exception()
     started = time.monotonic()
     server.stop()

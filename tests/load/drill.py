@@ -1,10 +1,12 @@
-"""`make drill`: load on a real server while its reranker fails, at ten times capacity, and beside a costly tenant."""
+"""`make drill`: load on a real server while its reranker fails, far past its capacity, and beside a costly tenant."""
 
 import asyncio
+import os
 import sys
 import tempfile
 from collections import Counter
 from functools import cache, partial
+from pathlib import Path
 from time import monotonic
 
 import aiohttp
@@ -13,18 +15,19 @@ import numpy as np
 import psutil
 from google.protobuf import json_format
 
-from shortlist.v1.retrieval_pb2 import RerankRequest, RetrieveRequest
+from shortlist.v1.retrieval_pb2 import RerankRequest
 from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
 from tests.load.bystander import bystander_drill
-from tests.load.make_data import COLLECTION, passages, queries, rerank_request
+from tests.load.calls import at_fixed_rate
+from tests.load.make_data import queries, rerank_request
 from tests.load.many_collections import collections_drill
+from tests.load.overload import overload_drill
 from tests.load.reindex import reindex_drill
 from tests.support import provider as mock
 from tests.support.http import WITH_HTTP, read_reply, timeout_header
-from tests.support.server import Server, document, reasons
+from tests.support.server import Server, reasons
 from tests.support.tables import print_table
 
-DEADLINE_S = 0.5
 RESET_S = 1.0
 RATE = 100
 _BURST = 150
@@ -38,18 +41,6 @@ FAULTS = {
     "bad indexes": mock.bad_index,
 }
 RERANKS = [RerankRequest(**rerank_request(query, seed)) for seed, query in enumerate(queries())]
-RETRIEVES = [RetrieveRequest(collection=COLLECTION, query=query, bypass_cache=True) for query in queries()]
-
-
-async def timed_call(method, request):
-    """When it started, how long it took, and its response or None."""
-    started = monotonic()
-    try:
-        response = await method(request, timeout=DEADLINE_S)
-    except grpc.RpcError:
-        response = None
-    seconds = monotonic() - started
-    return started, seconds, response if seconds <= DEADLINE_S else None
 
 
 class HttpStub:
@@ -77,18 +68,10 @@ class LazyReply:
         return getattr(self._read(), name)
 
 
-async def at_fixed_rate(method, requests, rate, count):
-    start, calls = monotonic(), []
-    for number in range(count):
-        await asyncio.sleep(start + number / rate - monotonic())
-        calls.append(asyncio.create_task(timed_call(method, requests[number % len(requests)])))
-    return await asyncio.gather(*calls)
-
-
 def summary(phase, calls, server):
-    answered, process = [response for _, _, response in calls if response], psutil.Process(server.process.pid)
+    answered, process = [response for _, _, response, _ in calls if response], psutil.Process(server.process.pid)
     causes = Counter(reason for response in answered for reason in reasons(response))
-    p50, slowest = np.percentile([seconds * 1000 for _, seconds, _ in calls], (50, 100))
+    p50, slowest = np.percentile([seconds * 1000 for _, seconds, _, _ in calls], (50, 100))
     return {
         "phase": phase,
         "calls": len(calls),
@@ -114,14 +97,16 @@ async def provider_drill(server, stub, provider):
         provider.behaviour["drill"] = fault
         calls = await (load(3) if name in FAULTS else at_fixed_rate(stub.Rerank, RERANKS, 1e6, _BURST))
         rows.append(summary(name, calls, server))
-        while_open += [seconds for _, seconds, response in calls if response and reasons(response) == ["circuit_open"]]
+        while_open += [
+            seconds for _, seconds, response, _ in calls if response and reasons(response) == ["circuit_open"]
+        ]
         del provider.behaviour["drill"]
         healed_at, calls = monotonic(), await load(RESET_S + 0.5)
         rows.append(summary("  recovers", calls, server))
-        resumed = (started for started, _, response in calls if response and response.reranker != "noop")
+        resumed = (started for started, _, response, _ in calls if response and response.reranker != "noop")
         resumed_after.append(min(resumed, default=np.inf) - healed_at)
     print_table(rows)
-    added_ms = (np.median(while_open) - np.median([seconds for _, seconds, _ in noop])) * 1000
+    added_ms = (np.median(while_open) - np.median([seconds for _, seconds, _, _ in noop])) * 1000
     memory, sockets = (rows[-1][figure] - rows[2][figure] for figure in ("MB", "sockets"))
     return {
         "every call OK and in time": all(row["calls"] == row["OK in time"] for row in rows),
@@ -130,28 +115,6 @@ async def provider_drill(server, stub, provider):
         f"after the first fault, memory changes by {memory:+} MB and sockets by {sockets:+}": memory < 30
         and sockets < 10,
     }
-
-
-async def overload_drill(server, stub):
-    rows, verdicts = [], {}
-    for name, method, requests in (("Rerank", stub.Rerank, RERANKS), ("Retrieve", stub.Retrieve, RETRIEVES)):
-        await method(requests[0])
-        started = monotonic()
-        unloaded = [await timed_call(method, request) for request in requests]
-        capacity = len(unloaded) / (monotonic() - started)
-        pace = sum(each.rerank_report.scored for _, _, each in unloaded) / (monotonic() - started)
-        started = monotonic()
-        loaded = await at_fixed_rate(method, requests, capacity * 10, round(capacity * 10 * 20))
-        kept = sum(each.rerank_report.scored for _, _, each in loaded if each) / (monotonic() - started) / pace
-        rows += [
-            summary(f"{name}, {capacity:.0f}/s", unloaded, server),
-            summary(f"{name}, {capacity * 10:.0f}/s", loaded, server),
-        ]
-        in_time = rows[-1]["OK in time"] / len(loaded)
-        verdicts[f"{name} at ten times capacity: {in_time:.2%} OK in time"] = in_time >= 0.999
-        verdicts[f"{name} at ten times capacity: {kept:.0%} of {pace:.0f} pairs scored a second"] = kept >= 0.8
-    print_table(rows)
-    return verdicts
 
 
 async def against(server, drill, *arguments):
@@ -171,6 +134,12 @@ async def against_http(server, drill, *arguments):
         return await drill(server, HttpStub(session), *arguments)
 
 
+def _data():
+    if not Path(os.environ.get("DATA", ""), "squad-dev").is_dir():
+        sys.exit("this phase needs real passages: make drill DATA=FOLDER_OF_BEIR_SETS")
+    return Path(os.environ["DATA"])
+
+
 def faults(folder, through=against):
     with mock.Provider(record=False) as provider:
         hosted = provider.settings("drill", breaker={"reset_after_s": RESET_S})
@@ -185,14 +154,11 @@ def faults_http(folder):
 
 
 def overload(folder):
-    with Server(folder) as server:
-        server.collection([document(str(at), text) for at, text in enumerate(passages(500))], name=COLLECTION)
-        return asyncio.run(against(server, overload_drill))
+    return overload_drill(_data())
 
 
 def bystander(folder):
-    with Server(folder) as server:
-        return asyncio.run(against(server, bystander_drill))
+    return bystander_drill(folder, _data())
 
 
 def collections(folder):

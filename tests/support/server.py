@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import uuid
+from functools import reduce
 from pathlib import Path
 
 import grpc
@@ -18,6 +19,7 @@ from grpc_status import rpc_status
 
 from shortlist.v1 import document_pb2, index_pb2, index_pb2_grpc, report_pb2, retrieval_pb2, retrieval_pb2_grpc
 from shortlist.wire.documents import write_metadata
+from shortlist_client.splitting import joined, parts_of
 
 SHORTLIST = [sys.executable, "-m", "shortlist"]
 UNLIMITED = [("grpc.max_receive_message_length", -1)]
@@ -104,8 +106,11 @@ class Api:
             self.upsert(name, documents, tenant=tenant)
         return name
 
-    def upsert(self, collection, documents, **fields):
-        return self.call("UpsertDocuments", collection=collection, documents=documents, **fields)
+    def upsert(self, collection, documents, timeout=None, **fields):
+        """In as many calls as it takes, as the clients do."""
+        request = index_pb2.UpsertDocumentsRequest(collection=collection, documents=documents, **fields)
+        replies = (self.index.UpsertDocuments(part, timeout, self.metadata) for _, part in parts_of(request))
+        return reduce(joined, replies)
 
     def retrieve(self, collection, query, **fields):
         return self.call("Retrieve", collection=collection, query=query, **fields)

@@ -12,10 +12,10 @@ from shortlist.stores.protocol import Search
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
 from shortlist.values.filters import AllOf, AnyOf, Bound, NoneOf, OneOf, Range
-from shortlist.values.vectors import unit_length
+from tests.support.vectors import unit_rows
 
 COLLECTION = Collection("c", "uid", "embedded", dimensions=4)
-QUERY = unit_length(np.ones(4))
+QUERY = unit_rows(np.ones(4))
 
 
 def random_filter(chance, depth=3):
@@ -29,7 +29,7 @@ def random_filter(chance, depth=3):
 
 @pytest.fixture
 async def filled(tmp_path):
-    chance, vectors = random.Random(2), unit_length(np.random.default_rng(2).normal(size=(600, 4)))
+    chance, vectors = random.Random(2), unit_rows(np.random.default_rng(2).normal(size=(600, 4)))
     documents = [
         Document(
             f"{n:03}",

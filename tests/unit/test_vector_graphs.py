@@ -12,8 +12,8 @@ from shortlist.stores.protocol import Search
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
 from shortlist.values.filters import Bound, Range
-from shortlist.values.vectors import unit_length
 from tests.support.damage import DAMAGES
+from tests.support.vectors import unit_rows
 
 COLLECTION = Collection("c", "uid", "embedded", dimensions=16)
 
@@ -33,7 +33,7 @@ async def check_against_a_scan(store, live, chance):
     """With filters that keep all, half, a few, and only those far from the query."""
     for field, least in (("n", 0), ("n", 0.5), ("n", 0.99), ("first", 0.3)):
         found = wanted = 0
-        for query in unit_length(chance.normal(size=(10, 16)) - 3 * np.eye(16)[0]):
+        for query in unit_rows(chance.normal(size=(10, 16)) - 3 * np.eye(16)[0]):
             scope = Scope("", filter=Range(field, Bound(least, True), None) if least else None)
             allowed = {id_: each.vector @ query for id_, each in live.items() if scope.admits(each)}
             best = set(sorted(allowed, key=allowed.get)[-10:])
@@ -51,7 +51,7 @@ async def test_graphs_newer_than_a_restored_database_are_not_trusted(tmp_path):
         store = EmbeddedStore(tmp_path)
         if not store.last_seen_collections():
             await store.create_collection(COLLECTION)
-        vectors = unit_length(chance.normal(size=(count, 16)))
+        vectors = unit_rows(chance.normal(size=(count, 16)))
         await store.upsert(
             COLLECTION, "", [Document(f"{prefix}{n}", "", vector=each) for n, each in enumerate(vectors)]
         )
@@ -92,7 +92,7 @@ async def load(folder, tenant, vectors):
 
 async def test_closing_saves_graphs_and_a_restored_database_takes_none_for_a_tenant_that_it_lacks(tmp_path):
     database = tmp_path / "shortlist.db"
-    lost, kept = unit_length(np.random.default_rng(6).normal(size=(2, 600, 16)))
+    lost, kept = unit_rows(np.random.default_rng(6).normal(size=(2, 600, 16)))
     await load(tmp_path, "", kept[:1])
     backup = database.read_bytes()
     await load(tmp_path, "acme", lost)
@@ -115,7 +115,7 @@ async def test_search_stays_right_through_writes_graph_building_restarts_and_dam
             await store.delete(COLLECTION, "", ids)
             live = {id_: each for id_, each in live.items() if id_ not in ids}
         else:
-            vectors = unit_length(chance.normal(size=(len(ids), 16)))
+            vectors = unit_rows(chance.normal(size=(len(ids), 16)))
             batch = [
                 Document(id_, "", metadata={"n": chance.random(), "first": float(vector[0])}, vector=vector)
                 for id_, vector in zip(ids, vectors, strict=True)
@@ -145,7 +145,7 @@ async def test_search_stays_right_through_writes_graph_building_restarts_and_dam
 
 @pytest.mark.parametrize("damage", [*DAMAGES, "stray files"])
 async def test_damage_to_any_derived_file_changes_no_answer(tmp_path, damage):
-    vectors = unit_length(np.random.default_rng(1).normal(size=(700, 16)))
+    vectors = unit_rows(np.random.default_rng(1).normal(size=(700, 16)))
     documents = [Document(str(n), f"word{n} common", metadata={"n": n}, vector=each) for n, each in enumerate(vectors)]
     whole, store = tmp_path / "whole", EmbeddedStore(tmp_path)
     await store.create_collection(COLLECTION)

@@ -41,6 +41,8 @@ async def _serve(config: Config, read_config: Callable[[], Config]) -> None:
     async with running(config) as server:
         # What exists now lives as long as the process. Left to the collector, it would lengthen every full pass.
         gc.freeze()
+        # By default it would run several times in each query, and find nothing.
+        gc.set_threshold(10_000)
         log.info("listening on %s, with data in %s", server.address, config.data_dir)
         if server.http_address:
             log.info("serving HTTP on %s", server.http_address)

@@ -18,7 +18,7 @@ class Embeddings:
     tokens: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Score:
     """It is `clipped` when the model's window left out a part, and `shortened` when an excerpt did."""
 
@@ -45,7 +45,7 @@ class Text:
         return self.whole
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Scores:
     """One entry for each text, in input order. `shortfall` says why some are None."""
 

@@ -1,6 +1,5 @@
 """Merges rankings into one."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from math import fsum, sqrt
 
@@ -12,11 +11,11 @@ from shortlist.values.requests import MIN_RECALLED, Ranking
 
 def fuse(rankings: Sequence[Ranking[K]], fusion: Fusion) -> dict[K, float]:
     """Each id's fused score, best first and equal scores by id."""
-    parts: defaultdict[K, list[float]] = defaultdict(list)
+    parts: dict[K, tuple[float, ...]] = {}
     for ranking in checkpointed(rankings):
         if ranking.ids:
             for id_, part in zip(ranking.ids, _contributions(ranking, fusion), strict=True):
-                parts[id_].append(part)
+                parts[id_] = (*parts[id_], part) if id_ in parts else (part,)
     # fsum is exact, so the order of the rankings cannot break a tie.
     return {id_: -score for score, id_ in sorted([(-fsum(shares), id_) for id_, shares in parts.items()])}
 
@@ -35,7 +34,8 @@ def _contributions(ranking: Ranking[K], fusion: Fusion) -> list[float]:
     if fusion.method == "rrf":
         if fusion.by_lead:
             weight *= max(_margins(ranking))
-        return [weight / (fusion.k + rank) for rank in range(1, len(ranking.ids) + 1)]
+        k = fusion.k
+        return [weight / (k + rank) for rank in range(1, len(ranking.ids) + 1)]
     if fusion.method == "margin":
         return [weight * margin for margin in _margins(ranking)]
     lowest, highest = min(scores), max(scores)

@@ -78,7 +78,7 @@ class Interleaved(FusedRecall[K]):
         return list(fuse([Ranking(part.boosted(boosts)) for part in set(self._part_of.values())], Fusion()))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Judgement:
     """`score` is what a threshold is held against. `logit` orders alike, on a scale to which a prior can be added."""
 
@@ -86,7 +86,7 @@ class Judgement:
     logit: float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Verdict:
     """A reranker's judgements, by candidate position, and the settings that go with that reranker.
 
@@ -100,7 +100,7 @@ class Verdict:
     checked_only: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ordering:
     """Candidates are named by position. `strengths` has the scored ones, best first, whether kept or not."""
 

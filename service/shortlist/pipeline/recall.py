@@ -61,6 +61,10 @@ class Recaller:
         searches = keyword + dense
         tasks = [each.task for each in searches]
         try:
+            # Most searches of the embedded store are over by then.
+            await asyncio.sleep(0)
+            if all(task.done() for task in tasks):
+                return self._collect(searches)
             timeout = search.deadline.timeout
             _, waiting = await asyncio.wait(
                 tasks, timeout=None if timeout is None else timeout + budgets.RECALL_GRACE_S

@@ -28,7 +28,7 @@ from shortlist.values.results import Report, SkipReason
 _NO_SETTINGS = RankingSettings()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Choice:
     """One of the rerankers that a request may use, with the threshold and prior that apply if it answers.
 

@@ -71,6 +71,7 @@ class _Query:
     ) -> None:
         self._request, self._corpus, self._choices = request, corpus, choices
         self._caller, self._report = caller, report
+        self._unread = 0
 
     async def read(self, fused: FusedRecall[Key]) -> list[Candidate]:
         """As many of the fused documents as the later stages need, in their order after boosts."""
@@ -78,6 +79,12 @@ class _Query:
         boosts = [it.ranking.boosts if request.boosts is None else request.boosts for it in corpus.collections]
         reads_all = request.explain or request.max_hits_per_source or any(boosts)
         keys = list(fused.scores if reads_all else islice(fused.scores, corpus.depth))
+        if not (reads_all or self._choices or request.diversity):
+            # Nothing can change the order, so the rest are needed only if one of the hits has gone.
+            read = await corpus.read(keys[: request.top_k], vectors=False)
+            if len(read) == len(keys[: request.top_k]):
+                self._unread = len(keys) - len(read)
+                return read
         read = await corpus.read(keys, vectors=request.diversity > 0 and corpus.has_one_scale)
 
         def boosted() -> list[Candidate]:
@@ -99,7 +106,7 @@ class _Query:
         if thesauri and (expanded := await compute(expand, request.query, thesauri)) != request.query:
             report.expanded_query = expanded
         if skip_reason := self._reason_to_skip(candidates, recalled):
-            report.skip_reason, report.candidates = skip_reason, len(candidates)
+            report.skip_reason, report.candidates = skip_reason, len(candidates) + self._unread
             return Verdict({})
         if request.excerpt_offsets or (request.reach and any(it.document.place for it in candidates)):
             caller = caller.within(budgets.budget_before_finishing(caller.deadline.remaining, report.seconds["fuse"]))

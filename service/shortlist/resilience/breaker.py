@@ -32,7 +32,7 @@ class BreakerSettings(Section):
     window: int = Field(20, ge=1)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Permit:
     """Ties an outcome to the state in which its call was admitted."""
 
@@ -76,7 +76,8 @@ class Breaker(pybreaker.CircuitBreakerListener):
             self._recent_failures.append(False)
             if self.state == pybreaker.STATE_OPEN:
                 self._machine.close()
-            self._machine.call(lambda: None)
+            if self._machine.fail_counter or self.state != pybreaker.STATE_CLOSED:
+                self._machine.call(lambda: None)
             self._longest_failed_wait = 0
 
     def failed(self, permit: Permit, retry_after: float | None = None, waited: float = math.inf) -> None:

@@ -110,11 +110,16 @@ def report_degradation(report: Report, degradation: Degradation, label: str = ""
         signals.degradations.add(1, {**labels, signals.REASON: degradation.reason.value})
 
 
-@contextmanager
-def timed(report: Report, stage: str) -> Iterator[None]:
+class timed:  # noqa: N801
     """Where a stage runs several times side by side, once for each query variant, the longest counts."""
-    started = monotonic()
-    try:
-        yield
-    finally:
-        report.seconds[stage] = max(report.seconds.get(stage, 0), monotonic() - started)
+
+    __slots__ = ("_seconds", "_stage", "_started")
+
+    def __init__(self, report: Report, stage: str) -> None:
+        self._seconds, self._stage = report.seconds, stage
+
+    def __enter__(self) -> None:
+        self._started = monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        self._seconds[self._stage] = max(self._seconds.get(self._stage, 0), monotonic() - self._started)

@@ -10,12 +10,9 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass
 from time import monotonic, thread_time
 from typing import TypeVar, TypeVarTuple
 from weakref import WeakKeyDictionary
-
-from cachetools import TTLCache
 
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.resilience.slots import FairSlots
@@ -25,8 +22,9 @@ T = TypeVar("T")
 A = TypeVarTuple("A")
 
 _SLICE_S = 0.005
-# Work that holds the loop this long without using the processor was waiting for the disk.
-_STALL_S = 0.05
+# Work that holds the loop this long had no checkpoint, or was waiting for the disk.
+_STALL_S = 0.03
+_OFF_THE_LOOP_S = 1.0
 _THREADS = 12
 _RESERVED_THREADS = 4
 _COSTLY_S = 0.05
@@ -36,12 +34,15 @@ _LIGHT_WORK_LASTS_S = 0.2
 _COSTLY_CALLS_LAST_S = 2.0
 
 
-@dataclass(slots=True)
 class Account:
     """The processor time that one call has had. Owners take turns at the threads."""
 
-    owner: str = ""
-    seconds: float = 0
+    __slots__ = ("owner", "scheduler", "seconds")
+
+    def __init__(self, owner: str = "") -> None:
+        self.owner = owner
+        self.seconds = 0.0
+        self.scheduler = _scheduler()
 
 
 current_account = ContextVar[Account]("account")
@@ -51,16 +52,40 @@ class _Interrupted(BaseException):
     """Not an `Exception`, so that no handler of failures takes it for one."""
 
 
+class _TurnOnLoop:
+    """Supervises work on the event loop. Time in which another thread had the processor is not held against it."""
+
+    __slots__ = ("_ends_at", "_watch_from", "is_used_up")
+
+    def __init__(self, now: float) -> None:
+        self._watch_from = now + _SLICE_S / 2
+        self._ends_at = 0.0
+        self.is_used_up = False
+
+    def __call__(self, is_slow: bool) -> None:
+        # The thread's own clock is slower to read, and most work ends before it is needed.
+        if monotonic() > self._watch_from:
+            self._ends_at = self._ends_at or thread_time() + _SLICE_S / 2
+            self.is_used_up = thread_time() > self._ends_at
+        if is_slow or self.is_used_up:
+            raise _Interrupted
+
+
 class _Scheduler:
     """One event loop's threads, and the queue for them."""
 
     def __init__(self) -> None:
         self.threads = ThreadPoolExecutor(_THREADS, "work")
         self.slots = FairSlots("work", _THREADS, math.inf, _RESERVED_THREADS)
-        # Owners whose work proved too long for the loop within the last second.
-        self.slow_owners: TTLCache[str, bool] = TTLCache(maxsize=1_024, ttl=1)
+        # Until when each owner whose work proved too long for the loop starts in a thread.
+        self.slow_owners: dict[str, float] = {}
         self.light_work_at = -math.inf
         self.costly_rest_until = -math.inf
+
+    def keep_off_the_loop(self, owner: str) -> None:
+        now = monotonic()
+        self.slow_owners = {other: until for other, until in self.slow_owners.items() if until > now}
+        self.slow_owners[owner] = now + _OFF_THE_LOOP_S
 
     def run(self, work: Callable[[], T], account: Account, is_abandoned: threading.Event) -> T:
         """In a thread. All threads share one interpreter lock, so costly calls rest while lighter ones are about."""
@@ -107,34 +132,26 @@ async def compute(work: Callable[[*A], T], *arguments: *A) -> T:
 
     If it proves long it starts again in a thread, so it must be safe to repeat.
     """
-    scheduler, account = _scheduler(), current_account.get(None) or Account()
-    if account.seconds > _COSTLY_S:
-        return await in_thread(work, *arguments)
-    started = scheduler.light_work_at = monotonic()
-    if account.owner in scheduler.slow_owners:
-        return await in_thread(work, *arguments)
-    processor_time = thread_time()
-
-    def supervise(is_slow: bool) -> None:
-        if is_slow or (monotonic() - started > _SLICE_S and thread_time() - processor_time > _SLICE_S):
-            raise _Interrupted
-
-    token = supervisor.set(supervise)
-    try:
-        return work(*arguments)
-    except _Interrupted:
-        pass
-    finally:
-        supervisor.reset(token)
-        seconds = monotonic() - started
-        if seconds > _STALL_S or (seconds > _SLICE_S and thread_time() - processor_time > _SLICE_S):
-            scheduler.slow_owners[account.owner] = True
+    account = current_account.get(None) or Account()
+    if account.seconds <= _COSTLY_S:
+        scheduler = account.scheduler
+        started = scheduler.light_work_at = monotonic()
+        if started > scheduler.slow_owners.get(account.owner, 0):
+            token = supervisor.set(turn := _TurnOnLoop(started))
+            try:
+                return work(*arguments)
+            except _Interrupted:
+                pass
+            finally:
+                supervisor.reset(token)
+                if turn.is_used_up or monotonic() - started > _STALL_S:
+                    scheduler.keep_off_the_loop(account.owner)
     return await in_thread(work, *arguments)
 
 
 async def in_thread(work: Callable[[*A], T], *arguments: *A) -> T:
-    scheduler, account, is_abandoned = _scheduler(), current_account.get(None) or Account(), threading.Event()
-    owner, loop = account.owner, asyncio.get_running_loop()
+    account, is_abandoned = current_account.get(None) or Account(), threading.Event()
+    scheduler, owner, loop = account.scheduler, account.owner, asyncio.get_running_loop()
     await scheduler.slots.take(Caller(owner, NO_DEADLINE))
     running = scheduler.threads.submit(
         copy_context().run, scheduler.run, lambda: work(*arguments), account, is_abandoned

@@ -53,10 +53,10 @@ def is_ordered(term: str) -> bool:
     return len(term) > FIELD_TERM_LENGTH and term[FIELD_TERM_LENGTH] != _BOOL
 
 
-def scope_conditions(scope: Scope) -> list[Filter]:
+def scope_conditions(scope: Scope, *, is_all_public: bool = False) -> list[Filter]:
     """What a document of the scope's tenant must all meet, as filters on its terms."""
     conditions: list[Filter] = []
-    if scope.principals is not None:
+    if scope.principals is not None and not is_all_public:
         conditions.append(OneOf(FACETS, (PUBLIC, *principal_terms(scope.principals))))
     if scope.restricted_only:
         conditions.append(NoneOf((OneOf(FACETS, (PUBLIC,)),)))

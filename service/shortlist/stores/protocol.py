@@ -1,10 +1,13 @@
 """What the pipeline needs of a store. `tests/contract` holds every store to it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from math import isfinite
 from typing import Any, Protocol, TypeVar, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from shortlist.resilience.deadline import NO_DEADLINE, Deadline
 from shortlist.resilience.memory import claim_for_documents
@@ -46,7 +49,7 @@ class Search:
         return prepared
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Fetched:
     """The documents that exist among the first `count` ids asked for, and about how many characters they hold."""
 
@@ -147,7 +150,8 @@ async def get_all(store: Searchable, search: Search, ids: Sequence[str]) -> list
     return documents
 
 
-def best_matches(matches: Matches, limit: int) -> Matches:
+def best_matches(ids: Iterable[str | None], scores: ArrayLike, limit: int) -> Matches:
     """Rounds away the noise of summing in a different order, so that equal documents tie and go by id."""
-    ordered = sorted([(-round(score * _TIES_IN_ONE), id_) for id_, score in matches if isfinite(score)])
-    return [(id_, -steps / _TIES_IN_ONE) for steps, id_ in ordered[:limit]]
+    falling = (np.rint(np.asarray(scores, np.float64) * _TIES_IN_ONE) / -_TIES_IN_ONE).tolist()
+    ordered = sorted([(score, id_) for score, id_ in zip(falling, ids, strict=True) if id_ and isfinite(score)])
+    return [(id_, -score) for score, id_ in ordered[:limit]]

@@ -36,11 +36,10 @@ def document_to_json(document: Document) -> str:
 
 
 def document_from_json(id_: str, saved: str, vector: Vector | None) -> Document:
-    fields = {"text": ""} | orjson.loads(saved)
-    for name, make in _NOT_AS_JSON_HAS_THEM.items():
-        if name in fields:
-            fields[name] = make(fields[name])
-    return Document(id_, **fields, vector=vector)
+    fields = orjson.loads(saved)
+    for name in fields.keys() & _NOT_AS_JSON_HAS_THEM:
+        fields[name] = _NOT_AS_JSON_HAS_THEM[name](fields[name])
+    return Document(id_, fields.pop("text", ""), vector=vector, **fields)
 
 
 def pack_vector(vector: Vector) -> bytes:

@@ -1,7 +1,7 @@
 """Every span attribute and metric that the service emits. Shortlist's own names begin with `shortlist.`."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from opentelemetry import context, metrics, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
@@ -43,6 +43,8 @@ QUEUE = "shortlist.queue"
 _RPC_BUCKETS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10]
 _FINE_BUCKETS = [0.0005, 0.001, 0.0025, *_RPC_BUCKETS]
 
+_NO_SPAN = nullcontext[Span](trace.INVALID_SPAN)
+
 _tracer = trace.get_tracer("shortlist")
 _meter = metrics.get_meter("shortlist")
 
@@ -65,21 +67,23 @@ cache_lookups = _meter.create_counter("shortlist.cache.lookups", description="Ca
 tokens = _meter.create_counter("shortlist.tokens", description="Tokens that models read")
 
 
-@contextmanager
 def span(
     name: str, attributes: Attributes, kind: SpanKind = SpanKind.INTERNAL, parent: context.Context | None = None
-) -> Iterator[Span]:
+) -> AbstractContextManager[Span]:
     """A current span that never records an exception, whose message might hold a document's text."""
     if kind is not SpanKind.SERVER and not trace.get_current_span().is_recording():
-        yield trace.INVALID_SPAN
-        return
-    current = _tracer.start_span(name, parent, kind, attributes)
-    token = context.attach(trace.set_span_in_context(current, parent))
+        return _NO_SPAN
+    return _current(_tracer.start_span(name, parent, kind, attributes), parent)
+
+
+@contextmanager
+def _current(started: Span, parent: context.Context | None) -> Iterator[Span]:
+    token = context.attach(trace.set_span_in_context(started, parent))
     try:
-        yield current
+        yield started
     finally:
         context.detach(token)
-        current.end()
+        started.end()
 
 
 def mark_failed(failed: Span, error_type: str) -> None:

@@ -19,6 +19,8 @@ def checkpoint(*, slow: bool = False) -> None:
 
 
 def checkpointed(items: Iterable[T]) -> Iterator[T]:
+    supervise = supervisor.get()
     for item in items:
-        checkpoint()
+        if supervise:
+            supervise(False)
         yield item

@@ -41,6 +41,8 @@ class Fusion:
     dense_spread: float = 0
 
     def over(self, default: "Fusion") -> "Fusion":
+        if self == UNSET_FUSION:
+            return default
         chosen = self if self.method else replace(default, weights={**default.weights, **self.weights})
         return replace(chosen, dense_spread=self.dense_spread or default.dense_spread)
 

@@ -23,7 +23,7 @@ class Span(NamedTuple):
     end: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Passage:
     """What a reranker is asked about. It `is_distant` when dense recall did not place it among its first few."""
 
@@ -34,10 +34,10 @@ class Passage:
 
     @property
     def whole(self) -> str:
-        return "\n".join(filter(None, (self.heading, self.text)))
+        return f"{self.heading}\n{self.text}" if self.heading and self.text else self.heading or self.text
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Document:
     id: str
     text: str

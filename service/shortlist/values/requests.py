@@ -28,7 +28,7 @@ class RerankOptions:
     reading: Reading | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RetrieveRequest:
     collections: Sequence[str]
     query: str
@@ -56,7 +56,7 @@ class RetrieveRequest:
         return (_CONTEXT_REACH if self.context_tokens else 0) if self.neighbors is None else self.neighbors
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ranking(Generic[K]):
     """Ids, best first and each once, with the scores that ordered them where there are any.
 
@@ -70,10 +70,11 @@ class Ranking(Generic[K]):
 
     @classmethod
     def of(cls, matches: Sequence[tuple[K, float]], weight: float, spread: float = 0) -> "Ranking[K]":
-        return cls([id_ for id_, _ in matches], weight, [score for _, score in matches], spread)
+        ids, scores = zip(*matches, strict=True) if matches else ((), ())
+        return cls(ids, weight, scores, spread)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RerankRequest:
     query: str
     ids: Sequence[str]

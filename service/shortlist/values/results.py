@@ -65,7 +65,7 @@ class Report:
     expanded_query: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Recalled(Generic[K]):
     """What one channel found for one variant of the query: (id, score), best first."""
 
@@ -81,7 +81,7 @@ class Recall(NamedTuple):
     variant: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Hit:
     collection: str
     document: Document
@@ -121,7 +121,7 @@ class Context:
     tokens: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Retrieved:
     """It `has_shared_scores` when those of recall depend on documents that the caller may not read."""
 
@@ -132,7 +132,7 @@ class Retrieved:
     explanations: Sequence[Explanation] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RerankResult:
     index: int
     rerank_score: float | None
@@ -140,7 +140,7 @@ class RerankResult:
     fusion_score: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reranked:
     results: Sequence[RerankResult]
     report: Report

@@ -9,7 +9,7 @@ import numpy as np
 from shortlist.values import limits
 from shortlist.values.documents import is_blank
 from shortlist.values.errors import InvalidArgumentError
-from shortlist.values.vectors import Vector, has_direction, unit_length
+from shortlist.values.vectors import Vector, unit_length
 
 _COLLECTION_NAME = re.compile(rf"[\w.-]{{1,{limits.COLLECTION_NAME}}}")
 
@@ -67,10 +67,9 @@ def vector(values: Sequence[float], field: str) -> Vector | None:
     if not values:
         return None
     max_items(values, limits.DIMENSIONS, field)
-    array = np.asarray(values, dtype=np.float32)
-    if not has_direction(array):
+    if (unit := unit_length(np.asarray(values, dtype=np.float32))) is None:
         raise InvalidArgumentError("must be finite and not all zero", field=field)
-    return unit_length(array)
+    return unit
 
 
 def new_collection_name(value: str) -> str:

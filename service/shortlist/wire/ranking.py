@@ -43,6 +43,8 @@ def reading_message(reading: Reading | None) -> ranking_pb2.Reading.ValueType:
 
 
 def read_fusion(message: ranking_pb2.Fusion, known_names: Collection[str], field: str = "fusion") -> Fusion:
+    if not message.ListFields():
+        return UNSET_FUSION
     for name, weight in message.weights.items():
         if name not in known_names:
             raise unknown_name(f"{field}.weights", name, known_names)

@@ -1,11 +1,10 @@
 """Reads and checks Retrieve and Rerank requests."""
 
 from collections.abc import Container
-from dataclasses import replace
 
 from shortlist.v1 import retrieval_pb2
 from shortlist.values import limits
-from shortlist.values.checkpoints import checkpoint
+from shortlist.values.checkpoints import QUICK_SIZE, checkpoint, checkpointed
 from shortlist.values.collections import CHANNELS, Fusion
 from shortlist.values.documents import Scope
 from shortlist.values.errors import InvalidArgumentError, quoted, unknown_name
@@ -67,10 +66,12 @@ def read_rerank(message: retrieval_pb2.RerankRequest) -> RerankRequest:
     if message.top_n < 0:
         raise InvalidArgumentError("must not be negative", field="top_n")
     ids, texts = [], []
-    for at, document in enumerate(message.documents):
-        ids.append(checks.max_length(document.id, limits.ID, f"documents[{at}].id"))
-        texts.append(checks.text(document.text, f"documents[{at}].text"))
-        checkpoint()
+    for at, document in enumerate(checkpointed(message.documents)):
+        ids.append(id_ := document.id)
+        texts.append(text := document.text)
+        if len(id_) > limits.ID or len(text) > QUICK_SIZE:
+            checks.max_length(id_, limits.ID, f"documents[{at}].id")
+            checks.text(text, f"documents[{at}].text")
     fusion = read_fusion(message.fusion, [ranking.name for ranking in message.rankings])
     if fusion.method not in (None, "rrf") or fusion.by_lead or fusion.dense_spread:
         raise InvalidArgumentError("must be plain rrf, since rankings carry no scores", field="fusion")
@@ -83,7 +84,7 @@ def read_rerank(message: retrieval_pb2.RerankRequest) -> RerankRequest:
         ids=ids,
         texts=texts,
         top_n=message.top_n or None,
-        rerank=replace(_read_options(message), ignore_thresholds=message.ignore_thresholds),
+        rerank=_read_options(message, ignore_thresholds=message.ignore_thresholds),
         rankings=rankings,
         fusion=fusion,
     )
@@ -99,7 +100,10 @@ def _read_collections(message: retrieval_pb2.RetrieveRequest) -> list[str]:
 
 
 def _read_options(
-    message: retrieval_pb2.RetrieveRequest | retrieval_pb2.RerankRequest, prior: float | None = None
+    message: retrieval_pb2.RetrieveRequest | retrieval_pb2.RerankRequest,
+    prior: float | None = None,
+    *,
+    ignore_thresholds: bool = False,
 ) -> RerankOptions:
     has_threshold = message.HasField("min_rerank_score")
     return RerankOptions(
@@ -108,6 +112,7 @@ def _read_options(
         instruction=checks.max_length(message.instruction, limits.LABEL, "instruction"),
         prior=prior,
         checked_only=message.checked_only,
+        ignore_thresholds=ignore_thresholds,
         reading=read_reading(message.reading),
     )
 

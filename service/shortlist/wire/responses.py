@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import Any
 
 from shortlist.telemetry.signals import current_trace_id
-from shortlist.v1 import retrieval_pb2
+from shortlist.v1 import report_pb2, retrieval_pb2
 from shortlist.values.checkpoints import QUICK_SIZE, checkpoint, checkpointed
 from shortlist.values.documents import Document
 from shortlist.values.results import Context, Explanation, Report, Reranked, Retrieved
@@ -18,8 +17,8 @@ def retrieve_response(retrieved: Retrieved) -> retrieval_pb2.RetrieveResponse:
         context=_context(retrieved.context) if retrieved.context else None,
         expanded_query=retrieved.report.expanded_query,
         explanations=map(_explanation, checkpointed(retrieved.explanations)),
-        **_report_fields(retrieved.report),
     )
+    _write_report(retrieved.report, response)
     for hit in retrieved.hits:
         document = hit.document
         checkpoint(slow=len(document.text) > QUICK_SIZE)
@@ -41,7 +40,8 @@ def retrieve_response(retrieved: Retrieved) -> retrieval_pb2.RetrieveResponse:
             message.excerpt.add(start=span.start, end=span.end)
         for neighbor in hit.neighbors:
             message.neighbors.append(_neighbor(neighbor))
-        write_metadata(document.metadata, message.metadata)
+        if document.metadata:
+            write_metadata(document.metadata, message.metadata)
     return response
 
 
@@ -54,9 +54,10 @@ def withhold_recall_scores(response: retrieval_pb2.RetrieveResponse) -> None:
 
 
 def rerank_response(reranked: Reranked, ids: Sequence[str]) -> retrieval_pb2.RerankResponse:
-    response = retrieval_pb2.RerankResponse(**_report_fields(reranked.report))
+    response = retrieval_pb2.RerankResponse()
+    _write_report(reranked.report, response)
     add = response.results.add
-    for result in reranked.results:
+    for result in checkpointed(reranked.results):
         add(
             index=result.index,
             id=ids[result.index],
@@ -64,42 +65,29 @@ def rerank_response(reranked: Reranked, ids: Sequence[str]) -> retrieval_pb2.Rer
             rerank_logit=result.rerank_logit,
             fusion_score=result.fusion_score,
         )
-        checkpoint()
     return response
 
 
-def _report_fields(report: Report) -> dict[str, Any]:
-    return {
-        "reranker": report.reranker,
-        "degradations": [
-            {
-                "stage": degradation.stage,
-                "dependency": degradation.dependency,
-                "reason": f"DEGRADATION_REASON_{degradation.reason.name}",
-                "detail": degradation.detail,
-            }
-            for degradation in report.degradations
-        ],
-        "evidence": f"EVIDENCE_{report.evidence.name}",
-        "rerank_report": {
-            "candidates": report.candidates,
-            "scored": report.scored,
-            "prior": report.prior,
-            "clipped_ids": report.clipped_ids,
-            "reading": reading_message(report.reading),
-            "skip_reason": f"SKIP_REASON_{report.skip_reason.name}" if report.skip_reason else None,
-        },
-        "timings": {
-            stage: {"seconds": int(seconds), "nanos": int(seconds % 1 * 1e9)}
-            for stage, seconds in report.seconds.items()
-        },
-        "usage": {
-            "embed_tokens": report.embed_tokens,
-            "rerank_tokens": report.rerank_tokens,
-            "cached_scores": report.cached_scores,
-        },
-        "trace_id": current_trace_id(),
-    }
+def _write_report(report: Report, response: retrieval_pb2.RetrieveResponse | retrieval_pb2.RerankResponse) -> None:
+    response.reranker, response.trace_id = report.reranker, current_trace_id()
+    response.evidence = report_pb2.Evidence.Value(f"EVIDENCE_{report.evidence.name}")
+    for degradation in report.degradations:
+        reason = report_pb2.DegradationReason.Value(f"DEGRADATION_REASON_{degradation.reason.name}")
+        response.degradations.add(
+            stage=degradation.stage, dependency=degradation.dependency, reason=reason, detail=degradation.detail
+        )
+    reranking, usage, timings = response.rerank_report, response.usage, response.timings
+    reranking.candidates, reranking.scored, reranking.prior = report.candidates, report.scored, report.prior
+    if report.reading:
+        reranking.reading = reading_message(report.reading)
+        reranking.clipped_ids.extend(report.clipped_ids)
+    if report.skip_reason:
+        reranking.skip_reason = report_pb2.SkipReason.Value(f"SKIP_REASON_{report.skip_reason.name}")
+    usage.embed_tokens, usage.rerank_tokens = report.embed_tokens, report.rerank_tokens
+    usage.cached_scores = report.cached_scores
+    for stage, seconds in report.seconds.items():
+        duration = getattr(timings, stage)
+        duration.seconds, duration.nanos = divmod(int(seconds * 1e9), 1_000_000_000)
 
 
 def _neighbor(document: Document) -> retrieval_pb2.Neighbor:

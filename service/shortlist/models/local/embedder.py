@@ -19,7 +19,7 @@ from shortlist.resilience import budgets
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.text.tokens import estimate_tokens
 from shortlist.values.errors import DependencyError, Reason, SetupError
-from shortlist.values.vectors import Vector, has_direction, unit_length
+from shortlist.values.vectors import Vector, unit_length
 
 if TYPE_CHECKING:
     from shortlist.models.local.encoder import Encoder
@@ -108,7 +108,7 @@ class LocalEmbedder:
         windows = windows[:max_windows]
         unpooled = prefix_size + 1 if prefix and not spec.prefix_is_pooled and spec.pooling != "cls" else 0
         states = np.vstack([encoder.states(window)[unpooled:] for window in windows])
-        vector = encoder.pool(states)[: self._dimensions(encoder)]
-        if not has_direction(vector):
+        vector = unit_length(encoder.pool(states)[: self._dimensions(encoder)])
+        if vector is None:
             raise DependencyError(Reason.BAD_REPLY, "the model gave a vector that is zero or not a number")
-        return unit_length(vector), sum(len(window) + _MARKERS for window in windows)
+        return vector, sum(len(window) + _MARKERS for window in windows)

@@ -25,7 +25,7 @@ from shortlist.values import limits
 from shortlist.values.batches import batches
 from shortlist.values.checkpoints import checkpointed
 from shortlist.values.errors import DependencyError, Reason
-from shortlist.values.vectors import Matrix, has_direction, unit_length
+from shortlist.values.vectors import Matrix, unit_length
 
 # The lowest limit among the providers: DashScope takes 10 inputs a call.
 _MAX_BATCH = 10
@@ -155,6 +155,7 @@ def parse_vectors(body: Any, count: int) -> Matrix:
     ]
     with np.errstate(over="ignore"):
         vectors = np.array(rows, dtype=np.float32)
-    if vectors.ndim != 2 or not all(map(has_direction, vectors)):
+    units = [unit for vector in vectors if vectors.ndim == 2 and (unit := unit_length(vector)) is not None]
+    if len(units) < count:
         raise ValueError
-    return unit_length(vectors)
+    return np.stack(units)

@@ -14,7 +14,6 @@ from shortlist.stores.protocol import Search
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Scope
 from shortlist.values.filters import AllOf, AnyOf, Exists
-from shortlist.values.vectors import unit_length
 
 _SAMPLE = 20
 _QUERY_CHARACTERS = 200
@@ -64,7 +63,7 @@ async def _search_faults(source: Source, sample: list[Fields], schema: IndexSche
         scope = Scope(tenant, principals, AnyOf(present) if present else None)
         search = Search(Collection("", "", ""), scope, 1)
         if is_dense:
-            found = await source.search(search, unit_length(np.ones(schema.dimensions or 1, np.float32)))
+            found = await source.search(search, np.full(size := schema.dimensions or 1, size**-0.5, np.float32))
         else:
             found = await source.search(search, " ".join(texts_of(record.get(mapping.text or "")))[:_QUERY_CHARACTERS])
         if found:

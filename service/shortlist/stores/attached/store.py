@@ -102,7 +102,7 @@ class AttachedStore:
         for rank, (document, _) in enumerate(found):
             matched, key = _Matched(rank, channel == DENSE, document), (channel, document.id)
             search.found[key] = min(matched, search.found.get(key, matched))
-        return best_matches([(document.id, score) for document, score in found], search.limit)
+        return best_matches([document.id for document, _ in found], [score for _, score in found], search.limit)
 
     def _from_authority(self, search: Search, id_: str) -> Document | None:
         """What a search has read already. Two channels read alike only if they map the same fields of one index."""

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
 from time import monotonic
@@ -65,6 +66,8 @@ PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 _CACHE_KIB = 4_096
+# Looking a search's hits up takes as long as a small search itself. So many ids take about 35 MB.
+_IDS_IN_MEMORY = 250_000
 _WAL_BYTES_KEPT = 64 * 1024 * 1024
 # Below the 32,766 parameters that SQLite allows a statement.
 _CHUNK = 10_000
@@ -101,6 +104,7 @@ class Database:
         self._connections: list[sqlite3.Connection] = []
         try:
             self._prepare()
+            self._ids = self._newest_ids()
         except sqlite3.DatabaseError as error:
             raise SetupError(f"cannot open {path}: {error}") from error
 
@@ -123,6 +127,7 @@ class Database:
 
     def delete_collection(self, uid: str) -> None:
         self._connection.execute("DELETE FROM collections WHERE uid = ?", (uid,))
+        self._ids = self._newest_ids()
 
     def partitions(self, uid: str) -> dict[str, int]:
         return dict(self._connection.execute("SELECT tenant, shelf FROM shelves WHERE collection = ?", (uid,)))
@@ -152,6 +157,8 @@ class Database:
                 (partition, document.id, version, *content),
             )
             added.append(StoredDocument(key, version, document))
+            if len(self._ids) < _IDS_IN_MEMORY or key in self._ids:
+                self._ids[key] = document.id
         connection.execute("UPDATE clock SET last_version = ?", (version,))
         return Change(partition, added, removed)
 
@@ -162,19 +169,17 @@ class Database:
         return [version for (version,) in self._select("version", partition, "id", list(dict.fromkeys(ids)))]
 
     def delete(self, partition: int, versions: Sequence[int]) -> Change:
-        stored = [version for (version,) in self._select("version", partition, "version", versions)]
+        stored = []
+        for key, version in self._select("key, version", partition, "version", versions):
+            stored.append(version)
+            self._ids.pop(key, None)
         statement = "DELETE FROM documents WHERE shelf = ? AND version = ?"
         self._connection.executemany(statement, ((partition, version) for version in stored))
         return Change(partition, (), stored)
 
     def get(self, partition: int, ids: Sequence[str], *, vectors: bool) -> Fetched:
         """One statement, and so one moment, that ends early once it has read much."""
-        asked = ",".join(f"({count}, ?)" for count in range(1, len(ids) + 1))
-        statement = (
-            f"SELECT asked.column1, id, {'vector' if vectors else 'NULL'}, fields FROM (VALUES {asked}) AS asked "
-            "CROSS JOIN documents ON shelf = ? AND id = asked.column2"
-        )
-        documents, characters = [], 0
+        statement, documents, characters = _get_statement(len(ids), vectors), [], 0
         # Closed at once, since an open statement would keep later reads on this connection in the past.
         with closing(self._connection.execute(statement, (*ids, partition))) as rows:
             for count, id_, vector, fields in rows:
@@ -215,6 +220,8 @@ class Database:
 
     def ids(self, keys: Sequence[int]) -> list[str | None]:
         """None for a key whose document has been deleted."""
+        if None not in (known := list(map(self._ids.get, keys))):
+            return known
         # As one row, since Python gives up the interpreter lock for each.
         [(ids,)] = self._connection.execute(
             "SELECT json_group_array((SELECT id FROM documents INDEXED BY ids_by_key WHERE key = asked.value)) "
@@ -252,6 +259,10 @@ class Database:
     def close(self) -> None:
         for connection in self._connections:
             connection.close()
+
+    def _newest_ids(self) -> dict[int, str]:
+        statement = "SELECT key, id FROM documents INDEXED BY ids_by_key ORDER BY key DESC LIMIT ?"
+        return dict(self._connection.execute(statement, (_IDS_IN_MEMORY,)))
 
     def _prepare(self) -> None:
         version = 0
@@ -320,6 +331,15 @@ class Database:
         ):
             connection.execute(f"PRAGMA {pragma}")
         return connection
+
+
+@cache
+def _get_statement(count: int, vectors: bool) -> str:
+    asked = ",".join(f"({number}, ?)" for number in range(1, count + 1))
+    return (
+        f"SELECT asked.column1, id, {'vector' if vectors else 'NULL'}, fields FROM (VALUES {asked}) AS asked "
+        "CROSS JOIN documents ON shelf = ? AND id = asked.column2"
+    )
 
 
 def _content(document: Document) -> tuple[bytes | None, str]:

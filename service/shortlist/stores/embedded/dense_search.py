@@ -8,7 +8,7 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from shortlist.stores.embedded.database import Numbers
-from shortlist.stores.embedded.keyword_search import KeywordSearcher, Restriction
+from shortlist.stores.embedded.keyword_search import KeywordSearcher, Restriction, Scored
 from shortlist.stores.embedded.vector_segments import Mask, Neighbours, Segment, Segments, is_quick_to_search, nearest
 from shortlist.values import limits
 from shortlist.values.checkpoints import checkpoint
@@ -35,13 +35,13 @@ class DenseSearch:
 
     def nearest(
         self, segments: Segments, searcher: KeywordSearcher, restriction: Restriction | None, vector: Vector, limit: int
-    ) -> list[tuple[int, float]]:
+    ) -> Scored:
         """Keys and cosines."""
         if not segments:
-            return []
+            return [], []
         if restriction is None:
             checkpoint(slow=not is_quick_to_search(segments, limit, masked=False))
-            return _pairs(nearest(segments, vector, limit))
+            return _scored(nearest(segments, vector, limit))
         checkpoint(slow=not is_quick_to_search(segments, limit, masked=True))
         if restriction.versions is not None:
             masks = {segment: _mask(segment, restriction.versions) for segment in segments}
@@ -51,7 +51,7 @@ class DenseSearch:
             if found := self._check_the_nearest(segments, unknown, searcher, restriction, vector, limit):
                 return found
             masks |= self._list(unknown, searcher, restriction)
-        return _pairs(nearest(segments, vector, limit, [masks[segment] for segment in segments]))
+        return _scored(nearest(segments, vector, limit, [masks[segment] for segment in segments]))
 
     def _remembered(self, segments: Segments, restriction: Restriction) -> dict[Segment, Mask]:
         with self._lock:
@@ -70,7 +70,7 @@ class DenseSearch:
         restriction: Restriction,
         vector: Vector,
         limit: int,
-    ) -> list[tuple[int, float]] | None:
+    ) -> Scored | None:
         """The way for a wide scope, until it has been asked for so often that listing it would have been cheaper."""
         unlisted = sum(segment.live_count for segment in unknown)
         if unlisted <= _LISTED_FOR_ONE_CHECK:
@@ -90,7 +90,7 @@ class DenseSearch:
         # Too few pass when the documents in scope lie far from the query.
         if np.count_nonzero(passed) < limit:
             return None
-        return _pairs(Neighbours(near.keys[passed], near.versions[passed], near.cosines[passed]))
+        return _scored(Neighbours(near.keys[passed], near.versions[passed], near.cosines[passed]))
 
     def _list(
         self, segments: Sequence[Segment], searcher: KeywordSearcher, restriction: Restriction
@@ -115,5 +115,5 @@ def _key(restriction: Restriction, segment: Segment) -> object:
     return restriction.key, segment.identity
 
 
-def _pairs(near: Neighbours) -> list[tuple[int, float]]:
-    return list(zip(near.keys.tolist(), near.cosines.tolist(), strict=True))
+def _scored(near: Neighbours) -> Scored:
+    return near.keys.tolist(), near.cosines

@@ -4,9 +4,9 @@ import json
 import logging
 import shutil
 import struct
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import tantivy
 
@@ -17,6 +17,8 @@ from shortlist.values import limits
 from shortlist.values.checksums import crc_of
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _WRITER_BYTES = 64_000_000
 # A commit cannot be interrupted, so a large write is several of them.
@@ -29,11 +31,10 @@ _FOOTER_END = struct.Struct("<II")
 Entry = tuple[int, StoredDocument, str]
 
 
-@contextmanager
-def panics_as_errors() -> Iterator[None]:
+def with_panics_as_errors(work: Callable[[], T]) -> T:
     """tantivy panics on some damaged files, and a panic reaches Python as a BaseException that cannot be imported."""
     try:
-        yield
+        return work()
     except BaseException as error:
         if type(error).__name__ == "PanicException":
             raise RuntimeError("the keyword index is damaged") from error
@@ -99,8 +100,7 @@ def discard_if_damaged(folder: Path) -> bool:
 def _open(folder: Path) -> tantivy.Index:
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with panics_as_errors():
-            return tantivy.Index(SCHEMA, str(folder))
+        return with_panics_as_errors(lambda: tantivy.Index(SCHEMA, str(folder)))
     except (ValueError, RuntimeError):
         _discard(folder)
         folder.mkdir()

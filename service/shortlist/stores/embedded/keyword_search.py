@@ -4,16 +4,19 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
+from operator import itemgetter
 from typing import cast
 
 import numpy as np
 import orjson
 import tantivy
+from numpy.typing import ArrayLike
 from tantivy import Occur, Query
 
 from shortlist.stores.embedded import keyword_layout as layout
 from shortlist.stores.embedded.database import Numbers
 from shortlist.stores.embedded.keyword_statistics import K1, QUICK_POSTINGS, Readable, average_length_in, length_norms
+from shortlist.stores.facets import PUBLIC
 from shortlist.stores.protocol import TIE
 from shortlist.text.terms import MAX_QUERY_TERMS
 from shortlist.values.checkpoints import checkpoint, checkpointed
@@ -29,6 +32,8 @@ _VARIANT_WEIGHT = 0.7
 _BEST_FEW = 32
 
 Hits = list[tuple[float, tantivy.DocAddress]]
+# Keys, and the score of each.
+Scored = tuple[list[int], ArrayLike]
 # A weight, its word, and the `unless` of its variant.
 _Weighted = tuple[float, str, Sequence[str]]
 
@@ -66,6 +71,7 @@ class KeywordSearcher:
         # Like every figure of tantivy's own, this counts deleted documents until their segment is merged.
         self.indexed_documents = self.facet_frequency(layout.EVERY_DOCUMENT)
         self._average_length: float | None = None
+        self._all_public: dict[int, bool] = {}
 
     @property
     def documents(self) -> int:
@@ -73,6 +79,12 @@ class KeywordSearcher:
 
     def facet_frequency(self, term: str) -> int:
         return self._searcher.doc_freq("facets", term)
+
+    def is_all_public(self, partition: int) -> bool:
+        if partition not in self._all_public:
+            every, public = (self.facet_frequency(layout.on_partition(partition, term)) for term in ("", PUBLIC))
+            self._all_public[partition] = every == public
+        return self._all_public[partition]
 
     def word_frequency(self, partition: int, word: str) -> int:
         return self._searcher.doc_freq("words", layout.on_partition(partition, word))
@@ -136,11 +148,11 @@ class KeywordSearcher:
         variants: Sequence[Variant],
         restriction: Restriction | None,
         limit: int,
-    ) -> list[tuple[int, float]]:
+    ) -> Scored:
         """Keys and BM25 scores of the best `limit`, and of all that tie with the last of them."""
         find = self._hits if readable.is_whole_index else self._hits_among_others
         hits = find(readable, self._weighted(readable, terms, variants), restriction, limit)
-        return [(key, score) for key, (score, _) in zip(self._values("key", hits), hits, strict=True)]
+        return self._values("key", hits), list(map(itemgetter(0), hits))
 
     def _hits(
         self, readable: Readable, weighted: Sequence[_Weighted], restriction: Restriction | None, limit: int
@@ -150,7 +162,7 @@ class KeywordSearcher:
         query = Query.boolean_query([(Occur.Should, self._clause(readable.partition, *entry)) for entry in weighted])
         if restriction and restriction.versions is not None:
             return self._best_among(query, restriction.versions, self.documents, limit)
-        postings = sum(self.word_frequency(readable.partition, word) for _, word, _ in weighted)
+        postings = sum([readable.frequency(word) for _, word, _ in weighted])
         checkpoint(slow=postings > QUICK_POSTINGS or not (restriction is None or restriction.is_quick))
         return self._best(_within(query, restriction.query) if restriction else query, limit)
 
@@ -201,7 +213,7 @@ class KeywordSearcher:
         return [value for value, _ in hits]
 
     def _values(self, name: str, hits: Hits) -> list[int]:
-        return cast(list[int], self._searcher.fast_field_values(name, [address for _, address in hits]))
+        return cast(list[int], self._searcher.fast_field_values(name, list(map(itemgetter(1), hits))))
 
     def _weighted(self, readable: Readable, terms: Mapping[str, int], variants: Sequence[Variant]) -> list[_Weighted]:
         """The words that the readable documents have."""
@@ -267,8 +279,10 @@ def _within(query: Query, restriction: Query) -> Query:
 
 def _down_to_ties(hits: Hits, limit: int) -> Hits:
     """Of hits that are best first, the first `limit` and all that tie with the last of them."""
-    least = hits[limit - 1][0] - TIE if len(hits) >= limit else 0
-    return [hit for hit in hits if hit[0] >= least]
+    end = limit
+    while end < len(hits) and hits[end][0] >= hits[limit - 1][0] - TIE:
+        end += 1
+    return hits[:end]
 
 
 def _single_precision_idf(frequency: int, documents: int) -> float:

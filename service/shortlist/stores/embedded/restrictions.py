@@ -5,7 +5,7 @@ at a time, into the list of the documents that it admits.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
@@ -51,9 +51,7 @@ def restrict(
 ) -> Restriction | None:
     """None when the scope is the whole partition. With `listed`, the restriction has its versions whatever it costs."""
     compiler = _Compiler(searcher, statistics.partition)
-    if scope.principals is not None and compiler.is_all_public():
-        scope = replace(scope, principals=None)
-    conditions = scope_conditions(scope)
+    conditions = scope_conditions(scope, is_all_public=searcher.is_all_public(statistics.partition))
     if not conditions:
         return None
     clause = compiler.compile(AllOf(tuple(conditions)))
@@ -65,9 +63,9 @@ def restrict(
 
 def readable_parts(searcher: KeywordSearcher, partition: int, principals: Iterable[str]) -> dict[str, Query] | None:
     """The public documents, and the restricted ones that the principals may read, by key. None when all are public."""
-    compiler = _Compiler(searcher, partition)
-    if compiler.is_all_public():
+    if searcher.is_all_public(partition):
         return None
+    compiler = _Compiler(searcher, partition)
     clauses = (compiler.compile(OneOf(FACETS, tuple(terms))) for terms in ([PUBLIC], principal_terms(principals)))
     return {clause.key: clause.query for clause in clauses if clause is not _NOTHING}
 
@@ -81,9 +79,6 @@ class _Compiler:
 
     def frequency(self, term: str) -> int:
         return self._searcher.facet_frequency(layout.on_partition(self._partition, term))
-
-    def is_all_public(self) -> bool:
-        return self.frequency("") == self.frequency(PUBLIC)
 
     def compile(self, condition: Filter) -> _Clause:
         """Terms that no document has are left out, so a caller's unused principals cost nothing after this."""

@@ -1,6 +1,7 @@
 """Finds the other spellings of a query's words that the caller's own documents have."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from shortlist.stores.embedded.keyword_search import KeywordSearcher, Restriction, Variant
 from shortlist.stores.embedded.keyword_statistics import Readable
@@ -42,7 +43,7 @@ class Speller:
                 variants.append(Variant([joined], unless=apart if self._has_all(apart) else ()))
         corrected = 0
         for word in dict.fromkeys(word for word in words if word.may_be_misspelt):
-            if corrected < _MAX_CORRECTED_WORDS and not self._known(word.terms, 1):
+            if corrected < _MAX_CORRECTED_WORDS and not self._is_known(word.terms[0]):
                 corrected += 1
                 variants += self._correct(word)
         return variants
@@ -61,13 +62,10 @@ class Speller:
         return all(map(self._frequency, terms)) and len(self._known(terms, len(terms))) == len(terms)
 
     def _known(self, terms: Iterable[str], most: int) -> Sequence[str]:
-        known: list[str] = []
-        for term in filter(self._frequency, terms):
-            for scope in self._scopes if len(known) < most else ():
-                if self._searcher.has_word(self._readable, term, scope):
-                    known.append(term)
-                    break
-        return known
+        return list(islice(filter(self._is_known, filter(self._frequency, terms)), most))
+
+    def _is_known(self, term: str) -> bool:
+        return any(self._searcher.has_word(self._readable, term, scope) for scope in self._scopes)
 
     def _frequency(self, term: str) -> int:
         return self._searcher.word_frequency(self._readable.partition, term)

@@ -21,9 +21,9 @@ from shortlist.stores.embedded.dense_search import DenseSearch
 from shortlist.stores.embedded.disk import Reserve, is_out_of_space, keep_private
 from shortlist.stores.embedded.graph_builder import GraphBuilder
 from shortlist.stores.embedded.indexes import Indexes, TenantPartition
-from shortlist.stores.embedded.keyword_index import panics_as_errors
+from shortlist.stores.embedded.keyword_index import with_panics_as_errors
 from shortlist.stores.embedded.keyword_layout import partition_query, words_of
-from shortlist.stores.embedded.keyword_search import KeywordSearcher, Restriction
+from shortlist.stores.embedded.keyword_search import KeywordSearcher, Restriction, Scored
 from shortlist.stores.embedded.keyword_statistics import Readable
 from shortlist.stores.embedded.open_indexes import OpenIndexes
 from shortlist.stores.embedded.restrictions import readable_parts, restrict
@@ -59,7 +59,7 @@ _CHECK_AT_MOST_EVERY_S = 10.0
 _SHRINKING_TURN_S = 0.25
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Selection:
     """One request's scope on its partition, at one moment."""
 
@@ -243,7 +243,7 @@ class EmbeddedStore:
                 yield row
 
     async def search_keyword(self, search: Search, query: str) -> Matches:
-        def find(selection: _Selection) -> Sequence[tuple[int, float]]:
+        def find(selection: _Selection) -> Scored:
             searcher, whole, restriction = selection.searcher, selection.partition.statistics, selection.restriction
             principals = search.scope.principals
             parts = None if principals is None else readable_parts(searcher, whole.partition, principals)
@@ -254,7 +254,7 @@ class EmbeddedStore:
         return await self._search(search, find)
 
     async def search_dense(self, search: Search, vector: Vector) -> Matches:
-        def find(selection: _Selection) -> Sequence[tuple[int, float]]:
+        def find(selection: _Selection) -> Scored:
             segments = selection.partition.segments
             return self._dense.nearest(segments, selection.searcher, selection.restriction, vector, search.limit)
 
@@ -271,11 +271,12 @@ class EmbeddedStore:
         await finish_work()
         await asyncio.to_thread(close)
 
-    async def _search(self, search: Search, find: Callable[[_Selection], Sequence[tuple[int, float]]]) -> Matches:
+    async def _search(self, search: Search, find: Callable[[_Selection], Scored]) -> Matches:
         def named() -> Matches:
-            found = find(selection) if selection else []
-            ids = self._database.ids([key for key, _ in found])
-            return best_matches([(id_, score) for id_, (_, score) in zip(ids, found, strict=True) if id_], search.limit)
+            if not selection:
+                return []
+            keys, scores = find(selection)
+            return best_matches(self._database.ids(keys), scores, search.limit)
 
         collection = search.collection
         select = partial(self._select, collection, search.scope, search.searches)
@@ -299,8 +300,7 @@ class EmbeddedStore:
 
     def _noticing_damage(self, work: Callable[[], T], collection: Collection) -> T:
         try:
-            with panics_as_errors():
-                return work()
+            return with_panics_as_errors(work)
         except (ShortlistError, sqlite3.Error):
             raise
         except Exception:

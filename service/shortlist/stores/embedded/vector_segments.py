@@ -91,7 +91,7 @@ class Segment:
 Segments = tuple[Segment, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Neighbours:
     keys: Numbers
     versions: Numbers
@@ -159,16 +159,15 @@ def nearest(segments: Segments, vector: Vector, limit: int, allowed: Sequence[Ma
     for at, (_, cosines) in enumerate(found):
         if len(cosines) == shares[at] < limit and cosines.min() >= least:
             found[at] = segments[at].nearest(vector, limit, masks[at])
-    least = _cut_off(found, limit)
-    best = [
-        (segment, positions[cosines >= least], cosines[cosines >= least])
-        for segment, (positions, cosines) in zip(segments, found, strict=True)
-    ]
-    keys = np.concatenate([entry.keys[positions] for entry, positions, _ in best])
-    versions = np.concatenate([entry.versions[positions] for entry, positions, _ in best])
-    return Neighbours(keys, versions, np.concatenate([cosines for _, _, cosines in best]))
+            least = _cut_off(found, limit)
+    best = []
+    for segment, (positions, cosines) in zip(segments, found, strict=True):
+        kept = positions[is_near := cosines >= least]
+        best.append((segment.keys[kept], segment.versions[kept], cosines[is_near]))
+    return Neighbours(*(best[0] if len(best) == 1 else map(np.concatenate, zip(*best, strict=True))))
 
 
 def _cut_off(found: Sequence[tuple[Numbers, Matrix]], limit: int) -> float:
-    cosines = np.concatenate([cosines for _, cosines in found])
-    return float(np.partition(cosines, -limit)[-limit]) - TIE if len(cosines) >= limit else -np.inf
+    if sum(len(cosines) for _, cosines in found) <= limit:
+        return -np.inf
+    return float(np.partition(np.concatenate([cosines for _, cosines in found]), -limit)[-limit]) - TIE

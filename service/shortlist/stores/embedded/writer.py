@@ -13,7 +13,7 @@ from typing import TypeVar
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.resilience.slots import FairSlots
 from shortlist.stores.embedded.disk import is_out_of_space
-from shortlist.stores.embedded.keyword_index import panics_as_errors
+from shortlist.stores.embedded.keyword_index import with_panics_as_errors
 from shortlist.values.errors import DiskFullError
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class Writer:
     def in_background(self, work: Callable[[], None]) -> None:
         def logging_errors() -> None:
             try:
-                panics_as_errors()(work)()
+                with_panics_as_errors(work)
             except Exception:
                 log.exception("the upkeep of a keyword index failed")
 
@@ -73,8 +73,7 @@ class Writer:
     def _perform(self, work: Callable[[], T], is_abandoned: threading.Event) -> T:
         self._is_abandoned = is_abandoned
         try:
-            with panics_as_errors():
-                return work()
+            return with_panics_as_errors(work)
         except Exception as error:
             if is_out_of_space(error, self._folder):
                 raise DiskFullError("the server's disk is full, or refuses writes; nothing was lost") from None

@@ -249,7 +249,7 @@ def _having(tenant: str, ids: Sequence[str]) -> Filter:
 
 
 def _named(matches: Matches, search: Search) -> Matches:
-    return best_matches([(orjson.loads(name), score) for name, score in matches], search.limit)
+    return best_matches([orjson.loads(name) for name, _ in matches], [score for _, score in matches], search.limit)
 
 
 def _document(row: Fields) -> Document:
