@@ -65,6 +65,12 @@ def cold_server(config=None, env=None):
         yield running
 
 
+def checkouts():
+    """The environment that runs each side: this checkout, and the one that BASELINE names."""
+    baseline = os.environ.get("BASELINE")
+    return {"current": {}} | ({"baseline": {"PYTHONPATH": f"{baseline}/service"}} if baseline else {})
+
+
 @contextmanager
 def peers():
     """Yields a function that runs one of `peers.py`'s, and returns its own timing and its result."""

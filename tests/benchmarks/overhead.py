@@ -4,13 +4,15 @@ import asyncio
 import multiprocessing
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from statistics import median
 
 import grpc
 import psutil
 import uvloop
 
 from shortlist.v1 import retrieval_pb2, retrieval_pb2_grpc
-from tests.benchmarks.harness import cold_server, passages, share_reranked, timed
+from tests.benchmarks.harness import checkouts, cold_server, passages, share_reranked, timed
 from tests.load.make_data import rerank_request
 from tests.support import provider as mock
 from tests.support.otlp import otlp_receiver
@@ -19,6 +21,7 @@ from tests.support.server import Api, run_cli
 from tests.support.tables import print_table
 
 _CALLS = 2_000
+_ROUNDS = 6
 
 
 class _Empty(retrieval_pb2_grpc.RetrievalServiceServicer):
@@ -57,31 +60,24 @@ def overhead(data):
             "rerankers": {"r": provider.settings("instant")},
             "telemetry": {"metrics_listen": "127.0.0.1:0"},
         }
-        with (
-            otlp_receiver() as (endpoint, spans),
-            cold_server(config, {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint}) as server,
-        ):
-            rounds = [
-                (
-                    _cpu_for_a_call(server, server.process.pid, request),
-                    _cpu_for_a_call(Api(channel), empty.pid, request),
-                )
-                for _ in range(4)
-            ]
+        with otlp_receiver() as (endpoint, spans), ExitStack() as stack:
+            servers = {
+                side: stack.enter_context(cold_server(config, env | {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint}))
+                for side, env in checkouts().items()
+            }
+            sides = {side: (server, server.process.pid) for side, server in servers.items()}
+            sides["empty handler"] = (Api(channel), empty.pid)
+            rounds = [{side: _cpu_for_a_call(*it, request) for side, it in sides.items()} for _ in range(_ROUNDS)]
     empty.terminate()
-    ours, bare = (sum(each[side][0] for each in rounds[1:]) / 3 for side in (0, 1))
-    traced = f"{spans.qsize() / (2 * 4 * _CALLS):.0%}"
+    costs = {side: median(each[side][0] for each in rounds[1:]) for side in sides}
     print_table(
         [
-            {
-                "µs of CPU a call": ours,
-                "empty handler": bare,
-                "×": ours / bare,
-                "reranked": share_reranked(rounds[-1][0][1]),
-                "traced": traced,
-            }
+            {"server": side, "µs of CPU a call": cost, "× the empty handler": cost / costs["empty handler"]}
+            | {"reranked": share_reranked(rounds[-1][side][1])}
+            for side, cost in costs.items()
         ]
     )
+    print(f"{spans.qsize() / (2 * _ROUNDS * _CALLS * len(servers)):.0%} of the spans arrived\n")
 
 
 def footprint(data):

@@ -2,6 +2,7 @@
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from statistics import fmean
 
 import grpc
@@ -10,6 +11,7 @@ import numpy as np
 from shortlist.models.built_in import BUILT_IN_EMBEDDERS, BUILT_IN_RERANKERS
 from shortlist.v1.retrieval_pb2 import RetrieveRequest
 from tests.benchmarks.harness import (
+    checkouts,
     cold_server,
     ndcg,
     passages,
@@ -48,17 +50,15 @@ def recall(data):
     vectors_file = embedded("msmarco", texts, "english")
     vectors, query_vectors = np.load(vectors_file), np.load(embedded("msmarco-queries", asked, "english"))
     rows = []
-    with cold_server() as server, peers() as peer, tempfile.TemporaryDirectory() as folder:
-        name = server.collection(embedder="none")
-        for start in range(0, len(texts), 2_000):
-            server.upsert(
-                name,
-                [
-                    document(str(at), texts[at], {"bucket": at % 10}, vector=vectors[at])
-                    for at in range(start, start + 2_000)
-                ],
-            )
-        wait_until(server.is_idle, 300)
+    with ExitStack() as stack, peers() as peer, tempfile.TemporaryDirectory() as folder:
+        servers, name = {side: stack.enter_context(cold_server(env=env)) for side, env in checkouts().items()}, "c"
+        documents = [document(str(at), text, {"bucket": at % 10}, vector=vectors[at]) for at, text in enumerate(texts)]
+        for server in servers.values():
+            server.collection(name=name, embedder="none")
+            for start in range(0, len(texts), 2_000):
+                server.upsert(name, documents[start : start + 2_000])
+            wait_until(server.is_idle, 300)
+        server = servers["current"]
         peer("lancedb_index", folder, texts, str(vectors_file))
         for label, where, sql in (
             ("none", None, None),
@@ -83,15 +83,16 @@ def recall(data):
             for callers in (1, 8):
                 times = [
                     (
-                        timed(_ask_all, server, requests, callers)[0],
+                        *(timed(_ask_all, side, requests, callers)[0] for side in servers.values()),
                         peer("lancedb_search", asked, query_vectors.tolist(), sql, "hybrid", 10, callers)[0],
                     )
                     for _ in range(6)
                 ]
-                ours, theirs = np.median(times[1:], axis=0)
+                ours, *baseline, theirs = np.median(times[1:], axis=0)
                 rows.append(
                     {"filter keeps": label if where else "all", "callers": callers}
                     | {"queries/s": len(asked) / ours, "LanceDB's": len(asked) / theirs, "×": theirs / ours}
+                    | ({"the baseline's": len(asked) / baseline[0]} if baseline else {})
                     | {"dense recall@50": f"{shares[0]:.3f}", "its recall@50": f"{shares[1]:.3f}"}
                 )
     print_table(rows)

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 
@@ -86,9 +87,15 @@ def python_app(project):
     return [venv / "bin/python", shutil.copy(ROOT / "clients/python/example.py", project)]
 
 
+@pytest.fixture(scope="module")
+def app(tmp_path_factory):
+    """Gives a language's project, and the command of its example."""
+    return cache(lambda make: (project := tmp_path_factory.mktemp("project"), make(project)))
+
+
 @pytest.fixture(scope="module", params=[go_app, java_app, typescript_app, python_app])
-def example(request, live, tmp_path_factory):
-    command = request.param(tmp_path_factory.mktemp("project"))
+def example(request, live, app):
+    _, command = app(request.param)
     env = {
         "SHORTLIST_ADDRESS": live.address,
         "SHORTLIST_API_KEY": KEY,
@@ -121,3 +128,18 @@ def test_an_error_s_details(example):
     status, [line] = example("missing", "报销")
     assert status == 1
     assert line.split()[2:] == ["reason=COLLECTION_NOT_FOUND", "field=collection"]
+
+
+@pytest.mark.parametrize(
+    ("make", "command"),
+    [
+        (go_app, "go run writers/main.go"),
+        (java_app, "java -cp target/dependency/* writers/Writer.java"),
+        (typescript_app, "node writers/writer.js"),
+    ],
+)
+def test_a_large_write_is_split(app, server, make, command):
+    project, name = app(make)[0], server.collection(embedder="none")
+    shutil.copytree(ROOT / "tests/clients/writers", project / "writers")
+    assert run(*command.split(), server.address, name, cwd=project).split() == ["10007"]
+    assert server.call("GetCollection", name=name, tenant="acme").document_count == 10_007

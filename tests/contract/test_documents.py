@@ -160,7 +160,7 @@ def test_a_collection_s_life(store):
     assert saved.store == store.kind
     assert saved.dimensions == 2
     assert saved.default_fusion.WhichOneof("method") == "min_max"
-    assert saved.ranking.HasField("prior")
+    assert saved.ranking.rerankers[saved.reranker].HasField("prior")
     assert found_by_both(store, name, "apple") == [["a"], ["a"]]
     store.call("DeleteCollection", name=name)
     assert refusal(store.retrieve, name, "apple")[:2] == ("NOT_FOUND", "collection")

@@ -85,3 +85,11 @@ def test_bad_places_are_refused_by_field(store, guide):
     assert refusal(store.upsert, guide, [document("a", location={"page": -1})])[1] == "documents[0].location.page"
     assert refusal(store.retrieve, guide, "q", neighbors=11)[1] == "neighbors"
     assert refusal(store.retrieve, guide, "q", filter={"source_prefix": ""})[1] == "filter.source_prefix"
+
+
+def test_documents_can_be_got_with_the_neighbors_that_the_caller_may_read(store):
+    passages = [
+        document(str(n), "text", source="s", position=n, allowed_principals=["hr"] * (n == 3)) for n in range(1, 9)
+    ]
+    got = store.call("GetDocuments", collection=store.collection(passages), ids=["4"], neighbors=2)
+    assert sorted(each.id for each in got.neighbors) == ["2", "5", "6"]

@@ -5,6 +5,8 @@ import pytest
 import trustme
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from shortlist.gate.auth import Access, Grant
+from shortlist.values.errors import PermissionDeniedError
 from tests.support.server import Api, Server, document, ids, refusal, run_cli
 
 KEYS = {
@@ -108,3 +110,29 @@ def test_tls(start_server, tmp_path, mutual):
     client_files = {"CA": "ca.pem", "CERT": "client.pem", "KEY": "client.key"}
     env = {f"SHORTLIST_TLS_{name}": str(tmp_path / file) for name, file in client_files.items()}
     assert "no collections" in running.cli("collections", "list", env=env).stdout
+
+
+def test_a_grant_that_names_no_access_has_none():
+    with pytest.raises(PermissionDeniedError):
+        Grant().require_access("Retrieve", Access.READ)
+
+
+def test_a_pinned_key_gets_no_scores_that_an_engine_took_from_what_it_may_not_read(start_server, engine):
+    keys = {"admin": {"access": "admin"}, "pinned": {"principals": ["staff"]}}
+    config = {
+        "rerank": {"chain": []},
+        "stores": {"engine": engine("qdrant")},
+        "keys": {name: key | {"key_env": name, "tenants": ["*"]} for name, key in keys.items()},
+    }
+    running = start_server(config, {name: f"a-key-for-the-{name}" for name in keys})
+    admin, pinned = (Api(running.channel, f"a-key-for-the-{name}") for name in keys)
+
+    def has_scores(api, name):
+        response = api.retrieve(name, "bo", explain=True)
+        [hit], [explained] = response.hits, response.explanations
+        return {bool(score) for it in (hit, explained) for score in (it.recall[0].score, it.fusion_score)}
+
+    for store, is_shown in (("embedded", True), ("engine", False)):
+        name = admin.collection([document("staff", "staff: ann bo cy")], store=store, embedder="none")
+        assert has_scores(admin, name) == {True}
+        assert has_scores(pinned, name) == {is_shown}

@@ -109,14 +109,18 @@ def test_the_database_and_its_log_are_all_that_a_copy_needs(start_server, tmp_pa
         assert ids(copy.retrieve(name, "apple")) == ["a"]
 
 
-@pytest.mark.parametrize("how", ["by filter", "the collection"])
-def test_deleting_frees_a_disk_that_is_really_full(tmp_path, how):
+@pytest.mark.parametrize("how", ["by filter", "during a reindex", "the collection"])
+def test_deleting_frees_a_disk_that_is_really_full(tmp_path, provider, embedder, how):
     # The server sees a small file system over its data folder, which this process reaches through /proc.
     mounting = ["sh", "-c", f'mount -t tmpfs -o size=48m tmpfs {tmp_path}/data && exec "$@"', "sh"]
-    running = Server(tmp_path, NO_RERANK, command=[*unshared("--mount"), *mounting, *SHORTLIST])
+    provider.behaviour[embedder] = mock.reply("", 401)
+    config = NO_RERANK | {"embedders": {"failing": provider.settings(embedder, "openai")}}
+    running = Server(tmp_path, config, command=[*unshared("--mount"), *mounting, *SHORTLIST])
     running.data_dir.mkdir()
     with running:
         kept, name = (running.collection([document("a", "apple")], embedder="none") for _ in range(2))
+        if how == "during a reindex":
+            running.call("ReindexCollection", name=name, embedder="failing")
         batches = ([document(f"{n}-{at}", "x", {"filler": "y" * 5_000}) for at in range(200)] for n in count())
         code, _, message = refusal(lambda: [running.upsert(name, batch) for batch in batches])
         assert code == "RESOURCE_EXHAUSTED"
@@ -124,7 +128,7 @@ def test_deleting_frees_a_disk_that_is_really_full(tmp_path, how):
         with suppress(OSError), (running.seen_by_it(running.data_dir) / "the rest").open("wb", buffering=0) as file:
             while True:
                 file.write(bytes(4_096))
-        if how == "by filter":
+        if how != "the collection":
             assert (
                 running.call("DeleteDocuments", collection=name, filter={"exists": {"field": "filler"}}).deleted > 1_000
             )
@@ -180,7 +184,7 @@ def test_a_newer_format_is_refused_untouched(tmp_path):
     assert database.read_bytes() == before
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_store_and_an_export_of_each_version_open_whole(tmp_path, version):
     """Never make these fixtures again: they stand for what users have on disk."""
     fixtures = Path(__file__).parents[1] / "data"
@@ -192,10 +196,11 @@ def test_a_store_and_an_export_of_each_version_open_whole(tmp_path, version):
             assert old.cli("export", name).stdout.splitlines()[1:] == export.read_text().splitlines()[1:]
             ranking = old.call("GetCollection", name=name).collection.ranking
             assert ranking.fusion.rrf.k == 7
-            assert {name: entry.prior for name, entry in ranking.rerankers.items()} == (
-                {"english": 3} if version > 1 else {}
-            )
-            [hit] = old.retrieve(name, "发票", tenant="acme", principals=["finance"], query_vector=[0, 1]).hits
+            priors = {name: entry.prior for name, entry in ranking.rerankers.items()}
+            assert priors == {"multilingual": 2} | ({"english": 3} if version > 1 else {})
+            assert old.call("GetCollection", name=name).collection.requires_vector_space == (version > 2)
+            vector = {"query_vector": [0, 1], "vector_space": "none"}
+            [hit] = old.retrieve(name, "发票", tenant="acme", principals=["finance"], **vector).hits
             assert hit.id == "invoice"
             assert len(hit.recall) == 2
             assert hit.metadata["big"].int_value == 2**63 - 1
@@ -203,7 +208,7 @@ def test_a_store_and_an_export_of_each_version_open_whole(tmp_path, version):
             old.call("DeleteDocuments", collection=name, tenant="acme", ids=["invoice"])
             assert old.call("ListTenants", collection=name).has_held_restricted
     with closing(sqlite3.connect(old.data_dir / "shortlist.db")) as migrated:
-        assert migrated.execute("PRAGMA user_version").fetchall() == [(2,)]
+        assert migrated.execute("PRAGMA user_version").fetchall() == [(3,)]
         assert migrated.execute("PRAGMA auto_vacuum").fetchall() == [(2,)]
 
 
@@ -236,19 +241,27 @@ def test_an_export_is_one_moment_however_slowly_it_is_read(server):
     assert [each.text[:3] for part in [*parts, *stream] for each in part.documents] == ["old"] * 300
 
 
-def test_neither_other_tenants_nor_deleted_documents_change_term_weights(server):
-    # Every document has the same length, since the average length is the one figure that tenants share.
-    documents = [document("a", "rare common"), document("b", "common common"), document("c", "other words")]
-    name = server.collection(documents, embedder="none")
+@pytest.mark.parametrize("size", [3, 300], ids=["in memory", "on disk"])
+def test_keyword_scores_depend_only_on_what_the_caller_may_read(server, size):
+    public = [document("staff", "staff: ann bo cy"), *(document(f"p{n}", f"notice {n} cy") for n in range(size))]
+    name = server.collection(public, embedder="none")
 
     def bm25():
-        return {hit.id: hit.recall[0].score for hit in server.retrieve(name, "rare common", reranker="noop").hits}
+        responses = (server.retrieve(name, word, reranker="noop") for word in ("ann", "bo", "cy"))
+        return [score for each in responses for hit in each.hits for score in (hit.recall[0].score, hit.fusion_score)]
 
     before = bm25()
-    crowd = [document(f"x{n}", "rare rare") for n in range(1_000)]
-    server.upsert(name, crowd, tenant="other")
+    secrets = [document(f"x{n}", "to be dismissed: bo " + "and " * 50, allowed_principals=["hr"]) for n in range(size)]
+    server.upsert(name, secrets)
+    server.upsert(name, [document(f"x{n}", "ann ann") for n in range(size)], tenant="other")
     assert bm25() == pytest.approx(before, abs=1e-4)
-    server.upsert(name, [*crowd, document("c", "more words")])
-    assert bm25()["a"] != pytest.approx(before["a"], abs=0.1)
-    server.call("DeleteDocuments", collection=name, ids=[each.id for each in crowd])
+    server.upsert(name, [document(each.id, each.text) for each in secrets])
+    assert bm25()[0] != pytest.approx(before[0], abs=0.1)
+    server.call("DeleteDocuments", collection=name, ids=[each.id for each in secrets])
     assert bm25() == pytest.approx(before, abs=1e-4)
+
+
+def test_an_export_is_restored_into_the_default_store(start_server, engine):
+    running = start_server(NO_RERANK | {"stores": {"shared": engine("qdrant")}, "defaults": {"store": "shared"}})
+    running.cli("ingest", "restored", Path(__file__).parents[1] / "data/export-v2.jsonl")
+    assert running.call("GetCollection", name="restored").collection.store == "shared"

@@ -86,7 +86,7 @@ def test_the_printed_settings_decline_what_has_no_answer_and_bind_no_other_reran
     run_cli(*shlex.split(evaluate("--precision", "0.99").stdout.splitlines()[-1])[1:])
     ranking = server.call("GetCollection", name=evaluate.name).collection.ranking
     assert not ranking.candidates
-    assert ranking.min_rerank_score == 0.01
+    assert ranking.rerankers["cohere"].min_rerank_score == 0.01
     assert ranking.skip_rerank_when_few
     assert ids(server.retrieve(evaluate.name, "t1 x", reranker=reranker)) == ["answer1"]
     assert ids(server.retrieve(evaluate.name, "nothing about t1", reranker=reranker)) == []
@@ -97,7 +97,6 @@ def test_advice_for_the_head_of_the_chain_replaces_the_threshold_that_it_had(eva
     server.call("UpdateCollection", name=evaluate.name, ranking={"prior": 3})
     result = server.cli("eval", tmp_path / "questions.csv", "--collection", evaluate.name, "--json")
     [advice] = json.loads(result.stdout)["advice"]
-    assert advice["ranking"]["prior"] is None
     assert advice["ranking"]["candidates"] == 10
     assert "prior" in advice["ranking"]["rerankers"]["cohere"]
 

@@ -173,7 +173,9 @@ def test_an_update_changes_only_what_it_names(server):
 
     changed = after({"prior": 0, "fusion": {"weights": {"dense": 3}}, "rerankers": {"tei": {"minRerankScore": None}}})
     fusion = {"rrf": {"k": 7}, "weights": {"keyword": 2, "dense": 3}}
-    assert changed == {"prior": 0, "min_rerank_score": 0.5, "fusion": fusion, "rerankers": {"tei": {"prior": 1}}}
+    rerankers = {"cohere": {"prior": 0, "min_rerank_score": 0.5}, "tei": {"prior": 1}}
+    assert changed == {"fusion": fusion, "rerankers": rerankers}
+    assert after({"min_rerank_score": None})["rerankers"]["cohere"] == {"prior": 0}
     assert after({"fusion": {"margin": {}}, "rerankers": {"tei": None}})["fusion"].keys() == {"margin", "weights"}
     assert after({}) == {}
     for mistake in (

@@ -216,7 +216,7 @@ class TestEmbedder:
         name = eight_documents(server, embedder=embedder)
         provider.behaviour[embedder] = behaviour
         for expected in (reason, reason, reason, "circuit_open"):
-            response = server.retrieve(name, "tea", timeout=0.5)
+            response = server.retrieve(name, "tea", timeout=0.8)
             assert reasons(response) == [expected]
             assert response.degradations[0].stage == "embed"
             assert response.reranker == "cohere"

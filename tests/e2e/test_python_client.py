@@ -53,3 +53,13 @@ def test_a_query_without_a_timeout_gets_the_client_s(server, provider, reranker)
     with Client(server.address, timeout=0.3) as client:
         assert client.rerank("q", ["a"], reranker=reranker).reranker == "noop"
         assert client.rerank("q", ["a"], reranker=reranker, timeout=5).reranker == reranker
+
+
+def test_a_large_write_is_split_and_an_error_names_the_document_as_it_was_given(server):
+    documents = [Document(str(n), " " * 3_000_000) for n in range(7)]
+    name = server.collection(embedder="none")
+    with Client(server.address) as client:
+        assert client.upsert(name, documents) == 7
+        with pytest.raises(ShortlistError, match="the first 5 documents were written") as caught:
+            client.upsert(name, [*documents, Document("", "no id")])
+    assert caught.value.field == "documents[7].id"

@@ -5,10 +5,11 @@ import signal
 import sqlite3
 import threading
 from contextlib import closing
+from functools import partial
 
 from shortlist_client import Client
 from tests.support import provider as mock
-from tests.support.reindexing import Model, described, finished
+from tests.support.reindexing import Model, described, finished, reindex
 from tests.support.server import document, ids, refusal, run_cli, wait_until
 
 DOCUMENTS = [document(f"d{n}", f"passage {n}") for n in range(200)]
@@ -104,3 +105,29 @@ def test_the_command_needs_no_server_and_keeps_the_caller_s_own_vectors(tmp_path
     assert "Reindexed c" in run_cli("collections", "reindex", "c", *where).stdout
     assert run_cli("export", "c", *where).stdout.splitlines()[1:] == before
     assert "0.6" in before[0]
+
+
+def test_after_a_change_of_model_a_caller_s_own_vectors_must_name_the_new_one(server, embedder):
+    vector = mock.embedding("apple")
+    name = server.collection([document("a", "apple", vector=vector)], embedder="mock")
+    old = described(server, name).vector_space
+    new = reindex(server, name, embedder=embedder).vector_space
+    calls = [
+        partial(server.retrieve, name, "apple", query_vector=vector),
+        partial(server.upsert, name, [document("b", "pear", vector=vector)]),
+    ]
+    for call in calls:
+        for space in ("", old):
+            assert refusal(call, vector_space=space)[:2] == ("FAILED_PRECONDITION", "vector_space")
+        call(vector_space=new)
+    server.upsert(name, [document("c", "plum")])
+    assert sorted(ids(server.retrieve(name, "apple"))) == ["a", "b", "c"]
+
+
+def test_a_threshold_stays_with_its_reranker_when_the_language_changes(start_server):
+    running = start_server()
+    name = running.collection(DOCUMENTS[:1], embedder="none", ranking={"min_rerank_score": 0.999})
+    assert ids(running.retrieve(name, "passage of time")) == []
+    after = reindex(running, name, language="en")
+    assert (after.reranker, list(after.ranking.rerankers)) == ("english", ["multilingual"])
+    assert ids(running.retrieve(name, "passage of time")) == ["d0"]

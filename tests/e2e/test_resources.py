@@ -32,25 +32,22 @@ def test_many_collections_need_few_threads_and_descriptors(running):
 
 
 def test_refused_requests_and_replies_leave_nothing_in_memory(running):
-    name = running.collection([document(str(n), LARGEST_TEXT) for n in range(9)])
-    running.upsert(name, [document(str(n), LARGEST_TEXT) for n in range(9, 18)])
-    bad_batch = [*(document(str(n), LARGEST_TEXT) for n in range(10)), document("")]
-    calls = [partial(running.upsert, name, bad_batch), partial(running.retrieve, name, "x", top_k=18)]
+    name = running.collection([document(str(n), LARGEST_TEXT) for n in range(5)])
+    bad_batch = [*(document(str(n), LARGEST_TEXT) for n in range(3)), document("")]
+    calls = [partial(running.upsert, name, bad_batch), partial(running.retrieve, name, "x", top_k=5)]
     before = running.usage.memory_info().rss
-    for _ in range(12):
+    for _ in range(24):
         assert [refusal(call)[0] for call in calls] == ["INVALID_ARGUMENT", "RESOURCE_EXHAUSTED"]
-    assert running.usage.memory_info().rss - before < 250 * limits.MIB
+    assert running.usage.memory_info().rss - before < 150 * limits.MIB
 
 
 def test_the_largest_documents_can_be_listed_and_deleted_by_file(running, tmp_path):
     name, origin = running.collection(), str(tmp_path / "large.txt")
-    for start in range(0, 70, 14):
-        documents = [document(str(n), " " * limits.TEXT_BYTES, origin=origin) for n in range(start, start + 14)]
-        running.upsert(name, documents)
+    running.upsert(name, [document(str(n), " " * limits.TEXT_BYTES, origin=origin) for n in range(30)])
     assert len(running.call("ListDocuments", collection=name).documents) == 1
-    assert len(running.call("ListManifest", collection=name, ids=map(str, range(70))).entries) == 70
-    assert "Deleted 70" in running.cli("documents", "delete", name, "--file", origin).stdout
-    wait_until(lambda: (running.data_dir / "shortlist.db").stat().st_size < 100 * limits.MIB)
+    assert len(running.call("ListManifest", collection=name, ids=map(str, range(30))).entries) == 30
+    assert "Deleted 30" in running.cli("documents", "delete", name, "--file", origin).stdout
+    wait_until(lambda: (running.data_dir / "shortlist.db").stat().st_size < 50 * limits.MIB)
 
 
 def test_costly_work_stops_when_its_caller_has_gone_and_holds_up_nobody(running):
@@ -59,7 +56,7 @@ def test_costly_work_stops_when_its_caller_has_gone_and_holds_up_nobody(running)
     none_of = {"none_of": {"filters": [{"range": {"field": "n", "lt": {"int_value": -n}}} for n in range(999)]}}
     read = retrieval_pb2.RetrieveRequest(collection=name, query="apple", filter=none_of)
     words = " ".join(f"w{n}" for n in range(400_000))
-    write = index_pb2.UpsertDocumentsRequest(collection=name, documents=[document(f"w{n}", words) for n in range(15)])
+    write = index_pb2.UpsertDocumentsRequest(collection=name, documents=[document(f"w{n}", words) for n in range(5)])
     # Each would take minutes.
     calls = [running.retrieval.Retrieve.future(read) for _ in range(8)] + [running.index.UpsertDocuments.future(write)]
     wait_until(lambda: not running.is_idle())

@@ -1,9 +1,12 @@
 """Health, reflection, shutdown, traces and metrics."""
 
 import re
+import shutil
 import signal
 import urllib.request
+from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -12,6 +15,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 
 from shortlist.v1 import retrieval_pb2
 from tests.support import provider as mock
+from tests.support.http import WITH_HTTP
 from tests.support.otlp import otlp_receiver
 from tests.support.server import document, refusal, wait_until
 
@@ -162,3 +166,24 @@ def test_metrics_are_served_to_prometheus(start_server, config):
     assert value("shortlist_cache_lookups_total", '"hit"') == 1
     assert value("shortlist_tokens_total", '"spare"') == 7
     assert "confidential" not in "".join(lines)
+
+
+def test_it_is_healthy_at_once_but_ready_only_when_its_models_have_loaded(start_server, tmp_path):
+    whole = Path(__file__).parents[1] / "data/models/mpnet"
+    (shutil.copytree(whole, tmp_path / "model") / "tokenizer.json").write_text("{}")
+    rerankers = {"late": {"kind": "local", "model": str(tmp_path / "model")}}
+    running = start_server({"server": WITH_HTTP, "rerank": {"chain": ["late"]}, "rerankers": rerankers})
+
+    def answers():
+        status = health_pb2_grpc.HealthStub(running.channel).Check(health_pb2.HealthCheckRequest(service="ready"))
+        return [
+            status.status == health_pb2.HealthCheckResponse.SERVING,
+            httpx.get(f"{running.url}/ready", trust_env=False).is_success,
+            running.cli("health", "--ready", check=False).returncode == 0,
+        ]
+
+    running.cli("health")
+    assert not any(answers())
+    shutil.copy(whole / "tokenizer.json", tmp_path / "model")
+    wait_until(lambda: all(answers()), 60)
+    assert not running.rerank("a", ["b"]).degradations

@@ -5,6 +5,7 @@ from datetime import date, timedelta
 
 import pytest
 
+from shortlist.values import limits
 from shortlist_client import Client
 from tests.support import provider as mock
 from tests.support.server import document, ids, reasons, refusal, scores
@@ -83,7 +84,7 @@ def test_synonyms_are_marked_only_for_as_long_as_the_deadline_allows(server):
     name = server.collection(documents, embedder="none", ranking={"synonyms": [{"terms": ["年假", "带薪假期"]}]})
     response = server.retrieve(name, "年假", candidates=200, timeout=1)
     assert response.hits
-    assert "synonyms" in [degradation.dependency for degradation in response.degradations]
+    assert reasons(response) == ["deadline"]
 
 
 def test_a_collection_that_is_down_is_a_degradation_unless_all_are(server, provider, embedder):
@@ -148,3 +149,11 @@ def test_search_cuts_no_id_or_outcome_from_an_explanation_and_keeps_a_table_s_ro
     shown = server.cli("search", name, "oslo", "--explain", env={"COLUMNS": "80"}).stdout
     assert any(id_ in line and "returned" in line for line in shown.splitlines())
     assert not any("Limit" in line and "Oslo" in line for line in shown.splitlines())
+
+
+def test_long_queries_over_many_collections_are_refused_beyond_a_limit(server):
+    names = [server.collection([document("a", "apple")], embedder="none") for _ in range(limits.SEARCHED_COLLECTIONS)]
+    longest = "apple".ljust(limits.QUERY)
+    assert server.call("Retrieve", collections=names, query=longest, query_variants=[longest]).hits
+    refused = refusal(server.call, "Retrieve", collections=names, query=longest, query_variants=[longest] * 2)
+    assert refused[:2] == ("INVALID_ARGUMENT", "query_variants")

@@ -10,8 +10,8 @@ import pytest
 from shortlist.stores.engines.connection import EngineConnection
 from shortlist.stores.engines.protocol import Record
 from shortlist.stores.engines.settings import EngineSettings
-from tests.support.reindexing import reindex
-from tests.support.server import document, ids, refusal
+from tests.support.reindexing import finished
+from tests.support.server import document, ids, wait_until
 
 
 async def write_fixture(settings, fixture):
@@ -25,7 +25,7 @@ async def write_fixture(settings, fixture):
     await connection.client.close()
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize("kind", ["opensearch", "elasticsearch", "postgres", "qdrant"])
 def test_a_collection_of_each_version_opens_whole(start_server, engine, kind, version):
     settings = engine(kind) | {"prefix": f"version{version}"}
@@ -38,18 +38,14 @@ def test_a_collection_of_each_version_opens_whole(start_server, engine, kind, ve
     assert len(hit.recall) == 2
     assert hit.metadata["big"].int_value == 2**63 - 1
     assert ids(running.retrieve("handbook", "发票", tenant="acme")) == []
-
     running.upsert("handbook", [document("new", "发票", {"at": "2026-03-02"})], tenant="acme")
-    # Its terms are still made as they were then, with no folding between the two forms of the script.
-    assert ids(running.retrieve("handbook", "發", channels=["keyword"], **scope)) == []
-    assert refusal(running.retrieve, "handbook", "发票", filter={"source": "a"})[0] == "FAILED_PRECONDITION"
+
+    # Older terms are made again unasked, and then the two forms of the script match.
+    wait_until(lambda: len(running.retrieve("handbook", "發", channels=["keyword"], **scope).hits) == 2, 60)
+    assert ids(running.retrieve("handbook", "发票", filter={"source": "a"})) == []
     day = {"string_value": "2026-03-02"}
     for condition in ({"equals": {"field": "at", "value": day}}, {"range": {"field": "at", "gte": day}}):
         assert sorted(ids(running.retrieve("handbook", "发票", filter=condition, **scope))) == ["invoice", "new"]
     running.call("DeleteDocuments", collection="handbook", tenant="acme", ids=["invoice"])
     assert running.call("ListTenants", collection="handbook").has_held_restricted
-    assert running.call("GetCollection", name="handbook").collection.ranking.fusion.rrf.k == 7
-
-    reindex(running, "handbook")
-    assert ids(running.retrieve("handbook", "發", channels=["keyword"], **scope)) == ["new"]
-    assert ids(running.retrieve("handbook", "发票", filter={"source": "a"})) == []
+    assert finished(running, "handbook").ranking.fusion.rrf.k == 7

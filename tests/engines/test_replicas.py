@@ -164,3 +164,15 @@ def test_a_name_cannot_be_taken_twice_while_its_store_is_down_and_a_clash_is_rep
             assert refused[0] == "FAILED_PRECONDITION"
             assert "embedded and postgres" in refused[2]
         assert "several stores have a collection named twice" in running.cli("collections", "list").stderr
+
+
+def test_the_second_collection_s_settings_never_stand_in_for_the_first_s(start_server, engine):
+    settings = engine("postgres") | {"prefix": "first"}
+    with Relay(settings["url"]) as relay:
+        running = start_server({"rerank": {"chain": []}, "stores": {"postgres": settings | {"url": relay.url}}})
+        strict = running.collection(store="postgres", embedder="none", ranking={"min_rerank_score": 0.9})
+        lax = running.collection([document("a", "apple")], embedder="none")
+        relay.mode = "down"
+        running.restart()
+        assert refusal(running.call, "Retrieve", collections=[strict, lax], query="apple")[0] == "UNAVAILABLE"
+        assert ids(running.call("Retrieve", collections=[lax, strict], query="apple")) == ["a"]

@@ -38,12 +38,18 @@ def test_a_lagging_vector_index_decides_nothing(start_server, attached, index, k
         assert hit.metadata["year"].int_value == 2027
 
 
-def test_the_other_copy_serves_only_in_an_outage_and_says_so(start_server, attached, index):
+def test_the_other_copy_serves_only_if_allowed_and_only_in_an_outage_and_says_so(start_server, attached, index):
     settings, name = index("opensearch", [row(1, "apple pie", readers=["hr"])])
     with Relay(settings["url"]) as relay:
-        running = start_server(
-            attached((settings | {"url": relay.url}, name), index("postgres", [row(1, "apple pie")]))
-        )
+        config = attached((settings | {"url": relay.url}, name), index("postgres", [row(1, "apple pie")]))
+        running = start_server(config)
+        wait_until(lambda: not running.retrieve("wiki", "apple", **ACME).degradations)
+        relay.mode = "down"
+        for _ in range(5):
+            assert refusal(running.retrieve, "wiki", "apple", channels=["dense"], **ACME)[0] == "UNAVAILABLE"
+        relay.mode = "up"
+        config["attached"]["wiki"]["allow_stale_permissions"] = True
+        running.restart()
         wait_until(lambda: not running.retrieve("wiki", "apple", **ACME).degradations)
         relay.mode = "hung"
         # However fair the wait, only the engine's own timeout shows that it is down.

@@ -1,5 +1,6 @@
 """`shortlist mcp`, through the official SDK's client."""
 
+import socket
 import subprocess
 
 import httpx
@@ -89,3 +90,18 @@ async def test_streamable_http_is_guarded_by_a_key_or_else_from_web_pages(comman
 def test_it_will_not_listen_openly_or_serve_a_missing_collection(command):
     assert "refusing to listen" in run_cli(*command[3:], "--listen", "0.0.0.0:0", check=False).stderr
     assert "no collection named" in run_cli("mcp", "missing", *command[-2:], check=False).stderr
+
+
+def test_a_stalled_request_cannot_keep_it_from_stopping(command):
+    port = free_port()
+    with subprocess.Popen([*command, "--listen", f"127.0.0.1:{port}"], env=clean_env(NO_MODELS)) as process:
+        try:
+            with socket.socket() as stalled:
+                wait_until(lambda: stalled.connect_ex(("127.0.0.1", port)) == 0)
+                headers = f"Host: 127.0.0.1:{port}\r\nContent-Type: application/json\r\nContent-Length: 99"
+                stalled.sendall(f"POST /mcp HTTP/1.1\r\n{headers}\r\nExpect: 100-continue\r\n\r\n".encode())
+                assert b"Continue" in stalled.recv(100)
+                process.terminate()
+                process.wait(10)
+        finally:
+            process.kill()

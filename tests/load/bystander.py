@@ -4,11 +4,11 @@ import asyncio
 import multiprocessing
 import os
 import random
+import re
 import resource
 import time
 from collections import Counter
 from functools import partial
-from pathlib import Path
 
 import grpc
 import numpy as np
@@ -19,13 +19,12 @@ from shortlist.v1 import retrieval_pb2
 from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
 from shortlist.values import limits
 from tests.benchmarks.harness import passages
-from tests.load.calls import at_fixed_rate
-from tests.load.floods import Grpc, SilentConnections, UnreadReplies
+from tests.load.calls import DEADLINE_S, at_fixed_rate
+from tests.load.floods import Grpc, SilentConnections, UnreadReplies, peak_mib
 from tests.support.http import WITH_HTTP
 from tests.support.server import SHORTLIST, Server, document, wait_until
 from tests.support.tables import print_table
 
-DEADLINE_S = 0.3
 RATE = 25
 PHASE_S = 4
 MANY = 50
@@ -175,7 +174,7 @@ def be_costly(address, url, texts, pipe):
 
     async def phases():
         for name, load in loads(texts):
-            if os.environ.get("LOADS", "") not in name:
+            if not re.search(os.environ.get("LOADS", ""), name):
                 continue
             pipe.send(name)
             pipe.recv()
@@ -200,14 +199,7 @@ async def ask_for_a_while(address):
     ]
     async with grpc.aio.insecure_channel(address) as channel:
         method = partial(RetrievalServiceStub(channel).Retrieve, metadata=[("authorization", f"Bearer {KEY}")])
-        return await at_fixed_rate(method, requests, RATE, len(requests), DEADLINE_S)
-
-
-def peak_mib(process):
-    """Since it was last asked."""
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    Path(f"/proc/{process.pid}/clear_refs").write_text("5")
-    return int(status.partition("VmHWM:")[2].split()[0]) >> 10
+        return await at_fixed_rate(method, requests, RATE, len(requests))
 
 
 def seconds_until_idle(process):
@@ -234,7 +226,10 @@ def _watch(server, texts):
     time.sleep(5)
     memory_before = process.memory_info().rss >> 20
     while name := pipe.recv():
+        # Until what the last load freed has gone back. Indexes and caches stay, and count as its resting size.
+        time.sleep(1.5)
         peak_mib(process)
+        resting = process.memory_info().rss >> 20
         pipe.send("go")
         calls = asyncio.run(ask_for_a_while(server.address))
         outcomes = pipe.recv()
@@ -245,11 +240,12 @@ def _watch(server, texts):
                 "the other tenant sends": name,
                 "calls": len(calls),
                 "OK in time": len(answered),
+                "refused": sum(call.is_refused for call in calls),
                 "reranked": sum(response.rerank_report.scored == 3 for response in answered),
                 "p50 ms": p50,
                 "max ms": slowest,
                 "idle after s": seconds_until_idle(process),
-                "peak MiB above rest": peak_mib(process) - memory_before,
+                "peak MiB above rest": peak_mib(process) - resting,
                 "its own calls": outcomes,
             }
         )

@@ -3,12 +3,20 @@
 import asyncio
 import json
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import grpc
 
 from shortlist.v1 import index_pb2, retrieval_pb2
 from tests.support.server import UNLIMITED
+
+
+def peak_mib(process):
+    """Since it was last asked."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    Path(f"/proc/{process.pid}/clear_refs").write_text("5")
+    return int(status.partition("VmHWM:")[2].split()[0]) >> 10
 
 
 def _path(method):
@@ -64,8 +72,8 @@ class UnreadReplies(SilentConnections):
         super().__init__(count)
         body = json.dumps(fields)
         headers = [f"Authorization: Bearer {key}", "Content-Type: application/json", f"Content-Length: {len(body)}"]
-        self._request = "\r\n".join([f"POST {_path(method)} HTTP/1.1", "Host: localhost", *headers, "", body]).encode()
+        self.request = "\r\n".join([f"POST {_path(method)} HTTP/1.1", "Host: localhost", *headers, "", body]).encode()
 
     async def _use(self, reader, writer, outcomes):
-        writer.write(self._request)
+        writer.write(self.request)
         outcomes[(await reader.readline())[9:12].decode() or "closed"] += 1

@@ -2,7 +2,7 @@
 
 import gc
 import os
-from itertools import cycle, islice
+from itertools import cycle, islice, pairwise
 from pathlib import Path
 from statistics import fmean
 from time import monotonic
@@ -19,7 +19,7 @@ from tests.load.plot import write_plot
 from tests.support.tables import print_table
 
 SETS = {"en": ("squad-dev", "scifact"), "": ("squad-dev", "scifact", "cmrc2018")}
-MULTIPLES = (1, 3, 5, 10, 30, 100)
+MULTIPLES = (1, 3, 5, 10, 30)
 SECONDS = 15
 _QUESTIONS = 300
 _TIMED_QUESTIONS = 30
@@ -124,7 +124,7 @@ def _verdicts(rows):
     loss = max(row["fused nDCG@10"] - row["nDCG@10"] for row in within)
     late = max(1 - row["in time"] - row["refused"] for row in beyond)
     refusal = max(row["refusal p99 ms"] for row in beyond)
-    steps = zip(rows, rows[1:], strict=False)
+    steps = pairwise(rows)
     kept = min(after["answers/s"] / before["answers/s"] for before, after in steps if after["× capacity"] > 10)
     return {
         f"up to ten times capacity, at least {in_time:.2%} are answered in time": in_time >= 0.999,

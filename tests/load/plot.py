@@ -27,7 +27,8 @@ def write_plot(path, rows):
     parts.append(_text(width / 2, _HEIGHT + 75, "Calls a second, as a multiple of the rate that can be fully reranked"))
     for number, (label, colour) in enumerate(zip(lines, _COLOURS, strict=False)):
         parts.append(_text(width * (number + 0.5) / len(lines), _HEIGHT + 100, label, colour=colour))
-    start = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {_HEIGHT + 115}" font-family="sans-serif" font-size="12">'
+    style = 'font-family="sans-serif" font-size="12"'
+    start = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {_HEIGHT + 115}" {style}>'
     path.write_text("\n".join([start, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>\n"]))
 
 

@@ -1,4 +1,4 @@
-"""The last release itself, from git: its data in today's server, and its client against that."""
+"""Each release itself, from git: its data in today's server, and its client against that."""
 
 import re
 import sys
@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.engines import ENGINES
 from tests.support.programs import ROOT, UV, run
-from tests.support.reindexing import reindex
+from tests.support.reindexing import finished, reindex
 from tests.support.server import Server, clean_env, ids
 
 RELEASED = re.search(r"RELEASED := (\w+)", (ROOT / "Makefile").read_text())[1]
@@ -16,17 +16,16 @@ OLD_PROGRAM = """
 import sys
 from shortlist_client import Client, Document
 with Client(sys.argv[1]) as client:
-    assert not hasattr(client, "reindex_collection")
     client.upsert("embedded", [Document("new", "Zebras graze.", allowed_principals=("hr",))])
     print(client.retrieve("embedded", "zebra", principals=["hr"], where={}, timeout=60).hits[0].id)
     print(client.rerank("zebra", ["A table.", "A zebra."], timeout=60).results[0].index)
 """
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
+@pytest.fixture(scope="module", params=["925953f", RELEASED])
+def released(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    run("bash", "-c", f"git -C '{ROOT}' archive {RELEASED} | tar x -C '{folder}'")
+    run("bash", "-c", f"git -C '{ROOT}' archive {request.param} | tar x -C '{folder}'")
     run(UV, "venv", "--python", sys.executable, folder / "venv")
     packages = [f"{folder}[postgres]", folder / "clients/python"]
     run(UV, "pip", "install", "--python", folder / "venv", "--constraints", folder / "constraints.txt", *packages)
@@ -49,8 +48,10 @@ def test_what_it_wrote_answers_as_before_and_reindexes_to_granite_and_its_client
             fusion = server.call("GetCollection", name="embedded").collection.default_fusion
         with Server(tmp_path, server.config) as server:
             for name, (documents, answers) in before.items():
-                assert (server.documents(name), dense(server, name)) == (documents, answers)
+                assert dense(server, name) == answers
+                assert (sorted(server.documents(name), key=str)) == sorted(documents, key=str)
                 assert server.call("GetCollection", name=name).collection.default_fusion == fusion
+                finished(server, name)
                 assert reindex(server, name, embedder="granite-multilingual").default_fusion.rrf.by_lead
                 assert sorted(server.documents(name), key=str) == sorted(documents, key=str)
                 assert "export" in server.retrieve(name, QUESTIONS[0]).hits[0].text

@@ -6,12 +6,13 @@ from contextlib import asynccontextmanager
 import pytest
 
 from shortlist.models.local.workers import Priority, Task, Workers
+from shortlist.models.protocol import Text
 from shortlist.models.remote.reranker import RemoteReranker
 from shortlist.models.settings import RemoteRerankerSettings
 from shortlist.resilience.breaker import Breaker, BreakerSettings
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.resilience.slots import FairSlots
-from shortlist.values.errors import DependencyError
+from shortlist.values.errors import DependencyError, Reason
 
 ANYONE = Caller("", NO_DEADLINE)
 
@@ -141,10 +142,12 @@ class TestWorkers:
         assert await one_worker.run([Task(lambda: 1)], Priority.QUERY, ANYONE) == {0: 1}
 
 
-async def test_fitting_huge_texts_to_a_provider_s_window_stops_at_the_deadline(refusing_url):
-    reranker = RemoteReranker("r", RemoteRerankerSettings(kind="tei", url=refusing_url), longest_wait=1)
-    with pytest.raises(DependencyError, match="no time to fit"):
-        await reranker.score("问题", ["这一段与问题没有任何关系。" * 25_000] * 1_000, "", ANYONE.within(0.05))
+async def test_fitting_huge_texts_to_a_provider_s_window_leaves_time_to_score_the_first(provider):
+    reranker = RemoteReranker("r", RemoteRerankerSettings(**provider.settings("tei", "tei")), longest_wait=1)
+    reply = await reranker.score("问题", [Text("这一段与问题没有任何关系。" * 25_000)] * 10_000, "", ANYONE.within(1))
+    await reranker.close()
+    assert reply.scores[0]
+    assert reply.shortfall.reason is Reason.DEADLINE
 
 
 async def test_slots_go_to_tenants_in_turn_and_none_is_lost_to_a_cancellation():

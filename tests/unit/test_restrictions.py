@@ -71,7 +71,7 @@ async def test_a_costly_scope_is_evaluated_once_for_all_channels_and_variants(fi
     made = []
 
     def watched(*arguments, **keywords):
-        made.append((yield from restrictions.restrict(*arguments, **keywords)))
+        made.append(restrictions.restrict(*arguments, **keywords))
         return made[-1]
 
     monkeypatch.setattr(embedded, "restrict", watched)

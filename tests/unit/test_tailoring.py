@@ -3,11 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shortlist.pipeline.ranking import FusedRecall
+from shortlist.pipeline.thesauri import Thesauri
+from shortlist.resilience.deadline import NO_DEADLINE
 from shortlist.text.synonyms import Glosser, Thesaurus, expand
 from shortlist.values.boosts import Boosts, Recency, ValueBoost
-from shortlist.values.collections import Fusion
+from shortlist.values.collections import Collection, Fusion, RankingSettings
 from shortlist.values.documents import Passage
-from shortlist.values.results import Recalled
+from shortlist.values.results import Recalled, Report
 
 GROUPS = (("k8s", "Kubernetes"), ("年假", "带薪假期", "annual leave"), ("IT", "help desk"), ("leave", "absence"))
 GROUPS += (("AIDS", "HIV"), ("US", "United States"), (".NET", "dotnet"), ("AD", "directory"), ("PR", "pull request"))
@@ -83,3 +85,15 @@ def test_equal_boosts_leave_the_fused_order(channels, boost):
     lists = [sorted(scores.items(), key=lambda match: -match[1]) for scores in channels]
     fused = FusedRecall([Recalled("keyword", 0, lists[0]), Recalled("dense", 0, lists[1])], Fusion())
     assert fused.boosted(dict.fromkeys(fused.scores, boost)) == list(fused.scores)
+
+
+async def test_a_collection_s_synonyms_are_prepared_once_until_they_change():
+    async def of(uid, *terms):
+        collection = Collection("c", uid, "embedded", "", "none", ranking=RankingSettings(synonyms=(terms,)))
+        [thesaurus] = await thesauri.of(collection, NO_DEADLINE, Report())
+        return thesaurus
+
+    thesauri = Thesauri()
+    first, other = await of("1", "car", "auto"), await of("2", "lift", "elevator")
+    assert (await of("2", "lift", "elevator"), await of("1", "car", "auto")) == (other, first)
+    assert await of("1", "car", "motor") is not first

@@ -45,9 +45,13 @@ type Collection struct {
 	// Names its present index, and so changes when a reindex switches.
 	IndexId string `protobuf:"bytes,10,opt,name=index_id,json=indexId,proto3" json:"index_id,omitempty"`
 	// Set from the start of a reindex until the old index is gone. Only admin access sees it.
-	Reindex       *Reindex `protobuf:"bytes,11,opt,name=reindex,proto3" json:"reindex,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Reindex *Reindex `protobuf:"bytes,11,opt,name=reindex,proto3" json:"reindex,omitempty"`
+	// The first reranker of the configured chain, or else the built-in one for its language.
+	Reranker string `protobuf:"bytes,12,opt,name=reranker,proto3" json:"reranker,omitempty"`
+	// Set once a reindex has changed its model. Callers' own vectors are then refused unless they name the vector_space.
+	RequiresVectorSpace bool `protobuf:"varint,13,opt,name=requires_vector_space,json=requiresVectorSpace,proto3" json:"requires_vector_space,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *Collection) Reset() {
@@ -155,6 +159,20 @@ func (x *Collection) GetReindex() *Reindex {
 		return x.Reindex
 	}
 	return nil
+}
+
+func (x *Collection) GetReranker() string {
+	if x != nil {
+		return x.Reranker
+	}
+	return ""
+}
+
+func (x *Collection) GetRequiresVectorSpace() bool {
+	if x != nil {
+		return x.RequiresVectorSpace
+	}
+	return false
 }
 
 // A reindex in progress.
@@ -517,7 +535,7 @@ type CreateCollectionRequest struct {
 	// A configured embedder; or "none", for callers who bring their own vectors or want keywords only. Default: the
 	// built-in one for the language. An unknown name is INVALID_ARGUMENT.
 	Embedder string `protobuf:"bytes,3,opt,name=embedder,proto3" json:"embedder,omitempty"`
-	// A configured store. Default "embedded". An unknown name is INVALID_ARGUMENT.
+	// A configured store. Default: the server's default store. An unknown name is INVALID_ARGUMENT.
 	Store string `protobuf:"bytes,4,opt,name=store,proto3" json:"store,omitempty"`
 	// Default: the built-in defaults.
 	Ranking *RankingSettings `protobuf:"bytes,5,opt,name=ranking,proto3" json:"ranking,omitempty"`
@@ -525,6 +543,8 @@ type CreateCollectionRequest struct {
 	HasHeldRestricted bool `protobuf:"varint,6,opt,name=has_held_restricted,json=hasHeldRestricted,proto3" json:"has_held_restricted,omitempty"`
 	// Likewise.
 	HasHeldOtherTenants bool `protobuf:"varint,7,opt,name=has_held_other_tenants,json=hasHeldOtherTenants,proto3" json:"has_held_other_tenants,omitempty"`
+	// For a restore: as the original had it. Default false.
+	RequiresVectorSpace bool `protobuf:"varint,8,opt,name=requires_vector_space,json=requiresVectorSpace,proto3" json:"requires_vector_space,omitempty"`
 	unknownFields       protoimpl.UnknownFields
 	sizeCache           protoimpl.SizeCache
 }
@@ -604,6 +624,13 @@ func (x *CreateCollectionRequest) GetHasHeldRestricted() bool {
 func (x *CreateCollectionRequest) GetHasHeldOtherTenants() bool {
 	if x != nil {
 		return x.HasHeldOtherTenants
+	}
+	return false
+}
+
+func (x *CreateCollectionRequest) GetRequiresVectorSpace() bool {
+	if x != nil {
+		return x.RequiresVectorSpace
 	}
 	return false
 }
@@ -808,7 +835,9 @@ type ListCollectionsResponse struct {
 	// By name.
 	Collections []*Collection `protobuf:"bytes,1,rep,name=collections,proto3" json:"collections,omitempty"`
 	// The stores that did not answer. Their collections are listed as this server last saw them, if it ever has.
-	Unreachable   []string `protobuf:"bytes,2,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	Unreachable []string `protobuf:"bytes,2,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	// The store of a new collection that names none.
+	DefaultStore  string `protobuf:"bytes,3,opt,name=default_store,json=defaultStore,proto3" json:"default_store,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -855,6 +884,13 @@ func (x *ListCollectionsResponse) GetUnreachable() []string {
 		return x.Unreachable
 	}
 	return nil
+}
+
+func (x *ListCollectionsResponse) GetDefaultStore() string {
+	if x != nil {
+		return x.DefaultStore
+	}
+	return ""
 }
 
 // New ranking defaults.
@@ -1049,7 +1085,9 @@ type UpsertDocumentsRequest struct {
 	// Empty is the default tenant. At most 256 characters.
 	Tenant string `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	// At most 10,000. Of those that share an id, the last counts.
-	Documents     []*Document `protobuf:"bytes,3,rep,name=documents,proto3" json:"documents,omitempty"`
+	Documents []*Document `protobuf:"bytes,3,rep,name=documents,proto3" json:"documents,omitempty"`
+	// The model that made any vectors among them, as in RetrieveRequest.
+	VectorSpace   string `protobuf:"bytes,4,opt,name=vector_space,json=vectorSpace,proto3" json:"vector_space,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1103,6 +1141,13 @@ func (x *UpsertDocumentsRequest) GetDocuments() []*Document {
 		return x.Documents
 	}
 	return nil
+}
+
+func (x *UpsertDocumentsRequest) GetVectorSpace() string {
+	if x != nil {
+		return x.VectorSpace
+	}
+	return ""
 }
 
 // What was written.
@@ -1170,7 +1215,9 @@ type GetDocumentsRequest struct {
 	// As in RetrieveRequest.
 	Principals []string `protobuf:"bytes,3,rep,name=principals,proto3" json:"principals,omitempty"`
 	// At most 10,000.
-	Ids           []string `protobuf:"bytes,4,rep,name=ids,proto3" json:"ids,omitempty"`
+	Ids []string `protobuf:"bytes,4,rep,name=ids,proto3" json:"ids,omitempty"`
+	// Also return up to this many passages before each document and as many after it. Default 0; at most 10.
+	Neighbors     int32 `protobuf:"varint,5,opt,name=neighbors,proto3" json:"neighbors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1233,11 +1280,20 @@ func (x *GetDocumentsRequest) GetIds() []string {
 	return nil
 }
 
-// The documents. RESOURCE_EXHAUSTED when they come to over 64 MiB.
+func (x *GetDocumentsRequest) GetNeighbors() int32 {
+	if x != nil {
+		return x.Neighbors
+	}
+	return 0
+}
+
+// The documents. RESOURCE_EXHAUSTED when they come to over the server's limit for a message.
 type GetDocumentsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the order asked, once each. One that does not exist and one that may not be read are left out alike.
-	Documents     []*Document `protobuf:"bytes,1,rep,name=documents,proto3" json:"documents,omitempty"`
+	Documents []*Document `protobuf:"bytes,1,rep,name=documents,proto3" json:"documents,omitempty"`
+	// The passages around them that were asked for and may be read, once each.
+	Neighbors     []*Document `protobuf:"bytes,2,rep,name=neighbors,proto3" json:"neighbors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1275,6 +1331,13 @@ func (*GetDocumentsResponse) Descriptor() ([]byte, []int) {
 func (x *GetDocumentsResponse) GetDocuments() []*Document {
 	if x != nil {
 		return x.Documents
+	}
+	return nil
+}
+
+func (x *GetDocumentsResponse) GetNeighbors() []*Document {
+	if x != nil {
+		return x.Neighbors
 	}
 	return nil
 }
@@ -2006,7 +2069,7 @@ var File_shortlist_v1_index_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_index_proto_rawDesc = "" +
 	"\n" +
-	"\x18shortlist/v1/index.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\"\x8f\x03\n" +
+	"\x18shortlist/v1/index.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\"\xdf\x03\n" +
 	"\n" +
 	"Collection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
@@ -2022,7 +2085,9 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"\bchannels\x18\t \x03(\tR\bchannels\x12\x19\n" +
 	"\bindex_id\x18\n" +
 	" \x01(\tR\aindexId\x12/\n" +
-	"\areindex\x18\v \x01(\v2\x15.shortlist.v1.ReindexR\areindex\"M\n" +
+	"\areindex\x18\v \x01(\v2\x15.shortlist.v1.ReindexR\areindex\x12\x1a\n" +
+	"\breranker\x18\f \x01(\tR\breranker\x122\n" +
+	"\x15requires_vector_space\x18\r \x01(\bR\x13requiresVectorSpace\"M\n" +
 	"\aReindex\x12\x16\n" +
 	"\x06copied\x18\x01 \x01(\x03R\x06copied\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x03R\x05total\x12\x14\n" +
@@ -2042,7 +2107,7 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"\x15CancelReindexResponse\"\x13\n" +
 	"\x11GetVersionRequest\".\n" +
 	"\x12GetVersionResponse\x12\x18\n" +
-	"\aversion\x18\x01 \x01(\tR\aversion\"\x99\x02\n" +
+	"\aversion\x18\x01 \x01(\tR\aversion\"\xcd\x02\n" +
 	"\x17CreateCollectionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\blanguage\x18\x02 \x01(\tR\blanguage\x12\x1a\n" +
@@ -2050,7 +2115,8 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"\x05store\x18\x04 \x01(\tR\x05store\x127\n" +
 	"\aranking\x18\x05 \x01(\v2\x1d.shortlist.v1.RankingSettingsR\aranking\x12.\n" +
 	"\x13has_held_restricted\x18\x06 \x01(\bR\x11hasHeldRestricted\x123\n" +
-	"\x16has_held_other_tenants\x18\a \x01(\bR\x13hasHeldOtherTenants\"T\n" +
+	"\x16has_held_other_tenants\x18\a \x01(\bR\x13hasHeldOtherTenants\x122\n" +
+	"\x15requires_vector_space\x18\b \x01(\bR\x13requiresVectorSpace\"T\n" +
 	"\x18CreateCollectionResponse\x128\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\v2\x18.shortlist.v1.CollectionR\n" +
@@ -2064,10 +2130,11 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"collection\x12*\n" +
 	"\x0edocument_count\x18\x02 \x01(\x03H\x00R\rdocumentCount\x88\x01\x01B\x11\n" +
 	"\x0f_document_count\"\x18\n" +
-	"\x16ListCollectionsRequest\"w\n" +
+	"\x16ListCollectionsRequest\"\x9c\x01\n" +
 	"\x17ListCollectionsResponse\x12:\n" +
 	"\vcollections\x18\x01 \x03(\v2\x18.shortlist.v1.CollectionR\vcollections\x12 \n" +
-	"\vunreachable\x18\x02 \x03(\tR\vunreachable\"f\n" +
+	"\vunreachable\x18\x02 \x03(\tR\vunreachable\x12#\n" +
+	"\rdefault_store\x18\x03 \x01(\tR\fdefaultStore\"f\n" +
 	"\x17UpdateCollectionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x127\n" +
 	"\aranking\x18\x02 \x01(\v2\x1d.shortlist.v1.RankingSettingsR\aranking\"T\n" +
@@ -2077,16 +2144,17 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"collection\"-\n" +
 	"\x17DeleteCollectionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x1a\n" +
-	"\x18DeleteCollectionResponse\"\x86\x01\n" +
+	"\x18DeleteCollectionResponse\"\xa9\x01\n" +
 	"\x16UpsertDocumentsRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
 	"collection\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x124\n" +
-	"\tdocuments\x18\x03 \x03(\v2\x16.shortlist.v1.DocumentR\tdocuments\"Q\n" +
+	"\tdocuments\x18\x03 \x03(\v2\x16.shortlist.v1.DocumentR\tdocuments\x12!\n" +
+	"\fvector_space\x18\x04 \x01(\tR\vvectorSpace\"Q\n" +
 	"\x17UpsertDocumentsResponse\x12\x1a\n" +
 	"\bupserted\x18\x01 \x01(\x05R\bupserted\x12\x1a\n" +
-	"\bembedded\x18\x02 \x01(\x05R\bembedded\"\x7f\n" +
+	"\bembedded\x18\x02 \x01(\x05R\bembedded\"\x9d\x01\n" +
 	"\x13GetDocumentsRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -2095,9 +2163,11 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"\n" +
 	"principals\x18\x03 \x03(\tR\n" +
 	"principals\x12\x10\n" +
-	"\x03ids\x18\x04 \x03(\tR\x03ids\"L\n" +
+	"\x03ids\x18\x04 \x03(\tR\x03ids\x12\x1c\n" +
+	"\tneighbors\x18\x05 \x01(\x05R\tneighbors\"\x82\x01\n" +
 	"\x14GetDocumentsResponse\x124\n" +
-	"\tdocuments\x18\x01 \x03(\v2\x16.shortlist.v1.DocumentR\tdocuments\"\xd8\x01\n" +
+	"\tdocuments\x18\x01 \x03(\v2\x16.shortlist.v1.DocumentR\tdocuments\x124\n" +
+	"\tneighbors\x18\x02 \x03(\v2\x16.shortlist.v1.DocumentR\tneighbors\"\xd8\x01\n" +
 	"\x14ListDocumentsRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -2243,47 +2313,48 @@ var file_shortlist_v1_index_proto_depIdxs = []int32{
 	0,  // 9: shortlist.v1.UpdateCollectionResponse.collection:type_name -> shortlist.v1.Collection
 	35, // 10: shortlist.v1.UpsertDocumentsRequest.documents:type_name -> shortlist.v1.Document
 	35, // 11: shortlist.v1.GetDocumentsResponse.documents:type_name -> shortlist.v1.Document
-	36, // 12: shortlist.v1.ListDocumentsRequest.filter:type_name -> shortlist.v1.Filter
-	35, // 13: shortlist.v1.ListDocumentsResponse.documents:type_name -> shortlist.v1.Document
-	26, // 14: shortlist.v1.ListManifestResponse.entries:type_name -> shortlist.v1.ManifestEntry
-	36, // 15: shortlist.v1.DeleteDocumentsRequest.filter:type_name -> shortlist.v1.Filter
-	0,  // 16: shortlist.v1.ExportCollectionResponse.collection:type_name -> shortlist.v1.Collection
-	35, // 17: shortlist.v1.ExportCollectionResponse.documents:type_name -> shortlist.v1.Document
-	8,  // 18: shortlist.v1.IndexService.CreateCollection:input_type -> shortlist.v1.CreateCollectionRequest
-	10, // 19: shortlist.v1.IndexService.GetCollection:input_type -> shortlist.v1.GetCollectionRequest
-	12, // 20: shortlist.v1.IndexService.ListCollections:input_type -> shortlist.v1.ListCollectionsRequest
-	14, // 21: shortlist.v1.IndexService.UpdateCollection:input_type -> shortlist.v1.UpdateCollectionRequest
-	16, // 22: shortlist.v1.IndexService.DeleteCollection:input_type -> shortlist.v1.DeleteCollectionRequest
-	2,  // 23: shortlist.v1.IndexService.ReindexCollection:input_type -> shortlist.v1.ReindexCollectionRequest
-	4,  // 24: shortlist.v1.IndexService.CancelReindex:input_type -> shortlist.v1.CancelReindexRequest
-	18, // 25: shortlist.v1.IndexService.UpsertDocuments:input_type -> shortlist.v1.UpsertDocumentsRequest
-	20, // 26: shortlist.v1.IndexService.GetDocuments:input_type -> shortlist.v1.GetDocumentsRequest
-	22, // 27: shortlist.v1.IndexService.ListDocuments:input_type -> shortlist.v1.ListDocumentsRequest
-	24, // 28: shortlist.v1.IndexService.ListManifest:input_type -> shortlist.v1.ListManifestRequest
-	27, // 29: shortlist.v1.IndexService.ListTenants:input_type -> shortlist.v1.ListTenantsRequest
-	29, // 30: shortlist.v1.IndexService.DeleteDocuments:input_type -> shortlist.v1.DeleteDocumentsRequest
-	31, // 31: shortlist.v1.IndexService.ExportCollection:input_type -> shortlist.v1.ExportCollectionRequest
-	6,  // 32: shortlist.v1.IndexService.GetVersion:input_type -> shortlist.v1.GetVersionRequest
-	9,  // 33: shortlist.v1.IndexService.CreateCollection:output_type -> shortlist.v1.CreateCollectionResponse
-	11, // 34: shortlist.v1.IndexService.GetCollection:output_type -> shortlist.v1.GetCollectionResponse
-	13, // 35: shortlist.v1.IndexService.ListCollections:output_type -> shortlist.v1.ListCollectionsResponse
-	15, // 36: shortlist.v1.IndexService.UpdateCollection:output_type -> shortlist.v1.UpdateCollectionResponse
-	17, // 37: shortlist.v1.IndexService.DeleteCollection:output_type -> shortlist.v1.DeleteCollectionResponse
-	3,  // 38: shortlist.v1.IndexService.ReindexCollection:output_type -> shortlist.v1.ReindexCollectionResponse
-	5,  // 39: shortlist.v1.IndexService.CancelReindex:output_type -> shortlist.v1.CancelReindexResponse
-	19, // 40: shortlist.v1.IndexService.UpsertDocuments:output_type -> shortlist.v1.UpsertDocumentsResponse
-	21, // 41: shortlist.v1.IndexService.GetDocuments:output_type -> shortlist.v1.GetDocumentsResponse
-	23, // 42: shortlist.v1.IndexService.ListDocuments:output_type -> shortlist.v1.ListDocumentsResponse
-	25, // 43: shortlist.v1.IndexService.ListManifest:output_type -> shortlist.v1.ListManifestResponse
-	28, // 44: shortlist.v1.IndexService.ListTenants:output_type -> shortlist.v1.ListTenantsResponse
-	30, // 45: shortlist.v1.IndexService.DeleteDocuments:output_type -> shortlist.v1.DeleteDocumentsResponse
-	32, // 46: shortlist.v1.IndexService.ExportCollection:output_type -> shortlist.v1.ExportCollectionResponse
-	7,  // 47: shortlist.v1.IndexService.GetVersion:output_type -> shortlist.v1.GetVersionResponse
-	33, // [33:48] is the sub-list for method output_type
-	18, // [18:33] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	35, // 12: shortlist.v1.GetDocumentsResponse.neighbors:type_name -> shortlist.v1.Document
+	36, // 13: shortlist.v1.ListDocumentsRequest.filter:type_name -> shortlist.v1.Filter
+	35, // 14: shortlist.v1.ListDocumentsResponse.documents:type_name -> shortlist.v1.Document
+	26, // 15: shortlist.v1.ListManifestResponse.entries:type_name -> shortlist.v1.ManifestEntry
+	36, // 16: shortlist.v1.DeleteDocumentsRequest.filter:type_name -> shortlist.v1.Filter
+	0,  // 17: shortlist.v1.ExportCollectionResponse.collection:type_name -> shortlist.v1.Collection
+	35, // 18: shortlist.v1.ExportCollectionResponse.documents:type_name -> shortlist.v1.Document
+	8,  // 19: shortlist.v1.IndexService.CreateCollection:input_type -> shortlist.v1.CreateCollectionRequest
+	10, // 20: shortlist.v1.IndexService.GetCollection:input_type -> shortlist.v1.GetCollectionRequest
+	12, // 21: shortlist.v1.IndexService.ListCollections:input_type -> shortlist.v1.ListCollectionsRequest
+	14, // 22: shortlist.v1.IndexService.UpdateCollection:input_type -> shortlist.v1.UpdateCollectionRequest
+	16, // 23: shortlist.v1.IndexService.DeleteCollection:input_type -> shortlist.v1.DeleteCollectionRequest
+	2,  // 24: shortlist.v1.IndexService.ReindexCollection:input_type -> shortlist.v1.ReindexCollectionRequest
+	4,  // 25: shortlist.v1.IndexService.CancelReindex:input_type -> shortlist.v1.CancelReindexRequest
+	18, // 26: shortlist.v1.IndexService.UpsertDocuments:input_type -> shortlist.v1.UpsertDocumentsRequest
+	20, // 27: shortlist.v1.IndexService.GetDocuments:input_type -> shortlist.v1.GetDocumentsRequest
+	22, // 28: shortlist.v1.IndexService.ListDocuments:input_type -> shortlist.v1.ListDocumentsRequest
+	24, // 29: shortlist.v1.IndexService.ListManifest:input_type -> shortlist.v1.ListManifestRequest
+	27, // 30: shortlist.v1.IndexService.ListTenants:input_type -> shortlist.v1.ListTenantsRequest
+	29, // 31: shortlist.v1.IndexService.DeleteDocuments:input_type -> shortlist.v1.DeleteDocumentsRequest
+	31, // 32: shortlist.v1.IndexService.ExportCollection:input_type -> shortlist.v1.ExportCollectionRequest
+	6,  // 33: shortlist.v1.IndexService.GetVersion:input_type -> shortlist.v1.GetVersionRequest
+	9,  // 34: shortlist.v1.IndexService.CreateCollection:output_type -> shortlist.v1.CreateCollectionResponse
+	11, // 35: shortlist.v1.IndexService.GetCollection:output_type -> shortlist.v1.GetCollectionResponse
+	13, // 36: shortlist.v1.IndexService.ListCollections:output_type -> shortlist.v1.ListCollectionsResponse
+	15, // 37: shortlist.v1.IndexService.UpdateCollection:output_type -> shortlist.v1.UpdateCollectionResponse
+	17, // 38: shortlist.v1.IndexService.DeleteCollection:output_type -> shortlist.v1.DeleteCollectionResponse
+	3,  // 39: shortlist.v1.IndexService.ReindexCollection:output_type -> shortlist.v1.ReindexCollectionResponse
+	5,  // 40: shortlist.v1.IndexService.CancelReindex:output_type -> shortlist.v1.CancelReindexResponse
+	19, // 41: shortlist.v1.IndexService.UpsertDocuments:output_type -> shortlist.v1.UpsertDocumentsResponse
+	21, // 42: shortlist.v1.IndexService.GetDocuments:output_type -> shortlist.v1.GetDocumentsResponse
+	23, // 43: shortlist.v1.IndexService.ListDocuments:output_type -> shortlist.v1.ListDocumentsResponse
+	25, // 44: shortlist.v1.IndexService.ListManifest:output_type -> shortlist.v1.ListManifestResponse
+	28, // 45: shortlist.v1.IndexService.ListTenants:output_type -> shortlist.v1.ListTenantsResponse
+	30, // 46: shortlist.v1.IndexService.DeleteDocuments:output_type -> shortlist.v1.DeleteDocumentsResponse
+	32, // 47: shortlist.v1.IndexService.ExportCollection:output_type -> shortlist.v1.ExportCollectionResponse
+	7,  // 48: shortlist.v1.IndexService.GetVersion:output_type -> shortlist.v1.GetVersionResponse
+	34, // [34:49] is the sub-list for method output_type
+	19, // [19:34] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_index_proto_init() }

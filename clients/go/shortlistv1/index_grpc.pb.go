@@ -44,7 +44,7 @@ const (
 // naming the field, and a collection that does not exist is NOT_FOUND. An attached collection cannot be changed,
 // listed or exported: FAILED_PRECONDITION.
 type IndexServiceClient interface {
-	// Needs admin access. ALREADY_EXISTS when the name is taken, in any store that answers or as last seen in another.
+	// Needs admin access. ALREADY_EXISTS when the name is taken in any store, and UNAVAILABLE while one does not answer.
 	CreateCollection(ctx context.Context, in *CreateCollectionRequest, opts ...grpc.CallOption) (*CreateCollectionResponse, error)
 	// Needs read access.
 	GetCollection(ctx context.Context, in *GetCollectionRequest, opts ...grpc.CallOption) (*GetCollectionResponse, error)
@@ -259,7 +259,7 @@ func (c *indexServiceClient) GetVersion(ctx context.Context, in *GetVersionReque
 // naming the field, and a collection that does not exist is NOT_FOUND. An attached collection cannot be changed,
 // listed or exported: FAILED_PRECONDITION.
 type IndexServiceServer interface {
-	// Needs admin access. ALREADY_EXISTS when the name is taken, in any store that answers or as last seen in another.
+	// Needs admin access. ALREADY_EXISTS when the name is taken in any store, and UNAVAILABLE while one does not answer.
 	CreateCollection(context.Context, *CreateCollectionRequest) (*CreateCollectionResponse, error)
 	// Needs read access.
 	GetCollection(context.Context, *GetCollectionRequest) (*GetCollectionResponse, error)

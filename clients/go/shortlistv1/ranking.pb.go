@@ -397,10 +397,10 @@ type RankingSettings struct {
 	Fusion *Fusion `protobuf:"bytes,1,opt,name=fusion,proto3" json:"fusion,omitempty"`
 	// As in RetrieveRequest. Default 20.
 	Candidates *int32 `protobuf:"varint,2,opt,name=candidates,proto3,oneof" json:"candidates,omitempty"`
-	// As in RetrieveRequest, for the first reranker of the configured chain, when a request names none. Default: its
-	// entry in rerankers.
+	// As in RetrieveRequest, for the collection's reranker. It is saved in that one's entry in rerankers, over what the
+	// entry has, and so is never set in a reply.
 	Prior *float64 `protobuf:"fixed64,3,opt,name=prior,proto3,oneof" json:"prior,omitempty"`
-	// As in RetrieveRequest, and for the same reranker as prior. Default: its entry in rerankers.
+	// As in RetrieveRequest, and saved like prior.
 	MinRerankScore *float64 `protobuf:"fixed64,4,opt,name=min_rerank_score,json=minRerankScore,proto3,oneof" json:"min_rerank_score,omitempty"`
 	// Do not rerank when there are no more candidates than top_k and no threshold applies. Default false.
 	SkipRerankWhenFew *bool `protobuf:"varint,5,opt,name=skip_rerank_when_few,json=skipRerankWhenFew,proto3,oneof" json:"skip_rerank_when_few,omitempty"`

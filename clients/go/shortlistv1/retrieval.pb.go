@@ -118,8 +118,7 @@ type RetrieveRequest struct {
 	// How many hits to return. Default (0) 5; at most 1,000.
 	TopK int32 `protobuf:"varint,6,opt,name=top_k,json=topK,proto3" json:"top_k,omitempty"`
 	// How many fused documents to rerank; raised to top_k if below it. Default (0): the collection's, which is 20
-	// unless set. At most 1,000. Each channel recalls the larger of this and 50. RESOURCE_EXHAUSTED when their
-	// texts come to over 256 Mi characters.
+	// unless set. At most 1,000. Each channel recalls the larger of this and 50.
 	Candidates int32 `protobuf:"varint,7,opt,name=candidates,proto3" json:"candidates,omitempty"`
 	// Empty: the configured chain. A configured name: that reranker, then Noop. "noop": none. Any other name is
 	// INVALID_ARGUMENT, even when nothing matches.
@@ -173,10 +172,14 @@ type RetrieveRequest struct {
 	Neighbors *int32 `protobuf:"varint,25,opt,name=neighbors,proto3,oneof" json:"neighbors,omitempty"`
 	// Several collections to search at once, besides collection if that is set: at most 16 in all. Each is searched with
 	// its own embedder, synonyms and boosts, and the candidates are reranked together, with the first one's other
-	// settings. One that is down is a degradation, unless all are.
+	// settings. One that is down is a degradation, unless all are, or the first cannot even be looked up. The
+	// characters of the query and its variants, times the collections, may come to 262,144.
 	Collections []string `protobuf:"bytes,26,rep,name=collections,proto3" json:"collections,omitempty"`
 	// Default: the collection's. An empty message turns those off.
-	Boosts        *Boosts `protobuf:"bytes,27,opt,name=boosts,proto3" json:"boosts,omitempty"`
+	Boosts *Boosts `protobuf:"bytes,27,opt,name=boosts,proto3" json:"boosts,omitempty"`
+	// The model that made query_vector, as the collection's vector_space names it, or "none" if that is empty. Another
+	// name is FAILED_PRECONDITION, as is none once the collection has requires_vector_space. Default none.
+	VectorSpace   string `protobuf:"bytes,28,opt,name=vector_space,json=vectorSpace,proto3" json:"vector_space,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -400,6 +403,13 @@ func (x *RetrieveRequest) GetBoosts() *Boosts {
 	return nil
 }
 
+func (x *RetrieveRequest) GetVectorSpace() string {
+	if x != nil {
+		return x.VectorSpace
+	}
+	return ""
+}
+
 // The passages to read, and how they were chosen. A reply can exceed 4 MiB when documents are large: clients should
 // raise their limit on received messages.
 type RetrieveResponse struct {
@@ -552,7 +562,8 @@ type Hit struct {
 	Metadata map[string]*Value `protobuf:"bytes,5,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// One entry for each channel (and query variant) that recalled it: keyword first.
 	Recall []*Recall `protobuf:"bytes,6,rep,name=recall,proto3" json:"recall,omitempty"`
-	// The fused score. It orders one reply's candidates, and says nothing of how good they are.
+	// The fused score. It orders one reply's candidates, and says nothing of how good they are. It is
+	// withheld, as 0, along with Recall.score.
 	FusionScore float64 `protobuf:"fixed64,7,opt,name=fusion_score,json=fusionScore,proto3" json:"fusion_score,omitempty"`
 	// The model's own score: from 0 to 1 for a local model or a logit scale, else as the provider gave it. Unset when
 	// no model scored this hit.
@@ -845,7 +856,8 @@ type Recall struct {
 	Channel string `protobuf:"bytes,1,opt,name=channel,proto3" json:"channel,omitempty"`
 	// From 1.
 	Rank int32 `protobuf:"varint,2,opt,name=rank,proto3" json:"rank,omitempty"`
-	// BM25 for keyword, cosine for dense.
+	// BM25 for keyword, cosine for dense. In an engine, BM25 depends on documents that the caller may not read, so there
+	// a key that is pinned to principals gets 0.
 	Score float64 `protobuf:"fixed64,3,opt,name=score,proto3" json:"score,omitempty"`
 	// 0 for the query itself, or the query variant's place from 1.
 	Variant       int32 `protobuf:"varint,4,opt,name=variant,proto3" json:"variant,omitempty"`
@@ -1742,7 +1754,7 @@ var File_shortlist_v1_retrieval_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"\n" +
-	"\x1cshortlist/v1/retrieval.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\x1a\x19shortlist/v1/report.proto\"\xfe\a\n" +
+	"\x1cshortlist/v1/retrieval.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\x1a\x19shortlist/v1/report.proto\"\xa1\b\n" +
 	"\x0fRetrieveRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -1778,7 +1790,8 @@ const file_shortlist_v1_retrieval_proto_rawDesc = "" +
 	"\x0fexcerpt_offsets\x18\x18 \x01(\bR\x0eexcerptOffsets\x12!\n" +
 	"\tneighbors\x18\x19 \x01(\x05H\x02R\tneighbors\x88\x01\x01\x12 \n" +
 	"\vcollections\x18\x1a \x03(\tR\vcollections\x12,\n" +
-	"\x06boosts\x18\x1b \x01(\v2\x14.shortlist.v1.BoostsR\x06boostsB\x13\n" +
+	"\x06boosts\x18\x1b \x01(\v2\x14.shortlist.v1.BoostsR\x06boosts\x12!\n" +
+	"\fvector_space\x18\x1c \x01(\tR\vvectorSpaceB\x13\n" +
 	"\x11_min_rerank_scoreB\b\n" +
 	"\x06_priorB\f\n" +
 	"\n" +

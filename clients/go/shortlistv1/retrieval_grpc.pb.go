@@ -30,8 +30,8 @@ const (
 // Finds and orders passages. Set a gRPC deadline: the reply is then the best answer that fits it.
 //
 // Every error carries google.rpc.ErrorInfo, and google.rpc.BadRequest when a field is at fault. Any call may end in
-// UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is full or
-// the message is over 64 MiB.
+// UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is too
+// busy, a request or its reply is over the server's limit (16 MiB by default), or the call needs too much memory.
 type RetrievalServiceClient interface {
 	// Recalls by keyword and by meaning, fuses, and reranks. A failed model or channel degrades the answer; only losing
 	// every channel is an error: UNAVAILABLE, or DEADLINE_EXCEEDED when time ran out, or FAILED_PRECONDITION when each
@@ -76,8 +76,8 @@ func (c *retrievalServiceClient) Rerank(ctx context.Context, in *RerankRequest, 
 // Finds and orders passages. Set a gRPC deadline: the reply is then the best answer that fits it.
 //
 // Every error carries google.rpc.ErrorInfo, and google.rpc.BadRequest when a field is at fault. Any call may end in
-// UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is full or
-// the message is over 64 MiB.
+// UNAUTHENTICATED or PERMISSION_DENIED where keys are configured, or in RESOURCE_EXHAUSTED when the server is too
+// busy, a request or its reply is over the server's limit (16 MiB by default), or the call needs too much memory.
 type RetrievalServiceServer interface {
 	// Recalls by keyword and by meaning, fuses, and reranks. A failed model or channel degrades the answer; only losing
 	// every channel is an error: UNAVAILABLE, or DEADLINE_EXCEEDED when time ran out, or FAILED_PRECONDITION when each

@@ -17,7 +17,7 @@ from shortlist.gate.auth import Access, Grant, Keyring
 from shortlist.gate.settings import ServerSettings
 from shortlist.resilience.admission import Admission, LoopQueue
 from shortlist.resilience.deadline import Caller, Deadline
-from shortlist.resilience.memory import Claim, Memory, current_claim
+from shortlist.resilience.memory import CALL_BYTES, Claim, Memory, current_claim
 from shortlist.resilience.work import Account, compute, current_account, has_costly_calls, in_thread
 from shortlist.telemetry import signals
 from shortlist.values import limits
@@ -30,8 +30,6 @@ log = logging.getLogger(__name__)
 
 _SERVER_FAULTS = {code_pb2.UNKNOWN, code_pb2.DEADLINE_EXCEEDED, code_pb2.INTERNAL, code_pb2.UNAVAILABLE}
 _REFUSALS = {code_pb2.UNAUTHENTICATED, code_pb2.PERMISSION_DENIED}
-# What any call holds, however small its request.
-_CALL_BYTES = 64 * 1024
 
 
 class Arrival(Protocol):
@@ -158,9 +156,11 @@ class Gate:
         with self.limits.queue.arriving():
             encoded = await arrival.receive(claim)
         if len(encoded) <= QUICK_SIZE:
-            claim.resize(_CALL_BYTES + arrival.parsed_size(encoded))
+            claim.resize(CALL_BYTES + arrival.parsed_size(encoded))
             return await compute(arrival.parse, encoded, grant)
-        claim.resize(_CALL_BYTES + await in_thread(arrival.parsed_size, encoded))
+        if len(encoded) > limits.MIB:
+            current_account.get().expect_costly()
+        claim.resize(CALL_BYTES + await in_thread(arrival.parsed_size, encoded))
         return await in_thread(arrival.parse, encoded, grant)
 
     def _deadline(self, arrival: Arrival) -> Deadline:
@@ -169,7 +169,7 @@ class Gate:
 
     def _charge_to(self, tenant: str, claim: Claim) -> str:
         """Returns the owner: a tenant's writes and its queries each have a share of their own."""
-        owner = current_account.get().owner = f"{self._name} {tenant}"
+        current_account.get().assign(owner := f"{self._name} {tenant}")
         claim.assign(owner)
         return owner
 

@@ -24,7 +24,7 @@ class ServerSettings(Section):
     tls_client_ca: Path | None = None
     max_in_flight: int = Field(1_024, ge=2)
     max_message_mib: int = Field(limits.MESSAGE_BYTES // limits.MIB, ge=limits.MESSAGE_BYTES // limits.MIB, le=1_024)
-    max_memory_mib: int = 512
+    max_memory_mib: int = Field(512, ge=256)
     max_connections: int = Field(4_096, ge=1)
     shutdown_grace_s: float = Field(10, ge=0)
     max_connection_age_s: float = Field(300, ge=1, le=1_000_000)

@@ -42,7 +42,7 @@ _HTTP_STATUSES = {
 }
 _HTTP_STATUSES_BY_REASON = {TOO_LARGE: 413, TOO_SLOW: 408}
 # As dictionaries, a message of numbers takes many times its bytes.
-_MEMORY_PER_REPLY_BYTE = 8
+_MEMORY_PER_REPLY_BYTE = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,7 +154,7 @@ class _Arrival:
         return self._api.request(encoded, grant)
 
     async def send(self, message: Message, size: int, claim: Claim) -> None:
-        claim.grow(_MEMORY_PER_REPLY_BYTE * size)
+        claim.at_least(_MEMORY_PER_REPLY_BYTE * size)
         self.reply = await (compute if size <= QUICK_SIZE else in_thread)(self._api.reply, message)
         claim.resize(min(claim.size, 2 * len(self.reply.body)))
 

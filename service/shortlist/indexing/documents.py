@@ -8,7 +8,6 @@ from shortlist.indexing.reindex.journal import SOME_DELETED
 from shortlist.indexing.reindex.writes import write_through
 from shortlist.indexing.vectors import add_vectors, check_own_vectors, sized_for
 from shortlist.resilience.deadline import Caller
-from shortlist.resilience.memory import claim_for_documents
 from shortlist.resilience.work import compute
 from shortlist.stores.neighbors import neighbors_of, read_surroundings
 from shortlist.stores.protocol import Search
@@ -95,7 +94,6 @@ class Indexer:
                 documents.append(document)
                 if (total := total + size) > self._largest_reply:
                     raise ReplyTooLargeError("the documents are too large for one reply; ask for fewer", field="ids")
-                claim_for_documents(size)
             return documents
 
         return await self._catalog.read(name, read)
@@ -127,7 +125,6 @@ class Indexer:
         documents: list[Document] = []
         page_bytes = 0
         async for document, document_bytes in self._read(search, list(cursors), text):
-            claim_for_documents(document_bytes)
             page_bytes += document_bytes
             if documents and page_bytes > limits.PAGE_BYTES:
                 return Page(documents, cursors[documents[-1].id])
@@ -150,7 +147,7 @@ class Indexer:
 
     async def _read(self, search: Search, ids: Sequence[str], text: bool) -> AsyncIterator[tuple[Document, int]]:
         """Each document with its size in bytes."""
-        async for documents, _ in self._catalog.store_of(search.collection).read(search, ids):
+        async for documents in self._catalog.store_of(search.collection).read(search, ids, keeps=text):
             for pair in await compute(_sized, documents, text):
                 yield pair
 

@@ -57,7 +57,7 @@ async def add_vectors(
     vectors: dict[str, Vector] = {}
     for holder in (collection, *others):
         search = Search(holder, Scope(tenant, principals=None), len(passages), caller.deadline)
-        async for stored, _ in catalog.store_of(holder).read(search, list(passages), vectors=True):
+        async for stored in catalog.store_of(holder).read(search, list(passages), vectors=True, keeps=False):
             kept = ((document.passage, document.vector) for document in stored)
             vectors |= {passage: vector for passage, vector in kept if vector is not None and passage in wanted}
     changed = [passage for passage in passages.values() if passage not in vectors]

@@ -1,7 +1,9 @@
 """Merges rankings into one."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from math import fsum, sqrt
+from operator import itemgetter
 
 from shortlist.values.checkpoints import checkpointed
 from shortlist.values.collections import Fusion
@@ -11,13 +13,13 @@ from shortlist.values.requests import MIN_RECALLED, Ranking
 
 def fuse(rankings: Sequence[Ranking[K]], fusion: Fusion) -> dict[K, float]:
     """Each id's fused score, best first and equal scores by id."""
-    parts: dict[K, tuple[float, ...]] = {}
+    parts: defaultdict[K, list[float]] = defaultdict(list)
     for ranking in checkpointed(rankings):
         if ranking.ids:
             for id_, part in zip(ranking.ids, _contributions(ranking, fusion), strict=True):
-                parts[id_] = (*parts[id_], part) if id_ in parts else (part,)
+                parts[id_].append(part)
     # fsum is exact, so the order of the rankings cannot break a tie.
-    return {id_: -score for score, id_ in sorted([(-fsum(shares), id_) for id_, shares in parts.items()])}
+    return dict(sorted(sorted(zip(parts, map(fsum, parts.values()), strict=True)), key=itemgetter(1), reverse=True))
 
 
 def recall_support(rankings: Sequence[Ranking[K]]) -> dict[K, float]:

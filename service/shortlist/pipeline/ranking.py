@@ -3,7 +3,6 @@
 import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import accumulate
 from typing import Generic
 
@@ -37,10 +36,16 @@ class FusedRecall(Generic[K]):
             for ranked in recalled
         ]
         self.scores: dict[K, float] = fuse(self._rankings, fusion)
+        self._supports: tuple[Mapping[K, float], Mapping[K, float]] | None = None
 
     def support(self, id_: K, is_foreign: bool) -> float:
         """Keywords cannot find a passage in another script, so their silence is not held against it."""
-        return max(self._support[id_], self._dense_support.get(id_, 0)) if is_foreign else self._support[id_]
+        if self._supports is None:
+            # Only margins of a known spread can stand in for those of both channels.
+            dense = [ranking for ranking in self._rankings if ranking.spread and ranking.weight]
+            self._supports = recall_support(self._rankings), recall_support(dense)
+        by_all, by_dense = self._supports
+        return max(by_all[id_], by_dense.get(id_, 0)) if is_foreign else by_all[id_]
 
     def boosted(self, boosts: Mapping[K, float]) -> list[K]:
         """The fused order of these ids, as their boosts change it.
@@ -53,15 +58,6 @@ class FusedRecall(Generic[K]):
             id_: _LOGITS_PER_SUPPORT * support + boosts[id_] for id_, support in zip(ids, falling, strict=True)
         }
         return sorted(ids, key=lambda id_: -strengths[id_])
-
-    @cached_property
-    def _support(self) -> Mapping[K, float]:
-        return recall_support(self._rankings)
-
-    @cached_property
-    def _dense_support(self) -> Mapping[K, float]:
-        # Only margins of a known spread can stand in for those of both channels.
-        return recall_support([ranking for ranking in self._rankings if ranking.spread and ranking.weight])
 
 
 class Interleaved(FusedRecall[K]):

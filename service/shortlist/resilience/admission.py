@@ -5,16 +5,23 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import cycle
+from time import monotonic
 
 from shortlist.resilience import budgets
 from shortlist.resilience.deadline import NO_DEADLINE, Caller, Deadline
+from shortlist.resilience.lately import Lately
 from shortlist.resilience.slots import FairSlots
 from shortlist.resilience.work import wait_for_a_thread
 from shortlist.values.errors import OverloadedError
 
 # So many replies, if they fall due together, take longer to write than a deadline's usual reserve.
 _CROWD = 32
-_LONGEST_CATCHING_UP_S = 0.005
+_LONGEST_CATCHING_UP_S = 0.025
+_LONGEST_READ_S = 0.005
+_TURNS_PER_CATCHING_UP = 4
+# gRPC passes a call that it has fetched through several tasks, each of which takes a round of the loop.
+_ROUNDS_TO_HAND_OVER = 4
 
 
 class Admission:
@@ -50,7 +57,7 @@ class Admission:
 
 
 class LoopQueue:
-    """The queue for the event loop, which lets one call start on each round of it, with owners in turn.
+    """The queue for the event loop, which lets one call start at a time, with owners in turn.
 
     gRPC hands over one call at a time, and keeps the rest where their wait cannot be seen. So no call starts while
     more are being handed over. They all wait here instead, and one that would wait too long is refused as it arrives.
@@ -58,39 +65,47 @@ class LoopQueue:
 
     def __init__(self) -> None:
         self._turns = FairSlots("loop", 1, math.inf)
+        self._turn_numbers = cycle(range(_TURNS_PER_CATCHING_UP))
+        self._refused = Lately()
         self._arrivals = 0
-        self._caught_up = asyncio.Event()
+        self._is_latest_read = asyncio.Event()
 
     @contextmanager
     def arriving(self) -> Iterator[None]:
-        """Around the reading of a request. That takes as long as handing over the next call, if there is one."""
+        """Around the reading of a request. gRPC has fetched the next call, if there is one, by the time that ends."""
         self._arrivals = number = self._arrivals + 1
-        self._caught_up.clear()
+        self._is_latest_read.clear()
         try:
             yield
         finally:
             if number == self._arrivals:
-                self._caught_up.set()
+                self._is_latest_read.set()
 
     async def wait_turn(self, owner: str, deadline: Deadline) -> bool:
         """Returns whether the queue is so long that the call should do only what it must."""
-        wait, remaining = self._turns.expected_wait(owner) + wait_for_a_thread(owner), deadline.remaining
+        wait, remaining = self._expected_wait(owner), deadline.remaining
         if wait > budgets.admission_budget(remaining):
+            self._refused.add(owner)
             raise OverloadedError("the server is too busy to answer within the deadline; retry shortly")
         await self._turns.take(Caller(owner, NO_DEADLINE))
         try:
-            await asyncio.sleep(0)
-            if not self._caught_up.is_set():
-                await self._catch_up()
+            await (asyncio.sleep(0) if next(self._turn_numbers) else self._catch_up())
         finally:
             self._turns.give_back(owner)
-        return wait > budgets.unhurried_budget(remaining)
+        # Those behind it count too, so that work is shed before any call has to be refused.
+        return owner in self._refused or max(wait, self._expected_wait(owner)) > budgets.unhurried_budget(remaining)
+
+    def _expected_wait(self, owner: str) -> float:
+        return self._turns.expected_wait(owner) + wait_for_a_thread(owner)
 
     async def _catch_up(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_LONGEST_CATCHING_UP_S):
-                while not self._caught_up.is_set():
-                    await self._caught_up.wait()
-                    await asyncio.sleep(0)
-        # A slow upload must not hold up every turn.
-        self._caught_up.set()
+        give_up_at, seen = monotonic() + _LONGEST_CATCHING_UP_S, None
+        while seen != self._arrivals and monotonic() < give_up_at:
+            if not self._is_latest_read.is_set():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._is_latest_read.wait(), _LONGEST_READ_S)
+                # A slow upload must not hold up every turn.
+                self._is_latest_read.set()
+            seen = self._arrivals
+            for _ in range(_ROUNDS_TO_HAND_OVER):
+                await asyncio.sleep(0)

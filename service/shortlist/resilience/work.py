@@ -10,11 +10,12 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
-from time import monotonic, thread_time
+from time import monotonic, sleep, thread_time
 from typing import TypeVar, TypeVarTuple
 from weakref import WeakKeyDictionary
 
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
+from shortlist.resilience.lately import Lately
 from shortlist.resilience.slots import FairSlots
 from shortlist.values.checkpoints import supervisor
 
@@ -24,7 +25,6 @@ A = TypeVarTuple("A")
 _SLICE_S = 0.005
 # Work that holds the loop this long had no checkpoint, or was waiting for the disk.
 _STALL_S = 0.03
-_OFF_THE_LOOP_S = 1.0
 _THREADS = 12
 _RESERVED_THREADS = 4
 _COSTLY_S = 0.05
@@ -32,6 +32,7 @@ _COSTLY_S = 0.05
 _COSTLY_SHARE = 1 / 3
 _LIGHT_WORK_LASTS_S = 0.2
 _COSTLY_CALLS_LAST_S = 2.0
+_LONGEST_GIVING_WAY_S = 1.0
 
 
 class Account:
@@ -43,6 +44,17 @@ class Account:
         self.owner = owner
         self.seconds = 0.0
         self.scheduler = _scheduler()
+
+    def assign(self, owner: str) -> None:
+        self.owner = owner
+        if owner not in self.scheduler.large_readers:
+            self.scheduler.other_call_at = monotonic()
+
+    def expect_costly(self, *, reads_much: bool = False) -> None:
+        """For a call that handles megabytes, where a single step holds the interpreter lock for long."""
+        self.seconds += _COSTLY_S
+        if reads_much:
+            self.scheduler.large_readers.add(self.owner)
 
 
 current_account = ContextVar[Account]("account")
@@ -77,46 +89,59 @@ class _Scheduler:
     def __init__(self) -> None:
         self.threads = ThreadPoolExecutor(_THREADS, "work")
         self.slots = FairSlots("work", _THREADS, math.inf, _RESERVED_THREADS)
-        # Until when each owner whose work proved too long for the loop starts in a thread.
-        self.slow_owners: dict[str, float] = {}
-        self.light_work_at = -math.inf
-        self.costly_rest_until = -math.inf
+        # Owners whose work lately proved too long for the loop, and those whose calls lately read megabytes.
+        self.slow_owners = Lately()
+        self.large_readers = Lately()
+        self.costly_turn = threading.Lock()
+        self.costly_work_at = self.light_work_at = self.other_call_at = -math.inf
 
-    def keep_off_the_loop(self, owner: str) -> None:
+    def must_give_way(self, account: Account) -> bool:
+        """A large reader's new calls do too, since many that are refused halfway cost as much as one long one."""
         now = monotonic()
-        self.slow_owners = {other: until for other, until in self.slow_owners.items() if until > now}
-        self.slow_owners[owner] = now + _OFF_THE_LOOP_S
+        if account.seconds >= _COSTLY_S:
+            self.costly_work_at = now
+            return now < self.light_work_at + _LIGHT_WORK_LASTS_S
+        return account.owner in self.large_readers and now < self.other_call_at + _LIGHT_WORK_LASTS_S
 
-    def run(self, work: Callable[[], T], account: Account, is_abandoned: threading.Event) -> T:
-        """In a thread. All threads share one interpreter lock, so costly calls rest while lighter ones are about."""
-        # By the thread's own clock, which leaves out waiting for that lock.
-        charged_until, next_look = thread_time(), 0.0
 
-        def charge() -> float:
-            nonlocal charged_until
-            seconds = thread_time() - charged_until
-            charged_until += seconds
-            account.seconds += seconds
-            return self._rest_after(seconds) if account.seconds > _COSTLY_S else 0
+class _TurnsInThread:
+    """Supervises work in a thread. All share one interpreter lock, so work that gives way runs singly, with rests."""
 
-        def supervise(_: bool) -> None:
-            nonlocal next_look
-            if monotonic() > next_look:
-                if is_abandoned.wait(charge()):
-                    raise _Interrupted
-                next_look = monotonic() + _SLICE_S
+    def __init__(self, account: Account) -> None:
+        self.is_abandoned = threading.Event()
+        self._account = account
+        self._has_costly_turn = False
+        self._started = self._ends_at = 0.0
 
-        supervisor.set(supervise)
+    def run(self, work: Callable[[], T]) -> T:
+        supervisor.set(self)
         try:
+            self._begin()
             return work()
         finally:
-            charge()
+            self._end()
 
-    def _rest_after(self, seconds: float) -> float:
-        now = monotonic()
-        rest_until = max(self.costly_rest_until, now - seconds) + seconds / _COSTLY_SHARE
-        self.costly_rest_until = min(rest_until, now + _LIGHT_WORK_LASTS_S)
-        return max(min(self.costly_rest_until, self.light_work_at + _LIGHT_WORK_LASTS_S) - now, 0)
+    def __call__(self, is_slow: bool) -> None:
+        if monotonic() > self._ends_at:
+            self._end()
+            self._begin()
+
+    def _begin(self) -> None:
+        scheduler = self._account.scheduler
+        if scheduler.must_give_way(self._account):
+            self._has_costly_turn = scheduler.costly_turn.acquire(timeout=_LONGEST_GIVING_WAY_S)
+        # By the thread's own clock, which leaves out waiting for the interpreter lock.
+        self._started, self._ends_at = thread_time(), monotonic() + _SLICE_S
+        if self.is_abandoned.is_set():
+            raise _Interrupted
+
+    def _end(self) -> None:
+        seconds = thread_time() - self._started
+        self._account.seconds += seconds
+        if self._has_costly_turn:
+            sleep(min(seconds / _COSTLY_SHARE - seconds, _LIGHT_WORK_LASTS_S))
+            self._has_costly_turn = False
+            self._account.scheduler.costly_turn.release()
 
 
 _schedulers: WeakKeyDictionary[asyncio.AbstractEventLoop, _Scheduler] = WeakKeyDictionary()
@@ -133,10 +158,10 @@ async def compute(work: Callable[[*A], T], *arguments: *A) -> T:
     If it proves long it starts again in a thread, so it must be safe to repeat.
     """
     account = current_account.get(None) or Account()
-    if account.seconds <= _COSTLY_S:
+    if account.seconds < _COSTLY_S:
         scheduler = account.scheduler
         started = scheduler.light_work_at = monotonic()
-        if started > scheduler.slow_owners.get(account.owner, 0):
+        if account.owner not in scheduler.slow_owners and account.owner not in scheduler.large_readers:
             token = supervisor.set(turn := _TurnOnLoop(started))
             try:
                 return work(*arguments)
@@ -145,22 +170,20 @@ async def compute(work: Callable[[*A], T], *arguments: *A) -> T:
             finally:
                 supervisor.reset(token)
                 if turn.is_used_up or monotonic() - started > _STALL_S:
-                    scheduler.keep_off_the_loop(account.owner)
+                    scheduler.slow_owners.add(account.owner)
     return await in_thread(work, *arguments)
 
 
 async def in_thread(work: Callable[[*A], T], *arguments: *A) -> T:
-    account, is_abandoned = current_account.get(None) or Account(), threading.Event()
-    scheduler, owner, loop = account.scheduler, account.owner, asyncio.get_running_loop()
+    account, loop = current_account.get(None) or Account(), asyncio.get_running_loop()
+    scheduler, owner, turns = account.scheduler, account.owner, _TurnsInThread(account)
     await scheduler.slots.take(Caller(owner, NO_DEADLINE))
-    running = scheduler.threads.submit(
-        copy_context().run, scheduler.run, lambda: work(*arguments), account, is_abandoned
-    )
+    running = scheduler.threads.submit(copy_context().run, turns.run, lambda: work(*arguments))
     running.add_done_callback(lambda _: loop.call_soon_threadsafe(scheduler.slots.give_back, owner))
     try:
         return await asyncio.wrap_future(running)
     finally:
-        is_abandoned.set()
+        turns.is_abandoned.set()
         # Its error's traceback holds this frame, and the cycle would keep the whole request in memory.
         del running
 
@@ -171,7 +194,7 @@ def wait_for_a_thread(owner: str) -> float:
 
 
 def has_costly_calls() -> bool:
-    return monotonic() < _scheduler().costly_rest_until + _COSTLY_CALLS_LAST_S
+    return monotonic() < _scheduler().costly_work_at + _COSTLY_CALLS_LAST_S
 
 
 async def finish_work() -> None:

@@ -14,6 +14,7 @@ from shortlist.gate.calls import Gate
 from shortlist.gate.certificates import Certificates, Identity
 from shortlist.gate.settings import ServerSettings
 from shortlist.rpc.handlers import add_to_server
+from shortlist.rpc.inbox import Inbox
 from shortlist.values.addresses import READY
 from shortlist.values.errors import SetupError
 
@@ -22,8 +23,10 @@ _OPTIONS = [
     # Otherwise a second server silently shares the port.
     ("grpc.so_reuseport", 0),
     # How much of a request may come before it is asked for. The probe would raise that to many megabytes.
-    ("grpc.http2.lookahead_bytes", 256 * 1024),
+    ("grpc.http2.lookahead_bytes", 64 * 1024),
     ("grpc.http2.bdp_probe", 0),
+    # A connection keeps buffers as large as its frames have been.
+    ("grpc.http2.max_frame_size", 16 * 1024),
     # A peer that has gone silent gives up its connection, and the replies that wait for it.
     ("grpc.server_handshake_timeout_ms", 10_000),
     ("grpc.keepalive_time_ms", 30_000),
@@ -45,8 +48,9 @@ async def listening(
     connections = ("grpc.max_allowed_incoming_connections", settings.connections_per_front)
     server = grpc.aio.server(options=[*_OPTIONS, connection_age, largest, connections])
     names = [gate.descriptor.full_name for gate in gates]
+    inbox = Inbox(settings.message_bytes)
     for gate in gates:
-        add_to_server(gate, server)
+        add_to_server(gate, inbox, server)
     health_service = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
     for name in names:

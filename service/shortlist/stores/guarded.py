@@ -65,15 +65,14 @@ class GuardedStore:
     async def documents(self, search: Search, ids: Sequence[str], *, vectors: bool = False) -> dict[str, Document]:
         """Those in scope, in the order of `ids`."""
         admitted: dict[str, Document] = {}
-        async for documents, characters in self.read(search, ids, vectors=vectors):
+        async for documents in self.read(search, ids, vectors=vectors):
             admitted |= {document.id: document for document in documents}
-            claim_for_documents(characters)
         return admitted
 
     async def read(
-        self, search: Search, ids: Sequence[str], *, vectors: bool = False
-    ) -> AsyncIterator[tuple[list[Document], int]]:
-        """Those in scope, in the order of `ids`, a few MiB at a time and each time with how many characters were read.
+        self, search: Search, ids: Sequence[str], *, vectors: bool = False, keeps: bool = True
+    ) -> AsyncIterator[list[Document]]:
+        """Those in scope, in the order of `ids`, a few MiB at a time. They count as memory while the call `keeps` them.
 
         All text leaves the store through here or `documents_within`, where it is held against the scope as it now
         stands. So no index, however stale, can show a caller what they may not read.
@@ -81,9 +80,11 @@ class GuardedStore:
         while ids:
             with self._attempt(self._reads, "get", search.collection, search.deadline):
                 fetched = await self._store.get(search, ids, vectors=vectors)
+            claim_for_documents(fetched.characters)
             in_scope = await compute(_admitted, fetched.documents, search.scope)
             admitted = {document.id: document for document in in_scope}
-            yield [admitted[id_] for id_ in ids[: fetched.count] if id_ in admitted], fetched.characters
+            yield [admitted[id_] for id_ in ids[: fetched.count] if id_ in admitted]
+            claim_for_documents(0 if keeps else -fetched.characters)
             ids = ids[fetched.count :]
 
     async def documents_within(self, search: Search) -> list[Document]:

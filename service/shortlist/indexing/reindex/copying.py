@@ -53,7 +53,7 @@ class Copier:
 
     async def _copy(self, scope: Scope, ids: Sequence[str]) -> None:
         gone, search = dict.fromkeys(ids), Search(self._source, scope, len(ids))
-        async for documents, _ in self._from.read(search, ids, vectors=self._keeps_vectors):
+        async for documents in self._from.read(search, ids, vectors=self._keeps_vectors):
             for document in documents:
                 del gone[document.id]
             await self._write(scope, {document.id: document for document in documents})
@@ -63,7 +63,7 @@ class Copier:
 
     async def _write(self, scope: Scope, batch: dict[str, Document]) -> None:
         search = Search(self._target, scope, len(batch))
-        async for copies, _ in self._to.read(search, list(batch), vectors=self._keeps_vectors):
+        async for copies in self._to.read(search, list(batch), vectors=self._keeps_vectors):
             for copy in copies:
                 if copy == batch[copy.id] and _are_equal(copy.vector, batch[copy.id].vector):
                     del batch[copy.id]

@@ -5,6 +5,8 @@ thread serves only a tenant that has nothing running, so that another's long pas
 """
 
 import asyncio
+import os
+import sys
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
@@ -22,6 +24,7 @@ T = TypeVar("T")
 # Queries go first, but ingest gets one turn in this many, so that a busy server still takes writes.
 _INGEST_TURN = 16
 _PACE_SMOOTHING = 0.05
+_NICENESS = 10
 
 
 class Priority(IntEnum):
@@ -128,6 +131,9 @@ class Workers:
             thread.join()
 
     def _work(self) -> None:
+        if sys.platform == "linux":
+            # There it applies to this thread alone, so that the event loop gets a core as soon as it has work.
+            os.nice(_NICENESS)
         while taken := self._take():
             job, position, task = taken
             result, error = None, None

@@ -27,6 +27,7 @@ from shortlist.stores.records import (
     pack_vector,
     unpack_vector,
 )
+from shortlist.values.checkpoints import QUICK_SIZE, checkpoint
 from shortlist.values.collections import EMBEDDED_STORE, Collection
 from shortlist.values.documents import Document
 from shortlist.values.errors import SetupError
@@ -183,8 +184,10 @@ class Database:
         # Closed at once, since an open statement would keep later reads on this connection in the past.
         with closing(self._connection.execute(statement, (*ids, partition))) as rows:
             for count, id_, vector, fields in rows:
-                documents.append(_document(id_, vector, fields))
                 characters += len(fields)
+                if characters > 4 * QUICK_SIZE:
+                    checkpoint(slow=True)
+                documents.append(_document(id_, vector, fields))
                 if characters > _FETCHED_CHARACTERS:
                     return Fetched(documents, count, characters)
         return Fetched(documents, len(ids), characters)
