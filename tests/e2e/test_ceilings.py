@@ -2,10 +2,12 @@
 
 import asyncio
 import socket
+import threading
 import time
 from collections import Counter
 from urllib.parse import urlsplit
 
+import grpc
 import httpx
 import psutil
 import pytest
@@ -13,7 +15,7 @@ import pytest
 from shortlist.values import limits
 from tests.load.floods import Grpc, SilentConnections, UnreadReplies, peak_mib
 from tests.support.http import WITH_HTTP
-from tests.support.server import SHORTLIST, Server, document, ids, refusal, wait_until
+from tests.support.server import SHORTLIST, Api, Server, document, ids, refusal, wait_until
 
 KEY = "a-key-for-both-tenants"
 CEILING_MIB = 512
@@ -77,9 +79,22 @@ def test_a_caller_who_does_not_take_its_reply_is_cut_off(running):
 
 
 def test_the_limit_on_messages_can_be_raised(running, start_server):
-    texts = [" " * limits.MIB] * 17
+    texts = [" " * limits.MIB] * 63
     assert refusal(running.rerank, "q", texts)[0] == "RESOURCE_EXHAUSTED"
-    assert len(start_server(CONFIG | {"server": {"max_message_mib": 32}}).rerank("q", texts).results) == 17
+    raised = start_server(CONFIG | {"server": {"max_message_mib": 64}})
+    assert [len(raised.rerank("q", each).results) for each in (texts, texts, ["small"])] == [63, 63, 1]
+
+
+def test_stalled_uploads_do_not_keep_a_new_connection_s_first_call_waiting(start_server):
+    server, never = start_server(CONFIG), threading.Event()
+    rerank = server.channel.stream_unary("/shortlist.v1.RetrievalService/Rerank")
+    stalled = [rerank.future(iter(never.wait, True)) for _ in range(40)]
+    wait_until(server.is_idle)
+    with grpc.insecure_channel(server.address, [("grpc.use_local_subchannel_pool", 1)]) as channel:
+        assert ids(Api(channel).rerank("q", ["a"], timeout=3)) == ["0"]
+    for call in stalled:
+        call.cancel()
+    never.set()
 
 
 def test_a_stalled_upload_holds_up_a_shutdown_for_the_period_of_grace_only(start_server):

@@ -251,7 +251,12 @@ def test_keyword_scores_depend_only_on_what_the_caller_may_read(server, size):
         return [score for each in responses for hit in each.hits for score in (hit.recall[0].score, hit.fusion_score)]
 
     before = bm25()
+    # Written with a public one, so that the index cannot simply drop them all together.
     secrets = [document(f"x{n}", "to be dismissed: bo " + "and " * 50, allowed_principals=["hr"]) for n in range(size)]
+    server.call("DeleteDocuments", collection=name, ids=["staff"])
+    server.upsert(name, [*secrets, public[0]])
+    server.call("DeleteDocuments", collection=name, ids=[each.id for each in secrets])
+    assert bm25() == pytest.approx(before, abs=1e-4)
     server.upsert(name, secrets)
     server.upsert(name, [document(f"x{n}", "ann ann") for n in range(size)], tenant="other")
     assert bm25() == pytest.approx(before, abs=1e-4)
@@ -261,7 +266,12 @@ def test_keyword_scores_depend_only_on_what_the_caller_may_read(server, size):
     assert bm25() == pytest.approx(before, abs=1e-4)
 
 
-def test_an_export_is_restored_into_the_default_store(start_server, engine):
+def test_an_export_is_restored_into_the_default_store_and_its_prior_keeps_its_reranker(start_server, engine):
     running = start_server(NO_RERANK | {"stores": {"shared": engine("qdrant")}, "defaults": {"store": "shared"}})
-    running.cli("ingest", "restored", Path(__file__).parents[1] / "data/export-v2.jsonl")
-    assert running.call("GetCollection", name="restored").collection.store == "shared"
+    running.cli("ingest", "restored", Path(__file__).parents[1] / "data/export-v2.jsonl", "--language", "en")
+    restored = running.call("GetCollection", name="restored").collection
+    assert restored.store == "shared"
+    assert {name: entry.prior for name, entry in restored.ranking.rerankers.items()} == {
+        "multilingual": 2,
+        "english": 3,
+    }

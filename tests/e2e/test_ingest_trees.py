@@ -208,3 +208,15 @@ def test_a_folder_of_the_same_name_in_another_tenant_is_untouched(folders, tenan
     assert folders.stored(tenant=tenant) == [("docs/menu.md", "Soup.")]
     assert "pass --tenant" in folders.ingest("gone", tree_name="docs", prune=True, force=True, status=1)
     assert folders.stored(tenant="acme") == under("docs", theirs)
+
+
+@pytest.mark.parametrize("name", ["rows.jsonl", "other.jsonl"])
+def test_rows_that_name_their_tenant_remove_nothing_of_another_s_folder_of_the_same_name(folders, name):
+    folders.write("a", {"rows.jsonl": json.dumps({"id": "1", "text": "Theirs."})})
+    folders.write("b", {name: json.dumps({"id": "1", "text": "Ours.", "tenant": "beta"})})
+    folders.ingest("a", tree_name="docs", tenant="acme")
+    for _ in range(2):
+        assert "--force" in folders.ingest("b", tree_name="docs", prune=True, status=1)
+        assert len(folders.stored(tenant="acme")) == 1
+    folders.ingest("b", tree_name="docs", prune=True, force=True)
+    assert (len(folders.stored(tenant="acme")), len(folders.stored(tenant="beta"))) == (0, 1)

@@ -1,7 +1,10 @@
 import grpc
 import pytest
 
+from shortlist.wire.encoding import parsed_size
 from shortlist_client import AsyncClient, Client, Document, ShortlistError, any_of, exists, in_range, none_of, one_of
+from shortlist_client.splitting import parts_of
+from shortlist_client.v1.index_pb2 import UpsertDocumentsRequest
 from tests.support import provider as mock
 
 METADATA = {"year": 2**63 - 1, "share": 0.0, "open": False, "tags": ["报销", 1], "none": [], "empty": ""}
@@ -63,3 +66,10 @@ def test_a_large_write_is_split_and_an_error_names_the_document_as_it_was_given(
         with pytest.raises(ShortlistError, match="the first 5 documents were written") as caught:
             client.upsert(name, [*documents, Document("", "no id")])
     assert caught.value.field == "documents[7].id"
+
+
+def test_a_write_of_very_many_small_fields_is_split_to_fit_the_server_s_memory():
+    fields = {f"k{n}": {"int_value": n} for n in range(55)}
+    request = UpsertDocumentsRequest(documents=[{"id": str(n), "metadata": fields} for n in range(10_000)])
+    sizes = [parsed_size(part.SerializeToString()) for _, part in parts_of(request)]
+    assert max(sizes) < 320 * 2**20 < sum(sizes)

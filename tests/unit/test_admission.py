@@ -26,7 +26,7 @@ async def test_as_the_queue_grows_calls_are_hurried_and_then_refused_but_not_ano
     *burst, other = await asyncio.gather(*(call("busy") for _ in range(100)), call("other"))
     assert list(dict.fromkeys(burst))[-2:] == ["hurried", "refused"]
     assert other == "in full"
-    assert await call("busy") == "hurried"
+    assert (await call("busy"), await call("busy", Deadline())) == ("hurried", "in full")
     await asyncio.sleep(1)
     assert await call("busy") == "in full"
 

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// Leaves room in the server's 16 MiB for the other fields.
-	maxWriteBytes     = 15 << 20
+	// Well under the server's 16 MiB, since documents of many small fields take far more memory than bytes.
+	maxWriteBytes     = 4 << 20
 	maxWriteDocuments = 10_000
 )
 

@@ -10,6 +10,8 @@ from shortlist_client.v1.index_pb2 import UpsertDocumentsRequest, UpsertDocument
 # Leaves room in the server's 16 MiB for the other fields.
 _BYTES = 15 * 1024 * 1024
 _DOCUMENTS = 10_000
+# A small item takes far more of the server's memory than of the message.
+_BYTES_PER_ITEM = 32
 
 
 def parts_of(request: Message) -> Iterator[tuple[int, Message]]:
@@ -19,10 +21,11 @@ def parts_of(request: Message) -> Iterator[tuple[int, Message]]:
         return
     start = size = 0
     for at, document in enumerate(request.documents):
-        if at > start and (size + document.ByteSize() > _BYTES or at - start == _DOCUMENTS):
+        weight = document.ByteSize() + _BYTES_PER_ITEM * (len(document.metadata) + len(document.allowed_principals))
+        if at > start and (size + weight > _BYTES or at - start == _DOCUMENTS):
             yield start, _part(request, start, at)
             start, size = at, 0
-        size += document.ByteSize()
+        size += weight
     yield start, _part(request, start, len(request.documents)) if start else request
 
 

@@ -3,8 +3,8 @@ import { type CallOptions, Metadata } from "@grpc/grpc-js";
 import { Document } from "./generated/shortlist/v1/document";
 import type { IndexServiceClient, UpsertDocumentsRequest, UpsertDocumentsResponse } from "./generated/shortlist/v1/index";
 
-// Leaves room in the server's 16 MiB for the other fields.
-const MAX_BYTES = 15 << 20;
+// Well under the server's 16 MiB, since documents of many small fields take far more memory than bytes.
+const MAX_BYTES = 4 << 20;
 const MAX_DOCUMENTS = 10_000;
 
 /** `upsertDocuments` for any number of documents. If a call fails, those before it stay written. */

@@ -77,7 +77,9 @@ def ingest(
         bool, Option("--replace", help="Overwrite ids that another file wrote; with --as, a copy of the tree.")
     ] = False,
     prune: Annotated[bool, Option("--prune", help="Remove the passages of files gone from these folders.")] = False,
-    force: Annotated[bool, Option("--force", help="Prune even if most of a folder's files are gone.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Prune even most of a folder, or other tenants' part of it.")
+    ] = False,
     keep_both: Annotated[bool, Option("--keep-both", help="Ingest a folder that looks like a second copy.")] = False,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Default: detected.")] = None,
     server: Server = None,

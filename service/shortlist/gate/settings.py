@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from shortlist.gate.auth import Keyring
+from shortlist.resilience.memory import LEAST_UNCOUNTED
 from shortlist.values import limits
 from shortlist.values.addresses import is_loopback, split_address
 from shortlist.values.errors import SetupError
@@ -23,8 +24,8 @@ class ServerSettings(Section):
     tls_key: Path | None = None
     tls_client_ca: Path | None = None
     max_in_flight: int = Field(1_024, ge=2)
-    max_message_mib: int = Field(limits.MESSAGE_BYTES // limits.MIB, ge=limits.MESSAGE_BYTES // limits.MIB, le=1_024)
-    max_memory_mib: int = Field(512, ge=256)
+    max_message_mib: int = Field(limits.MESSAGE_BYTES // limits.MIB, ge=1, le=1_024)
+    max_memory_mib: int = Field(default_factory=lambda given: max(512, 16 * given.get("max_message_mib", 0)))
     max_connections: int = Field(4_096, ge=1)
     shutdown_grace_s: float = Field(10, ge=0)
     max_connection_age_s: float = Field(300, ge=1, le=1_000_000)
@@ -52,8 +53,8 @@ class ServerSettings(Section):
 
     @model_validator(mode="after")
     def _a_message_fits_in_memory(self) -> Self:
-        if self.max_memory_mib < (least := _MEMORY_PER_MESSAGE * self.max_message_mib):
-            raise ValueError(f"max_memory_mib must be at least {least}, or {_MEMORY_PER_MESSAGE} times max_message_mib")
+        if self.max_memory_mib < (least := LEAST_UNCOUNTED // limits.MIB + _MEMORY_PER_MESSAGE * self.max_message_mib):
+            raise ValueError(f"max_memory_mib must be at least {least} for this max_message_mib")
         return self
 
     @model_validator(mode="after")

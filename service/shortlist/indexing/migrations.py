@@ -14,7 +14,7 @@ _LOOK_EVERY_S = 0.5
 
 
 async def migrate(catalog: Catalog, reindexer: Reindexer) -> None:
-    """Runs for as long as the server does. A reindex that is cancelled is not begun again until the next start."""
+    """Runs for as long as the server does. Each server begins a collection's reindex only once."""
     rebuilt: set[str] = set()
     while True:
         for collection in catalog.last_seen():

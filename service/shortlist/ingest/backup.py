@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, TextIO
+from typing import IO, Any, Literal, TextIO
 
 import grpc
 import numpy as np
@@ -17,7 +17,7 @@ from shortlist.ingest.uploader import Upload, Uploader
 from shortlist.v1 import index_pb2 as pb
 from shortlist.v1.document_pb2 import Document
 from shortlist.v1.ranking_pb2 import RankingSettings
-from shortlist.values.collections import NO_EMBEDDER
+from shortlist.values.collections import NO_EMBEDDER, default_reranker
 from shortlist.values.documents import saved_content
 from shortlist.wire.documents import read_document, write_metadata
 
@@ -26,6 +26,7 @@ EXPORT_VERSION = 3
 _START = "shortlist_export"
 _END = "shortlist_export_end"
 _HISTORY_FIELDS = ("has_held_restricted", "has_held_other_tenants")
+_CALIBRATION_FIELDS: tuple[Literal["prior", "min_rerank_score"], ...] = ("prior", "min_rerank_score")
 _LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 
 
@@ -76,6 +77,8 @@ def restore(
     asked.language, asked.embedder, asked.store = options.language, options.embedder, options.store
     asked.requires_vector_space = exported.requires_vector_space
     target = remote.ensure(asked, otherwise=exported)
+    if target.reranker == default_reranker(target.language):
+        _name_the_reranker(exported.ranking, default_reranker(exported.language))
     if exported.ranking.ByteSize() and target.ranking != exported.ranking:
         _restore_ranking(path, exported.ranking, remote, stats)
     same_space = target.vector_space == exported.vector_space and target.dimensions in (0, exported.dimensions)
@@ -100,6 +103,13 @@ def restore(
     if promised != count:
         expected = "its last line is missing" if promised is None else f"it should have {promised:,}"
         raise BadInputError(f"the export is not whole: it has {count:,} documents, and {expected}")
+
+
+def _name_the_reranker(ranking: RankingSettings, name: str) -> None:
+    """Before version 3, a threshold or prior could name none. It must not follow a change of language."""
+    for field in filter(ranking.HasField, _CALIBRATION_FIELDS):
+        setattr(ranking.rerankers[name], field, getattr(ranking, field))
+        ranking.ClearField(field)
 
 
 def _restore_ranking(path: Path, ranking: RankingSettings, remote: RemoteCollection, stats: IngestStats) -> None:

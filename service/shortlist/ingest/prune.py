@@ -7,6 +7,7 @@ from shortlist.ingest.options import IngestOptions
 from shortlist.ingest.remote import RemoteCollection
 from shortlist.ingest.stats import BadInputError, IngestStats
 from shortlist.ingest.trees import Tree
+from shortlist.values.errors import quoted
 
 
 def origins_to_prune(
@@ -41,8 +42,14 @@ def _in_own_tenants(
         return {}
     if options.tenant is not None:
         own = {options.tenant, *stats.stated_tenants}
-    elif stats.stated_tenants or not any(tree.name for tree in trees):
+    elif not any(tree.name for tree in trees) or (stats.stated_tenants and options.force):
         return history.origins
+    elif stats.stated_tenants:
+        own = {"", *stats.stated_tenants}
+        if others := {
+            tenant for it in history.origins if trees[0].has_lost(it) for tenant in history.origins[it]
+        }.difference(own):
+            stats.problem(trees[0].root, others_have_it(others))
     else:
         of_tree = [origin for origin in history.origins if origin.startswith(tuple(trees[0].prefixes))]
         telling = _present(trees).intersection(of_tree) or of_tree
@@ -51,6 +58,12 @@ def _in_own_tenants(
             stats.problem(trees[0].root, BadInputError("several tenants have a folder of this name; pass --tenant"))
             return {}
     return {origin: tenants & own for origin, tenants in history.origins.items() if tenants & own}
+
+
+def others_have_it(tenants: set[str]) -> BadInputError:
+    """Under a name from --as, that may be this folder's earlier content, or a folder of their own."""
+    named = ", ".join(map(quoted, sorted(tenants)[:3]))
+    return BadInputError(f"no row names the tenant {named}, so its passages of this name stay; --force removes them")
 
 
 def mention_gone_files(trees: Sequence[Tree], history: History, stats: IngestStats) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from shortlist.ingest.access import AccessRules, Audience, audience_of, worth_remembering
 from shortlist.ingest.history import History, marker
 from shortlist.ingest.options import IngestOptions
+from shortlist.ingest.prune import others_have_it
 from shortlist.ingest.records import Passage
 from shortlist.ingest.remote import RemoteCollection
 from shortlist.ingest.stats import BadInputError, IngestStats
@@ -84,6 +85,11 @@ class FileSync:
             for origin in self.origins:
                 self._before.passages |= self._run.history.in_other_tenants(origin)
         stale = [key for key in self._before.passages if self._speaks_for(key[0]) and key not in self._run.seen]
+        if self._states_tenants and any(tree.name for tree in self._run.trees) and not self._options.force:
+            named = {self._options.tenant or "", *self._run.stats.stated_tenants}
+            if others := {tenant for tenant, _ in stale} - named:
+                self._run.stats.problem(self.path, others_have_it(others))
+                stale = [key for key in stale if key[0] in named]
         if self.had_problems or self.path in self._run.uploader.refused_paths:
             if stale:
                 self._run.stats.say(f"{self.path}: {len(stale):,} earlier passages are kept until it is mended")

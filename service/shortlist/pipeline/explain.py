@@ -12,7 +12,7 @@ from shortlist.values.results import Explanation, Outcome, Recall, Recalled
 
 def recall_places(recalled: Sequence[Recalled[Key]], keys: Container[Key]) -> Mapping[Key, list[Recall]]:
     places: defaultdict[Key, list[Recall]] = defaultdict(list)
-    for ranked in checkpointed(recalled):
+    for ranked in recalled:
         for rank, (key, score) in enumerate(ranked.matches, 1):
             if key in keys:
                 places[key].append(Recall(ranked.channel, rank, score, ranked.variant))

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from shortlist.pipeline.ranking import FusedRecall, Interleaved
-from shortlist.values.checkpoints import checkpointed
 from shortlist.values.collections import KEYWORD, Collection, Fusion
 from shortlist.values.documents import Key
 from shortlist.values.results import Recalled
@@ -28,7 +27,7 @@ def fuse_collections(
         alike: defaultdict[tuple[str, int], list[Recalled[Key]]] = defaultdict(list)
         for ranked in (ranked for number in numbers for ranked in recalled[number]):
             alike[ranked.channel, ranked.variant].append(ranked)
-        merged = [_merged(lists, limit) for lists in checkpointed(alike.values())]
+        merged = [_merged(lists, limit) for lists in alike.values()]
         fused.append(FusedRecall(merged, fusion_of(collections[numbers[0]])))
     fused = [each for each in fused if each.scores] or fused[:1]
     return fused[0] if len(fused) == 1 else Interleaved(fused)

@@ -139,7 +139,7 @@ class _Query:
                     excerpts.get(hit.key, ()),
                     self._neighbors(hit, surroundings),
                 )
-                for hit in checkpointed(chosen)
+                for hit in chosen
             ]
             context = build_context(hits, surroundings, request.context_tokens) if request.context_tokens else None
             explanations = explain(read, recalled, fused.scores) + absent if request.explain else []

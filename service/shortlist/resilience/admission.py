@@ -8,9 +8,10 @@ from contextlib import contextmanager, suppress
 from itertools import cycle
 from time import monotonic
 
+from cachetools import TTLCache
+
 from shortlist.resilience import budgets
 from shortlist.resilience.deadline import NO_DEADLINE, Caller, Deadline
-from shortlist.resilience.lately import Lately
 from shortlist.resilience.slots import FairSlots
 from shortlist.resilience.work import wait_for_a_thread
 from shortlist.values.errors import OverloadedError
@@ -66,7 +67,8 @@ class LoopQueue:
     def __init__(self) -> None:
         self._turns = FairSlots("loop", 1, math.inf)
         self._turn_numbers = cycle(range(_TURNS_PER_CATCHING_UP))
-        self._refused = Lately()
+        # The wait that last got a call of each owner refused.
+        self._refused_waits = TTLCache[str, float](1_024, ttl=1)
         self._arrivals = 0
         self._is_latest_read = asyncio.Event()
 
@@ -85,15 +87,16 @@ class LoopQueue:
         """Returns whether the queue is so long that the call should do only what it must."""
         wait, remaining = self._expected_wait(owner), deadline.remaining
         if wait > budgets.admission_budget(remaining):
-            self._refused.add(owner)
+            self._refused_waits[owner] = wait
             raise OverloadedError("the server is too busy to answer within the deadline; retry shortly")
         await self._turns.take(Caller(owner, NO_DEADLINE))
         try:
             await (asyncio.sleep(0) if next(self._turn_numbers) else self._catch_up())
         finally:
             self._turns.give_back(owner)
-        # Those behind it count too, so that work is shed before any call has to be refused.
-        return owner in self._refused or max(wait, self._expected_wait(owner)) > budgets.unhurried_budget(remaining)
+        # Those behind it count too, and those lately refused, so that work is shed before calls are.
+        longest = max(wait, self._expected_wait(owner), self._refused_waits.get(owner, 0))
+        return longest > budgets.unhurried_budget(remaining)
 
     def _expected_wait(self, owner: str) -> float:
         return self._turns.expected_wait(owner) + wait_for_a_thread(owner)

@@ -19,7 +19,7 @@ _SMALL_BYTES = 2 * MIB
 _COSTLY_BYTES = 8 * MIB
 _LARGE_SHARE = 5 / 6
 # Left for what is not counted: buffers of the transports, and the allocator's own waste.
-_UNCOUNTED_SHARE, _LEAST_UNCOUNTED = 1 / 4, 128 * MIB
+_UNCOUNTED_SHARE, LEAST_UNCOUNTED = 1 / 4, 128 * MIB
 _RELEASE_AFTER_S = 1.0
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
@@ -32,7 +32,7 @@ class Memory:
     """For the event loop only. An owner's large calls may hold only as much as they leave free."""
 
     def __init__(self, ceiling: int) -> None:
-        self._room = ceiling - max(ceiling * _UNCOUNTED_SHARE, _LEAST_UNCOUNTED)
+        self._room = ceiling - max(ceiling * _UNCOUNTED_SHARE, LEAST_UNCOUNTED)
         self._large_room = self._room * _LARGE_SHARE
         self._used = 0
         self._held: Counter[str] = Counter()

@@ -50,7 +50,7 @@ class FairSlots:
         finally:
             self.give_back(caller.tenant)
 
-    async def take(self, caller: Caller) -> None:
+    async def take(self, caller: Caller, *, goes_first: bool = False) -> None:
         if self._has_room_for(caller.tenant):
             self._grant(caller.tenant)
             return
@@ -58,7 +58,8 @@ class FairSlots:
         longest_wait = self.check(caller)
         if not self._waiting:
             self._moved_at = started
-        self._waiting.setdefault(caller.tenant, deque()).append(turn)
+        queue = self._waiting.setdefault(caller.tenant, deque())
+        (queue.appendleft if goes_first else queue.append)(turn)
         try:
             async with asyncio.timeout(None if math.isinf(longest_wait) else longest_wait):
                 await turn

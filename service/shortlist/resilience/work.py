@@ -14,8 +14,9 @@ from time import monotonic, sleep, thread_time
 from typing import TypeVar, TypeVarTuple
 from weakref import WeakKeyDictionary
 
+from cachetools import TTLCache
+
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
-from shortlist.resilience.lately import Lately
 from shortlist.resilience.slots import FairSlots
 from shortlist.values.checkpoints import supervisor
 
@@ -25,6 +26,7 @@ A = TypeVarTuple("A")
 _SLICE_S = 0.005
 # Work that holds the loop this long had no checkpoint, or was waiting for the disk.
 _STALL_S = 0.03
+_REMEMBERED_OWNERS, _REMEMBERED_S = 1_024, 1.0
 _THREADS = 12
 _RESERVED_THREADS = 4
 _COSTLY_S = 0.05
@@ -54,7 +56,7 @@ class Account:
         """For a call that handles megabytes, where a single step holds the interpreter lock for long."""
         self.seconds += _COSTLY_S
         if reads_much:
-            self.scheduler.large_readers.add(self.owner)
+            self.scheduler.large_readers[self.owner] = self.scheduler.slow_owners[self.owner] = True
 
 
 current_account = ContextVar[Account]("account")
@@ -90,8 +92,8 @@ class _Scheduler:
         self.threads = ThreadPoolExecutor(_THREADS, "work")
         self.slots = FairSlots("work", _THREADS, math.inf, _RESERVED_THREADS)
         # Owners whose work lately proved too long for the loop, and those whose calls lately read megabytes.
-        self.slow_owners = Lately()
-        self.large_readers = Lately()
+        self.slow_owners = TTLCache[str, bool](_REMEMBERED_OWNERS, _REMEMBERED_S)
+        self.large_readers = TTLCache[str, bool](_REMEMBERED_OWNERS, _REMEMBERED_S)
         self.costly_turn = threading.Lock()
         self.costly_work_at = self.light_work_at = self.other_call_at = -math.inf
 
@@ -161,7 +163,7 @@ async def compute(work: Callable[[*A], T], *arguments: *A) -> T:
     if account.seconds < _COSTLY_S:
         scheduler = account.scheduler
         started = scheduler.light_work_at = monotonic()
-        if account.owner not in scheduler.slow_owners and account.owner not in scheduler.large_readers:
+        if account.owner not in scheduler.slow_owners:
             token = supervisor.set(turn := _TurnOnLoop(started))
             try:
                 return work(*arguments)
@@ -170,7 +172,7 @@ async def compute(work: Callable[[*A], T], *arguments: *A) -> T:
             finally:
                 supervisor.reset(token)
                 if turn.is_used_up or monotonic() - started > _STALL_S:
-                    scheduler.slow_owners.add(account.owner)
+                    scheduler.slow_owners[account.owner] = True
     return await in_thread(work, *arguments)
 
 

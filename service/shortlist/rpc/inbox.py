@@ -52,15 +52,17 @@ class Inbox:
         return encoded
 
     async def _read_in_turn(self, context: RpcContext, queue: str, claim: Claim) -> bytes:
-        await self._turns.take(Caller(queue, NO_DEADLINE))
+        # The newest first, or a small request would wait for every stalled upload before it.
+        await self._turns.take(Caller(queue, NO_DEADLINE), goes_first=True)
         turn = ExitStack()
         turn.callback(self._turns.give_back, queue)
         loop, started = asyncio.get_running_loop(), monotonic()
         # A slow upload goes on without its turn.
-        cutoff = loop.call_later(_TURN_S, turn.close)
-        encoded = await _read(context, has_room=claim.try_at_least(self._largest))
-        cutoff.cancel()
-        loop.call_later(_REST * min(monotonic() - started, _TURN_S) if len(encoded) > MIB else 0, turn.close)
+        loop.call_later(_TURN_S, turn.close)
+        with turn:
+            encoded = await _read(context, has_room=claim.try_at_least(self._largest))
+            if len(encoded) > MIB:
+                loop.call_later(_REST * min(monotonic() - started, _TURN_S), turn.pop_all().close)
         return encoded
 
 

@@ -47,7 +47,7 @@ def retrieve_response(retrieved: Retrieved) -> retrieval_pb2.RetrieveResponse:
 
 def withhold_recall_scores(response: retrieval_pb2.RetrieveResponse) -> None:
     entries: Iterable[retrieval_pb2.Hit | retrieval_pb2.Explanation] = chain(response.hits, response.explanations)
-    for entry in checkpointed(entries):
+    for entry in entries:
         entry.ClearField("fusion_score")
         for place in entry.recall:
             place.ClearField("score")

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tantivy import Query
 
 from shortlist.stores.embedded import keyword_layout as layout
+from shortlist.stores.facets import PUBLIC
 from shortlist.values.checkpoints import checkpoint
 
 # As tantivy has them.
@@ -25,8 +26,7 @@ Floats = NDArray[np.float64]
 
 
 class Counting(Protocol):
-    @property
-    def documents(self) -> int: ...
+    indexed_documents: int
 
     def count(self, query: Query) -> int: ...
 
@@ -84,7 +84,9 @@ class Readable:
         self._parts = [whole] if parts is None else [whole.part(index, *part) for part in parts.items()]
         self.partition = whole.partition
         self.documents = sum(part.documents for part in self._parts)
-        self.is_whole_index = self.documents == index.documents
+        # tantivy's own statistics will do then. They count deleted documents, so those must have been readable too.
+        public = layout.on_partition(self.partition, PUBLIC)
+        self.is_whole_index = index.indexed_documents in (self.documents, index.facet_frequency(public))
 
     def frequency(self, word: str) -> int:
         return sum([part.frequency(self._index, word) for part in self._parts])

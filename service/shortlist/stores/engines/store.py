@@ -11,6 +11,7 @@ import orjson
 from cachetools import LRUCache
 
 from shortlist.resilience.deadline import Deadline
+from shortlist.resilience.guard import report_degradation
 from shortlist.resilience.work import compute
 from shortlist.stores.engines.connection import EngineConnection
 from shortlist.stores.engines.protocol import BODY, KEY, NAME, TENANT, VECTOR, EncodedRecord, Fields, Record
@@ -22,7 +23,7 @@ from shortlist.text.terms import MAX_QUERY_TERMS, Analyzer
 from shortlist.values import limits
 from shortlist.values.batches import batches
 from shortlist.values.checkpoints import checkpoint, checkpointed
-from shortlist.values.collections import ANALYSIS, Collection
+from shortlist.values.collections import ANALYSIS, KEYWORD, Collection
 from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import (
     AlreadyExistsError,
@@ -33,6 +34,7 @@ from shortlist.values.errors import (
 )
 from shortlist.values.filters import SOURCE_FIELD, AllOf, Exists, Filter, OneOf, Range, leaves_of
 from shortlist.values.instants import instant_of
+from shortlist.values.results import Degradation
 from shortlist.values.vectors import Vector
 
 # Amazon's smaller OpenSearch instances take 10 MiB a request, and Qdrant 32.
@@ -149,6 +151,9 @@ class EngineStore:
                     yield orjson.loads(row[TENANT]), _document(row)
 
     async def search_keyword(self, search: Search, query: str) -> Matches:
+        if search.collection.analysis < ANALYSIS and search.report:
+            detail = "some words are missed until `shortlist serve` has built the collection's new index"
+            report_degradation(search.report, Degradation("recall", KEYWORD, Reason.LOADING, detail))
         counted = await compute(Analyzer(search.collection.language).query_terms, query)
         if not (terms := dict(counted.most_common(MAX_QUERY_TERMS))):
             return []

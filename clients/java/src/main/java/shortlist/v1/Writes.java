@@ -4,8 +4,8 @@ import java.util.List;
 
 /** Sends a write that is too large for one message as several. */
 public final class Writes {
-  // Leaves room in the server's 16 MiB for the other fields.
-  private static final int MAX_BYTES = 15 << 20;
+  // Well under the server's 16 MiB, since documents of many small fields take far more memory than bytes.
+  private static final int MAX_BYTES = 4 << 20;
   private static final int MAX_DOCUMENTS = 10_000;
 
   private Writes() {}
