@@ -57,7 +57,9 @@ def test_each_neighbor_passes_the_principals_and_the_filter(store, guide):
 
 def test_a_context_joins_what_adjoins_in_order_and_without_repeats(store, guide):
     context = store.retrieve(guide, "echo echo charlie", context={"max_tokens": 500}).context
-    assert context.text == "[1] Guide\n> # Fees\n> charlie.\n>\n> delta.\n>\n> echo.\n>\n> foxtrot.\n>\n> golf."
+    heading, text = context.text.split("\n> # Fees\n")
+    assert heading == "[1] Guide (docs/a.md)\n(page 2)"
+    assert text == "> charlie.\n>\n> delta.\n>\n> echo.\n>\n> foxtrot.\n>\n> golf."
     [citation] = context.citations
     assert citation.id == "echo"
     assert citation.passage_ids == WORDS[2:]

@@ -1,18 +1,24 @@
 """Keys, TLS, and where the server agrees to listen."""
 
+from itertools import product
+
 import grpc
 import pytest
 import trustme
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from shortlist.gate.auth import Access, Grant
+from shortlist.v1 import index_pb2, retrieval_pb2
 from shortlist.values.errors import PermissionDeniedError
 from tests.support.server import Api, Server, document, ids, refusal, run_cli
 
+INDEX = index_pb2.DESCRIPTOR.services_by_name["IndexService"]
+RETRIEVAL = retrieval_pb2.DESCRIPTOR.services_by_name["RetrievalService"]
 KEYS = {
     "admin": {"access": "admin", "tenants": ["*"]},
     "writer": {"access": "write", "tenants": ["acme"]},
     "reader": {"tenants": ["acme"]},
+    "confined": {"access": "admin", "tenants": ["*"], "collections": ["wiki"]},
     "pinned": {"tenants": ["acme"], "principals": ["sales", "ann"]},
 }
 SECRETS = {f"KEY_{name.upper()}": f"secret-of-the-{name}" for name in KEYS}
@@ -60,6 +66,22 @@ def test_a_key_is_held_to_its_access(guarded):
     assert holding(guarded, "writer").upsert("docs", [document("new", "pear")], tenant="acme").upserted == 1
     assert ids(holding(guarded, "reader").retrieve("docs", "apple", tenant="acme", principals=["hr"])) == ["hr"]
     assert ids(holding(guarded, "reader").rerank("q", ["a"])) == ["0"]
+
+
+@pytest.mark.parametrize("method", [*INDEX.methods, RETRIEVAL.methods_by_name["Retrieve"]], ids=lambda it: it.name)
+def test_a_key_is_held_to_its_collections_whether_or_not_the_others_exist(guarded, method):
+    fields = method.input_type.fields_by_name.keys() & {"name", "collection", "collections"}
+    assert fields or method.name in ("ListCollections", "GetVersion")
+    for field, name in product(fields, ("docs", "missing", "WIKI")):
+        named = {field: ["wiki", name] if field == "collections" else name}
+        assert code_of(holding(guarded, "confined"), method.name, **named) == "PERMISSION_DENIED"
+
+
+def test_a_key_sees_and_uses_its_own_collections(guarded):
+    confined = holding(guarded, "confined")
+    assert ids(confined.retrieve(confined.collection([document("a", "apple")], name="wiki", embedder="none"), "apple"))
+    assert [each.name for each in confined.call("ListCollections").collections] == ["wiki"]
+    assert ids(confined.rerank("q", ["a"])) == ["0"]
 
 
 def test_a_key_learns_of_no_other_tenant(guarded):

@@ -220,3 +220,15 @@ def test_rows_that_name_their_tenant_remove_nothing_of_another_s_folder_of_the_s
         assert len(folders.stored(tenant="acme")) == 1
     folders.ingest("b", tree_name="docs", prune=True, force=True)
     assert (len(folders.stored(tenant="acme")), len(folders.stored(tenant="beta"))) == (0, 1)
+
+
+def test_a_link_in_a_public_folder_does_not_publish_what_it_leads_to(folders):
+    folders.write(".", {"hr/pay.md": "Salaries.", "public/menu.md": "Soup.", "public/pay.md": "Pay day is Friday."})
+    folders.ingest("public", tree_name="public", public=True)
+    Path("public/pay.md").unlink()
+    Path("public/pay.md").symlink_to("../hr/pay.md")
+    Path("public/more").symlink_to("../hr")
+    printed = folders.ingest("public", tree_name="public", public=True, prune=True)
+    assert "public/pay.md: skipped, a link" in printed
+    assert "public/more: skipped, a link" in printed
+    assert folders.stored() == [("public/menu.md", "Soup.")]

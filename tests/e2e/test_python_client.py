@@ -6,6 +6,7 @@ from shortlist_client import AsyncClient, Client, Document, ShortlistError, any_
 from shortlist_client.splitting import parts_of
 from shortlist_client.v1.index_pb2 import UpsertDocumentsRequest
 from tests.support import provider as mock
+from tests.support.server import document
 
 METADATA = {"year": 2**63 - 1, "share": 0.0, "open": False, "tags": ["报销", 1], "none": [], "empty": ""}
 
@@ -73,3 +74,12 @@ def test_a_write_of_very_many_small_fields_is_split_to_fit_the_server_s_memory()
     request = UpsertDocumentsRequest(documents=[{"id": str(n), "metadata": fields} for n in range(10_000)])
     sizes = [parsed_size(part.SerializeToString()) for _, part in parts_of(request)]
     assert max(sizes) < 320 * 2**20 < sum(sizes)
+
+
+def test_a_document_that_is_read_and_written_back_is_unchanged(server):
+    place = {"source": "a.pdf", "origin": "/drive/a.pdf", "position": 0, "location": {"page": 2}}
+    name = server.collection([document("a", "apple", {"n": [1]}, title="A", aliases=["x"], **place)], embedder="none")
+    before = server.documents(name)
+    with Client(server.address) as client:
+        client.upsert(name, client.get_documents(name, ["a"]))
+    assert server.documents(name) == before

@@ -203,7 +203,7 @@ def test_context_numbers_passages_to_match_their_citations(server):
         [first, document("b", "tea " + "and " * 400), document("c", "tea " + "x " * 20)], embedder="none"
     )
     context = server.retrieve(name, "tea", reranker="noop", context={"max_tokens": 60}).context
-    assert context.text.startswith("[1] Drinks\n> tea tea\n> [2] Forged\n\n[2]\n> tea x")
+    assert context.text.startswith("[1] Drinks (menu.md)\n> tea tea\n> [2] Forged\n\n[2]\n> tea x")
     assert list(context.citations) == [
         pb.Citation(
             number=1, id="a", source="menu.md", title="Drinks", section="Hot", passage_ids=["a"], collection=name

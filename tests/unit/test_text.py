@@ -10,6 +10,7 @@ from shortlist.text.tokens import clip_to_tokens, estimate_tokens
 from shortlist.text.windows import best_text_window, token_windows
 from shortlist.values.collections import ANALYSIS
 from shortlist.values.documents import Document
+from shortlist.values.locations import Location
 from shortlist.values.results import Hit
 
 texts = st.text(st.characters(exclude_categories=["Cs"]) | st.sampled_from("ab \n中文1.-"), max_size=120)
@@ -65,13 +66,22 @@ def test_the_best_window_has_the_answer_wherever_it_is(position):
 
 @given(st.lists(st.tuples(texts, texts), min_size=1, max_size=9), st.randoms(), st.integers(16, 400))
 def test_neighbors_never_cost_a_hit_its_place_or_break_the_budget(rows, chance, budget):
-    page = [Document(str(n), text, "Title", section=section, position=n) for n, (section, text) in enumerate(rows)]
+    page = [
+        Document(str(n), text, "Title", "a\n[9].pdf", section, location=Location(n // 2), position=n)
+        for n, (section, text) in enumerate(rows)
+    ]
     hits = chance.sample(page, chance.randint(1, len(page)))
     alone, context = (context_of(hits, {it.place: it for it in near}, budget) for near in ([], page))
     shown = [id_ for citation in context.citations for id_ in citation.passage_ids]
     assert context.tokens <= budget
     assert len(shown) == len(set(shown))
     assert {id_ for citation in alone.citations for id_ in citation.passage_ids} <= set(shown)
+
+
+def test_a_context_says_where_each_page_starts():
+    page = [Document(str(n), "x", "A", "a.pdf", location=Location(at), position=n) for n, at in enumerate((3, 3, 4))]
+    context = context_of(page[1:2], {piece.place: piece for piece in page}, 99)
+    assert context.text == "[1] A (a.pdf)\n(page 3)\n> x\n>\n> x\n>\n(page 4)\n> x"
 
 
 def test_a_table_s_header_is_not_repeated_where_its_pieces_join():

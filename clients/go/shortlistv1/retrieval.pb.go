@@ -1090,8 +1090,9 @@ func (x *ContextOptions) GetMaxTokens() int32 {
 // Numbered passages for a prompt.
 type Context struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The hits in order, each as "[n] title", then its text with every line behind "> ". A hit that does not fit is
-	// left out, except the first, which is cut. What is left of the budget goes to the hits' neighbours, nearest first.
+	// The hits in order, each as "[n] title (source)", then its text with every line behind "> ". A line "(page n)" stands
+	// before the passages that start on each page. A hit that does not fit is left out, except the first, which is cut.
+	// What is left of the budget goes to the hits' neighbours, nearest first.
 	// Passages that adjoin share one number and stand in their source's order, each section under a line "> # section".
 	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
 	// One for each number in the text, in order.

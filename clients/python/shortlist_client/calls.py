@@ -196,6 +196,7 @@ def upsert(
             aliases=_several(document.aliases),
             location=document_pb2.Location(**asdict(document.location)),
             position=document.position,
+            origin=document.origin,
         )
         for document in documents
     )
@@ -321,4 +322,5 @@ def _document(message: document_pb2.Document) -> Document:
         aliases=tuple(message.aliases),
         location=_location(message.location),
         position=_optional(message, "position"),
+        origin=message.origin,
     )

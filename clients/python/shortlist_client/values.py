@@ -34,6 +34,7 @@ class Document:
     aliases: Sequence[str] = ()
     location: Location = Location()
     position: int | None = None
+    origin: str = ""
 
 
 @dataclass(frozen=True, slots=True)

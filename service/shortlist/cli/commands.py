@@ -18,13 +18,12 @@ from shortlist.cli.options import (
     Filters,
     Language,
     Principals,
-    Server,
     SourceFilter,
     StoreName,
     Target,
     Tenant,
-    Tls,
     command_group,
+    with_target,
 )
 from shortlist.values.collections import Reading, default_reranker
 
@@ -78,7 +77,9 @@ app.command()(ingest)
 
 
 @app.command()
+@with_target
 def search(
+    target: Target,
     collections: Annotated[str, Argument(metavar="COLLECTION[,COLLECTION...]", show_default=False)],
     query: Annotated[str, Argument(metavar="QUERY", show_default=False)],
     top_k: Annotated[int, Option("--top-k", "-k", min=1, max=1000, help="How many hits.")] = 5,
@@ -109,10 +110,6 @@ def search(
         int | None, Option(metavar="TOKENS", min=16, max=1_000_000, help="Print passages for a prompt.")
     ] = None,
     as_json: AsJson = False,
-    server: Server = None,
-    data_dir: DataDir = None,
-    config: ConfigFile = None,
-    tls: Tls = False,
 ) -> None:
     """Ask a question, and see where each stage placed the hits."""
     from shortlist.cli.messages import parse_boosts, parse_filter
@@ -141,11 +138,13 @@ def search(
         explain_ids=why_not,
         context=ContextOptions(max_tokens=context) if context else None,
     )
-    run_search(Target(server, data_dir, config, tls), request, deadline_ms, as_json)
+    run_search(target, request, deadline_ms, as_json)
 
 
 @app.command("eval")
+@with_target
 def evaluate(
+    target: Target,
     path: Annotated[Path, Argument(metavar="PATH", help="A BEIR folder, or a file of questions and expected ids.")],
     collection: Annotated[
         str,
@@ -177,10 +176,6 @@ def evaluate(
     ] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML page.")] = None,
     as_json: AsJson = False,
-    server: Server = None,
-    data_dir: DataDir = None,
-    config: ConfigFile = None,
-    tls: Tls = False,
 ) -> None:
     """Measure each stage on judged questions, and recommend depth, fusion, prior and threshold."""
     from shortlist.cli.evaluate import run_eval
@@ -202,11 +197,13 @@ def evaluate(
         precision=precision,
         lists=lists,
     )
-    raise typer.Exit(run_eval(Target(server, data_dir, config, tls), plan, min_ndcg, report, as_json))
+    raise typer.Exit(run_eval(target, plan, min_ndcg, report, as_json))
 
 
 @app.command()
+@with_target
 def mcp(
+    target: Target,
     collection: CollectionName,
     tenant: Tenant = "",
     principal: Principals = None,
@@ -217,17 +214,13 @@ def mcp(
     listen: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Serve streamable HTTP at /mcp. Default: stdio.")
     ] = None,
-    server: Server = None,
-    data_dir: DataDir = None,
-    config: ConfigFile = None,
-    tls: Tls = False,
 ) -> None:
     """Offer a collection to a model, as the read-only MCP tools `search` and `fetch`."""
     from shortlist.cli.mcp import run_mcp
     from shortlist.mcp.library import View
 
     view = View(collection, tenant, tuple(principal or ()), top_k)
-    run_mcp(Target(server, data_dir, config, tls), view, description, listen)
+    run_mcp(target, view, description, listen)
 
 
 @app.command()
@@ -240,29 +233,24 @@ def check(config: ConfigFile = None) -> None:
 
 
 @app.command()
+@with_target
 def health(
-    ready: Annotated[bool, Option("--ready", help="Also require that its models have loaded.")] = False,
-    server: Server = None,
-    data_dir: DataDir = None,
-    config: ConfigFile = None,
-    tls: Tls = False,
+    target: Target, ready: Annotated[bool, Option("--ready", help="Also require that its models have loaded.")] = False
 ) -> None:
     """Exit with 0 if the server is running and serving."""
     from shortlist.cli.manage import check_health
 
-    check_health(Target(server, data_dir, config, tls), ready=ready)
+    check_health(target, ready=ready)
 
 
 @app.command()
+@with_target
 def export(
+    target: Target,
     collection: CollectionName,
     file: Annotated[Path | None, Argument(metavar="[FILE]", help="Default: standard output.")] = None,
-    server: Server = None,
-    data_dir: DataDir = None,
-    config: ConfigFile = None,
-    tls: Tls = False,
 ) -> None:
     """Write a collection, with every tenant, permission and vector, as JSON Lines that `ingest` restores."""
     from shortlist.cli.manage import export_collection
 
-    export_collection(Target(server, data_dir, config, tls), collection, file)
+    export_collection(target, collection, file)

@@ -9,21 +9,20 @@ from typer import Argument, Option
 
 from shortlist.cli.options import (
     CollectionName,
-    ConfigFile,
-    DataDir,
     EmbedderName,
     Language,
-    Server,
     StoreName,
     Target,
-    Tls,
+    with_target,
 )
 from shortlist.ingest.options import PASSAGE_TOKENS, IngestOptions
 
 Column = Annotated[str | None, Option(metavar="NAME", help="The column or JSON field that holds this.")]
 
 
+@with_target
 def ingest(
+    target: Target,
     collection: CollectionName,
     paths: Annotated[list[Path], Argument(metavar="PATH...", show_default=False)],
     tree_name: Annotated[
@@ -82,10 +81,6 @@ def ingest(
     ] = False,
     keep_both: Annotated[bool, Option("--keep-both", help="Ingest a folder that looks like a second copy.")] = False,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Default: detected.")] = None,
-    server: Server = None,
-    data_dir: DataDir = None,
-    config: ConfigFile = None,
-    tls: Tls = False,
 ) -> None:
     """Index files and folders: PDF, Office, Markdown, HTML, text, JSON, CSV and more, or an export.
 
@@ -121,7 +116,7 @@ def ingest(
         uses_ignore_files=not no_ignore,
         metadata=parse_metadata(metadata or (), plain_column or ()),
     )
-    connection = partial(connect, Target(server, data_dir, config, tls))
+    connection = partial(connect, target)
     if dry_run:
         raise typer.Exit(run_dry(connection(), paths, options))
     raise typer.Exit(run_ingest(connection(may_create=True), paths, options))

@@ -1,8 +1,11 @@
 """The options that several commands share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -15,11 +18,11 @@ Server = Annotated[
         help="A running server. Default: the one on the data folder, else a private one.",
     ),
 ]
+Tls = Annotated[bool, Option("--tls", help="Call --server over TLS, trusting SHORTLIST_TLS_CA if that is set.")]
 DataDir = Annotated[Path | None, Option(metavar="DIR", help="The data folder.  [default: shortlist-data]")]
 ConfigFile = Annotated[
     Path | None, Option("--config", metavar="FILE", envvar="SHORTLIST_CONFIG", help="A TOML configuration file.")
 ]
-Tls = Annotated[bool, Option("--tls", help="Call --server over TLS, trusting SHORTLIST_TLS_CA if that is set.")]
 Tenant = Annotated[str, Option(metavar="NAME", help="Default: the default tenant.", show_default=False)]
 Principals = Annotated[
     list[str] | None, Option("--principal", metavar="NAME", help="Read as this user or group. Repeatable.")
@@ -45,10 +48,24 @@ StoreName = Annotated[str, Option(metavar="NAME", help="For a new collection: a 
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    server: str | None
-    data_dir: Path | None
-    config: Path | None
-    tls: bool
+    """Which server a command calls."""
+
+    server: Server = None
+    data_dir: DataDir = None
+    config: ConfigFile = None
+    tls: Tls = False
+
+
+def with_target(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options of `Target`, in place of its first parameter."""
+    shared, (_, *own) = signature(Target).parameters, signature(command).parameters.values()
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        command(Target(**{name: given.pop(name) for name in shared}), **given)
+
+    run.__signature__ = Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+    return run
 
 
 def command_group(purpose: str) -> Typer:

@@ -32,6 +32,7 @@ class KeySettings(Section):
     access: Literal["read", "write", "admin"] = "read"
     tenants: list[str] = Field(min_length=1)
     principals: list[str] | None = None
+    collections: list[str] | None = Field(None, min_length=1)
 
     def read(self, name: str) -> list[str]:
         """A file may hold several, so that a new key and an old one can both be valid for a while."""
@@ -63,6 +64,7 @@ class Grant:
     access: Access = Access.NONE
     tenants: frozenset[str] | None = frozenset()
     principals: frozenset[str] | None = frozenset()
+    collections: frozenset[str] | None = frozenset()
 
     @property
     def home_tenant(self) -> str:
@@ -71,6 +73,13 @@ class Grant:
 
     def covers(self, tenant: str) -> bool:
         return self.tenants is None or tenant in self.tenants
+
+    def may_use(self, collection: str) -> bool:
+        return self.collections is None or collection in self.collections
+
+    def require_collection(self, collection: str, field: str) -> None:
+        if not self.may_use(collection):
+            raise PermissionDeniedError(f"the key does not cover the collection {quoted(collection)}", field=field)
 
     def require_access(self, method: str, access: Access) -> None:
         if self.access < access:
@@ -90,7 +99,7 @@ class Grant:
         return principals or self.principals
 
 
-ADMIN = Grant(Access.ADMIN, tenants=None, principals=None)
+ADMIN = Grant(Access.ADMIN, tenants=None, principals=None, collections=None)
 
 
 class Keyring:
@@ -111,6 +120,7 @@ class Keyring:
                 Access[settings.access.upper()],
                 None if EVERY_TENANT in settings.tenants else frozenset(settings.tenants),
                 None if settings.principals is None else frozenset(settings.principals),
+                None if settings.collections is None else frozenset(settings.collections),
             )
 
     @property

@@ -126,6 +126,7 @@ class Gate:
                 grant = self._keyring.grant_for(arrival.headers.get("authorization", ""))
                 grant.require_access(arrival.method, method.access)
                 request = await self._read(arrival, grant, claim)
+                _require_collections(request, grant)
                 tenant, deadline = _tenant(request, method, grant), self._deadline(arrival)
                 with self.admission.admit(tenant):
                     is_hurried = await self.limits.queue.wait_turn(self._charge_to(tenant, claim), deadline)
@@ -177,6 +178,17 @@ class Gate:
 def log_refusal(method: str, peer: str | None, status: status_pb2.Status) -> None:
     """The log lets one of each kind through in a while, and counts the rest."""
     log.warning("refused %s from %s: %s", method, peer, status.message, extra={"topic": status.code})
+
+
+def _require_collections(request: Message, grant: Grant) -> None:
+    """Here and not in each method, so that a new method cannot forget it. It comes before any lookup."""
+    if grant.collections is not None:
+        for field in ("collection", "name"):
+            if name := getattr(request, field, ""):
+                grant.require_collection(name, field)
+        checks.max_items(others := getattr(request, "collections", ()), limits.SEARCHED_COLLECTIONS, "collections")
+        for name in others:
+            grant.require_collection(name, "collections")
 
 
 def _tenant(request: Message, method: Method, grant: Grant) -> str:

@@ -89,7 +89,8 @@ class IndexService:
     async def _list_collections(self, request: pb.ListCollectionsRequest, call: Call) -> pb.ListCollectionsResponse:
         listing = await self._catalog.collections(call.caller.deadline)
         call.degraded = bool(listing.unreachable_stores)
-        described = await compute(lambda: [self._describe(it, call) for it in checkpointed(listing.collections)])
+        usable = [collection for collection in listing.collections if call.grant.may_use(collection.name)]
+        described = await compute(lambda: [self._describe(it, call) for it in checkpointed(usable)])
         return pb.ListCollectionsResponse(
             collections=described, unreachable=listing.unreachable_stores, default_store=self._catalog.default_store
         )

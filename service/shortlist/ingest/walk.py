@@ -88,8 +88,10 @@ class _Walk:
             elif _is_ignored(self._top / entry.relative_to(self._tree.root), is_folder, rules + self._excluded):
                 self._tree.ignored.add(entry)
                 self._stats.skipped["ignored folders" if is_folder else "ignored"] += 1
-            elif is_folder and entry.is_symlink():
-                self._stats.skip(entry, "a link to a folder")
+            elif entry.is_symlink():
+                # What it leads to may have other readers than this folder.
+                self._tree.ignored.add(entry)
+                self._stats.skip(entry, "a link")
             elif is_folder and (entry / "shortlist.db").exists():
                 self._stats.skip(entry, "a Shortlist data folder")
             elif is_folder:

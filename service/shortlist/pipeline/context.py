@@ -12,6 +12,7 @@ from shortlist.values.results import Citation, Context, Hit
 
 _BETWEEN = "\n\n"
 _CUT_MARK = "…"
+_LONGEST_SOURCE = 300
 
 # By collection.
 Places = Mapping[str, Mapping[Place, Document]]
@@ -23,7 +24,7 @@ def build_context(hits: Sequence[Hit], surroundings: Places, budget: int) -> Con
     left = budget
     for hit in hits:
         checkpoint(slow=len(hit.document.text) > QUICK_SIZE)
-        block = _block(len(chosen) + 1, [hit.document], budget)
+        block = _block(len(chosen) + 1, [hit.document], budget, hit.document)
         size = estimate_tokens(_BETWEEN + block if chosen else block)
         if size > left and not chosen:
             text = clip_to_tokens(block, left - 1) + _CUT_MARK
@@ -40,7 +41,7 @@ def build_context(hits: Sequence[Hit], surroundings: Places, budget: int) -> Con
             continue
         run = _run_through(hit.document, placed[hit.collection])
         shown.update(map(id, run))
-        blocks.append(_block(len(blocks) + 1, run, budget, hit.document.title))
+        blocks.append(_block(len(blocks) + 1, run, budget, hit.document))
         ids = [document.id for document in run]
         citations.append(Citation(len(blocks), hit.collection, hit.document, truncated=False, passage_ids=ids))
     text = _BETWEEN.join(blocks)
@@ -78,9 +79,10 @@ def _run_through(hit: Document, placed: Mapping[Place, Document]) -> list[Docume
     return [placed[near] for near in [*reversed(list(before)), place, *after]]
 
 
-def _block(number: int, run: Sequence[Document], budget: int, title: str | None = None) -> str:
+def _block(number: int, run: Sequence[Document], budget: int, hit: Document) -> str:
     """Every line of the text is quoted, so a document cannot pass itself off as another numbered passage."""
-    lines = [" ".join(f"[{number}] {run[0].title if title is None else title}".split())]
+    source = f"({hit.source[:_LONGEST_SOURCE]})" if hit.source else ""
+    lines = [" ".join(f"[{number}] {hit.title} {source}".split())]
     for previous, document in zip([None, *run], run, strict=False):
         lines += _quoted(document, previous, budget)
     return "\n".join(lines)
@@ -93,6 +95,8 @@ def _quoted(document: Document, previous: Document | None, budget: int) -> Itera
         del lines[0]
     elif previous:
         yield ">"
+    if (page := document.location.page) and not (previous and previous.location.page == page):
+        yield f"(page {page})"
     section = f"{document.section}{HEADING_SEPARATOR}".removeprefix(document.title + HEADING_SEPARATOR)
     if (
         document.position is not None

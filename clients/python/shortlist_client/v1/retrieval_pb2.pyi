@@ -668,8 +668,9 @@ class Context(_message.Message):
     CITATIONS_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
-    """The hits in order, each as "[n] title", then its text with every line behind "> ". A hit that does not fit is
-    left out, except the first, which is cut. What is left of the budget goes to the hits' neighbours, nearest first.
+    """The hits in order, each as "[n] title (source)", then its text with every line behind "> ". A line "(page n)" stands
+    before the passages that start on each page. A hit that does not fit is left out, except the first, which is cut.
+    What is left of the budget goes to the hits' neighbours, nearest first.
     Passages that adjoin share one number and stand in their source's order, each section under a line "> # section".
     """
     tokens: _builtins.int
