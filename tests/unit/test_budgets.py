@@ -79,3 +79,7 @@ async def test_an_old_measurement_no_longer_cuts_work(clock):
     assert timeouts.expected(100) == 2
     clock.now += 11
     assert timeouts.expected(100) == 0
+
+
+def test_a_burst_may_wait_longer_than_a_standing_queue_but_never_for_the_whole_deadline():
+    assert budgets.admission_budget(0.5, queue_age=1) < budgets.admission_budget(0.5, queue_age=0.01) < 0.5

@@ -86,7 +86,7 @@ class LoopQueue:
     async def wait_turn(self, owner: str, deadline: Deadline) -> bool:
         """Returns whether the queue is so long that the call should do only what it must."""
         wait, remaining = self._expected_wait(owner), deadline.remaining
-        if wait > budgets.admission_budget(remaining):
+        if wait > budgets.admission_budget(remaining, self._turns.queue_age):
             self._refused_waits[owner] = wait
             raise OverloadedError("the server is too busy to answer within the deadline; retry shortly")
         await self._turns.take(Caller(owner, NO_DEADLINE))

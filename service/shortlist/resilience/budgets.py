@@ -24,6 +24,7 @@ _SHORTENED_CALL_SHARE = 0.75
 _NEIGHBOR_READS = 4
 _UNHURRIED_SHARE = 0.15
 _ADMISSION_SHARE = 0.35
+_BURST_SHARE = 0.6
 _QUEUED_WORK_SHARE = 0.75
 _MORE_PATIENT_MULTIPLE = 1.5
 
@@ -70,9 +71,13 @@ def budget_before_finishing(remaining: float, read_seconds: float) -> float:
     return max(remaining - reserve, remaining * _MAX_STAGE_SHARE)
 
 
-def admission_budget(remaining: float) -> float:
-    """For the queue in front of all work. A call that would wait longer is refused."""
-    return remaining * _ADMISSION_SHARE
+def admission_budget(remaining: float, queue_age: float) -> float:
+    """For the queue in front of all work. A call that would wait longer is refused.
+
+    As in CoDel, a queue that has only just formed is a burst that will drain, and is allowed more.
+    """
+    standing = remaining * _ADMISSION_SHARE
+    return standing if queue_age > standing else remaining * _BURST_SHARE
 
 
 def unhurried_budget(remaining: float) -> float:

@@ -26,8 +26,13 @@ class FairSlots:
         self._longest_wait = longest_wait
         self._held: Counter[str] = Counter()
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
-        self._moved_at = 0.0
+        self._moved_at = self._formed_at = 0.0
         self._seconds_per_turn = 0.0
+
+    @property
+    def queue_age(self) -> float:
+        """How long it is since nobody was waiting."""
+        return monotonic() - self._formed_at if self._waiting else 0
 
     def expected_wait(self, tenant: str) -> float:
         """For those ahead of a new call of this tenant, at the pace at which the queue has been moving."""
@@ -57,7 +62,7 @@ class FairSlots:
         turn, started = asyncio.get_running_loop().create_future(), monotonic()
         longest_wait = self.check(caller)
         if not self._waiting:
-            self._moved_at = started
+            self._moved_at = self._formed_at = started
         queue = self._waiting.setdefault(caller.tenant, deque())
         (queue.appendleft if goes_first else queue.append)(turn)
         try:
