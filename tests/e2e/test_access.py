@@ -70,7 +70,7 @@ def test_a_key_is_held_to_its_access(guarded):
 
 @pytest.mark.parametrize("method", [*INDEX.methods, RETRIEVAL.methods_by_name["Retrieve"]], ids=lambda it: it.name)
 def test_a_key_is_held_to_its_collections_whether_or_not_the_others_exist(guarded, method):
-    fields = method.input_type.fields_by_name.keys() & {"name", "collection", "collections"}
+    fields = set(method.input_type.fields_by_name) & {"name", "collection", "collections"}
     assert fields or method.name in ("ListCollections", "GetVersion")
     for field, name in product(fields, ("docs", "missing", "WIKI")):
         named = {field: ["wiki", name] if field == "collections" else name}
