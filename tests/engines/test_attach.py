@@ -98,6 +98,7 @@ def test_one_engine_s_outage_leaves_the_other_channel_and_heals_itself(
     with Relay(engine(lost)["url"]) as relay:
         config = attach("opensearch", "postgres", **{lost: relay.url})
         config["stores"][lost]["timeout_ms"] = 400
+        config["attached"]["wiki"]["allow_stale_permissions"] = lost == "opensearch"
         running = start_server(config)
 
         def ask():

@@ -41,7 +41,8 @@ def test_a_collection_of_each_version_opens_whole(start_server, engine, kind, ve
     running.upsert("handbook", [document("new", "发票", {"at": "2026-03-02"})], tenant="acme")
 
     # Older terms are made again unasked, and then the two forms of the script match.
-    wait_until(lambda: len(running.retrieve("handbook", "發", channels=["keyword"], **scope).hits) == 2, 60)
+    wait_until(lambda: not running.retrieve("handbook", "發", channels=["keyword"], **scope).degradations, 60)
+    assert len(running.retrieve("handbook", "發", channels=["keyword"], **scope).hits) == 2
     assert ids(running.retrieve("handbook", "发票", filter={"source": "a"})) == []
     day = {"string_value": "2026-03-02"}
     for condition in ({"equals": {"field": "at", "value": day}}, {"range": {"field": "at", "gte": day}}):

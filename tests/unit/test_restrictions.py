@@ -11,7 +11,7 @@ from shortlist.stores.embedded import store as embedded
 from shortlist.stores.protocol import Search
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
-from shortlist.values.filters import AllOf, AnyOf, Bound, NoneOf, OneOf, Range
+from shortlist.values.filters import AllOf, AnyOf, Bound, NoneOf, OneOf, Range, leaves_of
 from tests.support.vectors import unit_rows
 
 COLLECTION = Collection("c", "uid", "embedded", dimensions=4)
@@ -82,3 +82,8 @@ async def test_a_costly_scope_is_evaluated_once_for_all_channels_and_variants(fi
     )
     [restriction] = made
     assert restriction.versions is not None
+
+
+def test_the_leaves_of_a_filter_are_found_at_any_depth():
+    first, second = OneOf("a", (1,)), OneOf("b", (2,))
+    assert list(leaves_of(AllOf((first, NoneOf((AnyOf((second,)),)))))) == [first, second]

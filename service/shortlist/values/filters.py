@@ -121,7 +121,7 @@ def leaves_of(condition: Filter) -> Iterator[OneOf | Range | Exists]:
         yield condition
     else:
         for part in condition.filters:
-            leaves_of(part)
+            yield from leaves_of(part)
 
 
 def _passes(value: Scalar, test: OneOf | Range | Exists) -> bool:
