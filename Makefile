@@ -4,7 +4,7 @@ UV := .tools/uv/bin/uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PROTOS := $(wildcard proto/shortlist/v1/*.proto)
-SERVICE_PROTOS := proto/shortlist/v1/index.proto proto/shortlist/v1/retrieval.proto
+SERVICE_PROTOS := proto/shortlist/v1/file.proto proto/shortlist/v1/index.proto proto/shortlist/v1/retrieval.proto
 PROTOC := PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc -Iproto
 RELEASED := b6baa9e
 PYTHON_CLIENT := clients/python/shortlist_client

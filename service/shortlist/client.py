@@ -1,7 +1,8 @@
 """The one way in which the commands, `ingest` and `eval` call a server."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from time import monotonic, sleep
+from typing import Any, NamedTuple, TypeVar
 
 import grpc
 from google.rpc import error_details_pb2
@@ -9,10 +10,16 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_status import rpc_status
 
 from shortlist.v1.document_pb2 import Document
+from shortlist.v1.file_pb2 import ListFilesRequest, ListFilesResponse, PutFileRequest, PutFileResponse
+from shortlist.v1.file_pb2_grpc import FileServiceStub
 from shortlist.v1.index_pb2 import ListDocumentsRequest
 from shortlist.v1.index_pb2_grpc import IndexServiceStub
 from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
 from shortlist.values import limits
+
+T = TypeVar("T")
+
+_OVERLOAD_WAIT_S = 600
 
 
 class Client:
@@ -22,6 +29,11 @@ class Client:
         keyed = grpc.intercept_channel(channel, _Bearer(key)) if key else channel
         self.retrieval = RetrievalServiceStub(keyed)
         self.index = IndexServiceStub(keyed)
+        self.files = FileServiceStub(keyed)
+        # The same on the wire as a stream of one message, which would cost a thread of its own.
+        self.put_whole_file: Callable[[PutFileRequest], PutFileResponse] = keyed.unary_unary(
+            "/shortlist.v1.FileService/PutFile", PutFileRequest.SerializeToString, PutFileResponse.FromString
+        )
         self.health = HealthStub(channel)
         # Whether the server runs in this process, and ends with this client.
         self.has_own_server = False
@@ -31,6 +43,14 @@ class Client:
         while True:
             page = self.index.ListDocuments(request)
             yield from page.documents
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def pages_of_files(self, request: ListFilesRequest) -> Iterator[ListFilesResponse]:
+        request.page_size = limits.PAGE
+        while True:
+            yield (page := patiently(lambda: self.files.ListFiles(request)))
             if not page.next_page_token:
                 return
             request.page_token = page.next_page_token
@@ -51,6 +71,23 @@ def field_violation(error: grpc.RpcError) -> FieldViolation:
     return FieldViolation("", "")
 
 
+def error_reason(error: grpc.RpcError) -> str:
+    status, info = rpc_status.from_call(error), error_details_pb2.ErrorInfo()
+    return str(info.reason) if status and any(detail.Unpack(info) for detail in status.details) else ""
+
+
+def patiently(call: Callable[[], T]) -> T:
+    """Makes the call again while the server is too busy for it."""
+    give_up_at = monotonic() + _OVERLOAD_WAIT_S
+    while True:
+        try:
+            return call()
+        except grpc.RpcError as error:
+            if not (pause := overload_pause(error)) or monotonic() > give_up_at:
+                raise
+            sleep(pause)
+
+
 def overload_pause(error: grpc.RpcError) -> float:
     """The seconds after which a server that was too busy asks to be tried again. 0 for any other error."""
     status, retry = rpc_status.from_call(error), error_details_pb2.RetryInfo()
@@ -59,11 +96,14 @@ def overload_pause(error: grpc.RpcError) -> float:
     return float(retry.retry_delay.ToTimedelta().total_seconds())
 
 
-class _Bearer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor):
+class _Bearer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor, grpc.StreamUnaryClientInterceptor):
     def __init__(self, key: str) -> None:
         self._metadata = [("authorization", f"Bearer {key}")]
 
     def intercept_unary_unary(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
         return continuation(client_call_details._replace(metadata=self._metadata), request)
+
+    def intercept_stream_unary(self, continuation: Any, client_call_details: Any, request_iterator: Any) -> Any:
+        return self.intercept_unary_unary(continuation, client_call_details, request_iterator)
 
     intercept_unary_stream = intercept_unary_unary

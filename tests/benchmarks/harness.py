@@ -14,7 +14,6 @@ import numpy as np
 
 from shortlist.evaluation.metrics import Grader, mean
 from shortlist.evaluation.questions import load_questions
-from shortlist.ingest.stats import IngestStats
 from tests.support.programs import HOME, UV, installed, run
 from tests.support.server import Server
 
@@ -34,7 +33,7 @@ def queries(folder):
 
 
 def questions(folder, count):
-    return load_questions(folder, count, 0, IngestStats(say=print))
+    return load_questions(folder, count, 0, print)
 
 
 def ndcg(asked, rankings):

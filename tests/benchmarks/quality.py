@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import fmean
 
-from shortlist.ingest.options import PASSAGE_TOKENS
+from shortlist.values.files import PASSAGE_TOKENS
 from tests.benchmarks import sets
 from tests.benchmarks.harness import percentile_ms, share_reranked, timed
 from tests.benchmarks.manuals import assemble

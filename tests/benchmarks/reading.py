@@ -5,9 +5,9 @@ import unicodedata
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from shortlist.ingest.readers.formats import FORMATS
-from shortlist.ingest.stats import BadInputError
+from shortlist.reading.formats import FORMATS
 from shortlist.text.scripts import letters
+from shortlist.values.errors import BadInputError
 from tests.benchmarks.harness import peers, timed
 from tests.support import office
 from tests.support.reading import reading as reader_in

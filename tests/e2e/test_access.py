@@ -8,11 +8,12 @@ import trustme
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from shortlist.gate.auth import Access, Grant
-from shortlist.v1 import index_pb2, retrieval_pb2
+from shortlist.v1 import file_pb2, index_pb2, retrieval_pb2
 from shortlist.values.errors import PermissionDeniedError
 from tests.support.server import Api, Server, document, ids, refusal, run_cli
 
 INDEX = index_pb2.DESCRIPTOR.services_by_name["IndexService"]
+FILES = file_pb2.DESCRIPTOR.services_by_name["FileService"]
 RETRIEVAL = retrieval_pb2.DESCRIPTOR.services_by_name["RetrievalService"]
 KEYS = {
     "admin": {"access": "admin", "tenants": ["*"]},
@@ -68,7 +69,9 @@ def test_a_key_is_held_to_its_access(guarded):
     assert ids(holding(guarded, "reader").rerank("q", ["a"])) == ["0"]
 
 
-@pytest.mark.parametrize("method", [*INDEX.methods, RETRIEVAL.methods_by_name["Retrieve"]], ids=lambda it: it.name)
+@pytest.mark.parametrize(
+    "method", [*INDEX.methods, *FILES.methods, RETRIEVAL.methods_by_name["Retrieve"]], ids=lambda it: it.name
+)
 def test_a_key_is_held_to_its_collections_whether_or_not_the_others_exist(guarded, method):
     fields = set(method.input_type.fields_by_name) & {"name", "collection", "collections"}
     assert fields or method.name in ("ListCollections", "GetVersion")

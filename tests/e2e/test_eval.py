@@ -13,7 +13,6 @@ from shortlist.evaluation.metrics import Grader
 from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.probing import Prober
 from shortlist.evaluation.questions import Question, read_lists
-from shortlist.ingest.stats import IngestStats
 from shortlist.pipeline.ranking import Judgement
 from shortlist.text.synonyms import Glosser, Thesaurus
 from shortlist.values.collections import Fusion
@@ -172,7 +171,7 @@ def test_an_llm_gets_advice_and_one_that_cannot_is_told_why_at_once(server, prov
 )
 def test_ready_made_lists_are_ordered_by_score_then_rank_then_line(tmp_path, lines):
     (tmp_path / "run").write_text("\n".join(lines))
-    assert read_lists(tmp_path / "run", IngestStats(say=print)) == {"q": ["high", "middle", "low"]}
+    assert read_lists(tmp_path / "run", print) == {"q": ["high", "middle", "low"]}
 
 
 def test_a_degraded_call_is_never_counted_as_reranked_and_fails_the_floor(evaluate, provider, reranker):

@@ -54,7 +54,7 @@ def test_the_passages_of_a_deleted_file_go_with_prune(ingest, server, tmp_path):
 
 def test_files_of_one_name_never_overwrite_each_other(ingest):
     ingest({"a/notes.txt": "same", "a/rows.csv": "id,text\n1,first\n"}, "a")
-    output = ingest({"b/notes.txt": "same", "b/rows.csv": "id,text\n1,second\n"}, "b", "--keep-both", check=False)
+    output = ingest({"b/notes.txt": "same", "b/rows.csv": "id,text\n1,second\n"}, "b", check=False)
     assert "b/rows.csv:2: the id '1' belongs to" in output
     assert ingest.stored() == ["first", "same", "same"]
     ingest({}, "b", "--id-prefix", "b-")
@@ -63,8 +63,8 @@ def test_files_of_one_name_never_overwrite_each_other(ingest):
     assert ingest.stored() == ["newer", "same", "same", "second"]
 
 
-def test_bad_rows_are_named_the_rest_ingested_and_nothing_removed(ingest):
-    ingest({"rows.jsonl": [{"id": "old", "text": "old"}]}, "rows.jsonl")
+def test_bad_rows_are_named_and_keep_their_last_version_while_the_rest_applies(ingest):
+    ingest({"rows.jsonl": [{"id": id_, "text": f"old {id_}"} for id_ in ("gone", "b", "f")]}, "rows.jsonl")
     lines = [
         '{"id": "a", "text": "good"}',
         '{"id": "b", "text": "cut off',
@@ -80,7 +80,7 @@ def test_bad_rows_are_named_the_rest_ingested_and_nothing_removed(ingest):
     output = ingest({"rows.jsonl": "\n".join(lines), "photo.png": "x"}, ".", check=False)
     assert [n for n in range(1, 11) if f"rows.jsonl:{n}: " in output] == [2, 3, 5, 6, 7, 8, 9]
     assert "skipped: 1 .png" in output
-    assert ingest.stored() == ["also good", "good", "old"]
+    assert ingest.stored() == ["also good", "good", "old b", "old f"]
 
 
 def test_columns_tenants_and_principals_can_be_named(ingest, server):
@@ -90,7 +90,8 @@ def test_columns_tenants_and_principals_can_be_named(ingest, server):
     [stored] = server.documents(ingest.name, tenant="acme", principals=["legal"])
     fields = {"title": "Why?", "source": "faq.csv", "allowed_principals": ["hr", "legal"], "origin": stored.origin}
     fields["location"] = {"line": 2}
-    assert stored == document("1", "Because", {"Year": 2024}, **fields)
+    facts = {"file_name": "faq.csv", "file_type": "csv", "file_modified": stored.metadata["file_modified"].string_value}
+    assert stored == document("1", "Because", {"Year": 2024} | facts, **fields)
     assert ingest.stored(tenant="acme") == []
     assert ingest.stored(tenant="beta") == ["So"]
     assert ingest.stored() == []
@@ -111,12 +112,19 @@ def test_a_tenant_s_last_rows_go_with_their_file(ingest, tmp_path):
 
 
 @pytest.mark.parametrize(("old", "new"), ["ab", "ba"])
-def test_a_row_may_move_between_files_and_keeps_its_permissions(ingest, old, new):
-    row = {"id": "moves", "text": "secret"}
-    ingest({f"d/{old}.jsonl": [row | {"principals": ["hr"]}], f"d/{new}.jsonl": [{"id": "stays", "text": "open"}]}, "d")
+def test_a_row_may_move_between_files(ingest, old, new):
+    row = {"id": "moves", "text": "secret", "principals": ["hr"]}
+    ingest({f"d/{old}.jsonl": [row], f"d/{new}.jsonl": [{"id": "stays", "text": "open"}]}, "d")
     ingest({f"d/{old}.jsonl": [], f"d/{new}.jsonl": [{"id": "stays", "text": "open"}, row]}, "d")
     assert ingest.stored() == ["open"]
     assert ingest.stored(principals=["hr"]) == ["open", "secret"]
+
+
+def test_a_row_s_id_stays_its_file_s_after_that_is_gone_from_the_disk(ingest, tmp_path):
+    ingest({"faq.csv": "id,text\n1,question\n"}, "faq.csv")
+    (tmp_path / "faq.csv").unlink()
+    assert "belongs to 'faq.csv'" in ingest({"products.csv": "id,text\n1,kettle\n"}, "products.csv", check=False)
+    assert ingest.stored() == ["question"]
 
 
 def test_one_file_can_serve_two_tenants(ingest):

@@ -1,14 +1,13 @@
 """Ingest never lets more callers read a text unless a flag, or the file itself, says so."""
 
 import json
-import random
 
 import pytest
 
-from shortlist.ingest.options import IngestOptions
-from shortlist.ingest.run import ingest_trees
-from shortlist.ingest.stats import IngestStats
-from shortlist.ingest.walk import find_trees
+from shortlist.mirror.options import IngestOptions
+from shortlist.mirror.report import Report
+from shortlist.mirror.run import ingest
+from tests.support.drives import write_files
 from tests.support.server import document
 
 POLICY = "# Policy\n\n## Travel\n\nBook through the desk.\n\n## Leave\n\nStaff have 25 days.\n"
@@ -24,16 +23,14 @@ class Folder:
         self.name = server.collection(embedder="none")
         path.mkdir(exist_ok=True)
 
-    def ingest(self, files=None, only="", **options):
+    def ingest(self, files=None, only="", columns=None, plain_columns=None, **options):
         """Writes the files first. Returns the problems."""
-        for name, content in (files or {}).items():
-            is_rows = isinstance(content, list)
-            (self.path / name).write_text("".join(json.dumps(row) + "\n" for row in content) if is_rows else content)
-        said, paths = [], [self.path / only]
-        stats = IngestStats(say=said.append)
-        asked = IngestOptions(self.name, **options)
-        ingest_trees(self.server, find_trees(paths, asked, stats), asked, stats)
-        return "\n".join(said) if stats.problems else ""
+        write_files(self.path, files or {})
+        said = []
+        report = Report(say=said.append)
+        reading = {name: value for name, value in (("columns", columns), ("plain_columns", plain_columns)) if value}
+        ingest(self.server.client, [self.path / only], IngestOptions(self.name, reading=reading, **options), report)
+        return "\n".join(said) if report.problems else ""
 
     def seen_by(self, *principals, tenant=""):
         return sorted(each.text for each in self.server.documents(self.name, tenant=tenant, principals=principals))
@@ -141,7 +138,7 @@ def test_named_columns_apply_to_markdown_and_hide_no_usual_name(folder):
         "c.md": "---\norg: acme\n---\n3",
     }
     problems = folder.ingest(files, columns={"tenant": "org", "principals": "readers"})
-    assert "c.md:4: it has no 'readers' field" in problems
+    assert "c.md: it has no 'readers' field" in problems
     assert folder.seen_by(tenant="acme") == folder.seen_by("hr") == []
     assert folder.seen_by("hr", tenant="acme") == ["1", "2"]
 
@@ -187,19 +184,22 @@ def test_front_matter_that_does_not_parse_is_refused_when_a_column_is_named(fold
 def test_a_repeated_key_leaves_no_trace_in_metadata(folder):
     folder.ingest({"a.jsonl": '{"text": "TEXT", "n": 1, "n": 2}'})
     [stored] = folder.server.documents(folder.name)
-    assert list(stored.metadata) == ["n"]
+    assert [key for key in stored.metadata if not key.startswith("file_")] == ["n"]
 
 
 def test_a_file_that_names_its_tenant_leaves_the_others(folder):
     folder.ingest({"a.md": "secret"})
-    folder.ingest({"a.md": "---\ntenant: acme\n---\nsecret"}, tenant="acme")
-    assert folder.seen_by() == []
+    folder.ingest({"a.md": "---\ntenant: acme\n---\nsecret"})
+    assert (folder.seen_by(), folder.seen_by(tenant="acme")) == ([], ["secret"])
 
 
-def test_lifting_a_restriction_is_announced(folder):
+def test_lifting_a_restriction_takes_a_flag_of_its_own_and_is_announced(folder):
     folder.ingest({"a.txt": "secret"}, **HR)
-    said = folder.server.cli("ingest", folder.name, folder.path, "--public").stderr
-    assert "1 passages that were restricted are now public" in said
+    assert "--lift-restrictions would" in folder.server.cli("ingest", folder.name, folder.path, "--public").stderr
+    assert folder.seen_by() == []
+    said = folder.server.cli("ingest", folder.name, folder.path, "--public", "--lift-restrictions").stdout
+    assert "files: 1 opened" in said
+    assert folder.seen_by() == ["secret"]
 
 
 class TestAPassageKeepsWhatItOrItsFileHad:
@@ -207,7 +207,7 @@ class TestAPassageKeepsWhatItOrItsFileHad:
         folder.ingest({"a.txt": "secret"})
         folder.ingest(**HR)
         assert folder.seen_by() == []
-        folder.ingest(public=True)
+        folder.ingest(public=True, lift_restrictions=True)
         assert folder.seen_by() == ["secret"]
 
     def test_when_the_flag_is_forgotten(self, folder):
@@ -217,11 +217,11 @@ class TestAPassageKeepsWhatItOrItsFileHad:
         assert len(folder.seen_by("hr", tenant="acme")) == 3
 
     def test_through_being_emptied(self, folder):
-        folder.ingest({"a.txt": "secret"}, **HR)
+        folder.ingest({"a.md": "---\nprincipals: hr\n---\nsecret"})
         for _ in range(2):
-            folder.ingest({"a.txt": ""})
+            folder.ingest({"a.md": ""})
         assert folder.seen_by("hr") == []
-        assert not folder.ingest({"a.txt": "another secret"})
+        assert not folder.ingest({"a.md": "another secret"})
         assert folder.seen_by() == []
         assert folder.seen_by("hr") == ["another secret"]
         assert folder.server.call("GetCollection", name=folder.name).document_count == 1
@@ -230,7 +230,7 @@ class TestAPassageKeepsWhatItOrItsFileHad:
         header, secret = "id,text,readers\n1,open,\n", "2,secret,hr\n"
         folder.ingest({"t.csv": header + secret}, **READERS)
         folder.ingest({"t.csv": header}, **READERS)
-        assert "t.csv:3: it is new, in a file whose passages" in folder.ingest({"t.csv": header + secret})
+        assert "t.csv:3: it is new, in a file whose passages" in folder.ingest({"t.csv": header + "2,secret,\n"})
         assert folder.seen_by() == ["open"]
         assert not folder.ingest({"t.csv": header + secret + "3,also open,\n"}, public=True, **READERS)
         assert folder.seen_by() == ["also open", "open"]
@@ -241,29 +241,24 @@ class TestAPassageKeepsWhatItOrItsFileHad:
         assert folder.seen_by(tenant="b") == []
         assert folder.seen_by("hr", tenant="b") == ["secret"]
 
-    @pytest.mark.parametrize(
-        ("others_readers", "seen_by_hr"), [((), ["also secret", "secret"]), (("legal",), ["secret"])]
-    )
-    def test_when_it_takes_over_another_file_s_id(self, folder, others_readers, seen_by_hr):
-        folder.ingest({"other.csv": "id,text\n7,other\n"}, principals=others_readers)
-        folder.ingest({"hr.csv": "id,text\n1,secret\n"}, only="hr.csv", **HR)
-        (folder.path / "other.csv").unlink()
-        folder.ingest({"hr.csv": "id,text\n1,secret\n7,also secret\n"})
-        assert "also secret" not in folder.seen_by("legal")
-        assert folder.seen_by("hr") == seen_by_hr
+    def test_when_the_column_of_readers_is_forgotten(self, folder):
+        folder.ingest({"t.csv": "id,text,readers\n1,open,\n"}, **READERS)
+        assert not folder.ingest({"t.csv": "id,text,readers\n1,open,\n2,secret,hr\n"})
+        assert (folder.seen_by(), folder.seen_by("hr")) == (["open"], ["open", "secret"])
 
-    def test_when_it_was_restricted_through_the_api(self, folder):
+    def test_when_it_replaces_what_was_restricted_through_the_api(self, folder):
         folder.server.upsert(folder.name, [document("a", "old", allowed_principals=["hr"])])
-        folder.ingest({"rows.jsonl": [{"id": "a", "text": "new"}]})
-        assert folder.seen_by() == []
-        assert folder.seen_by("hr") == ["new"]
+        assert "belongs to a document that no file wrote" in folder.ingest({"rows.jsonl": [{"id": "a", "text": "new"}]})
+        assert folder.seen_by("hr") == ["old"]
+        assert not folder.ingest(replace=True)
+        assert (folder.seen_by(), folder.seen_by("hr")) == ([], ["new"])
 
 
-class TestANewFileNeedsAFlag:
-    @pytest.mark.parametrize(("flags", "advice"), [(HR, "--public"), ({"tenant": "acme"}, "--tenant ''")])
-    def test_even_after_the_last_guarded_passage_has_gone(self, folder, flags, advice):
-        folder.ingest({"a.txt": "secret"}, **flags)
-        (folder.path / "a.txt").unlink()
+class TestANewFileNeedsARule:
+    @pytest.mark.parametrize(("field", "advice"), [("principals", "--public"), ("tenant", "--tenant ''")])
+    def test_even_after_the_last_guarded_passage_has_gone(self, folder, field, advice):
+        folder.ingest({"a.md": f"---\n{field}: acme\n---\nsecret"})
+        (folder.path / "a.md").unlink()
         folder.ingest(prune=True)
         assert advice in folder.ingest({"b.txt": "secret"})
         assert folder.seen_by() == []
@@ -271,86 +266,23 @@ class TestANewFileNeedsAFlag:
         assert folder.seen_by() == ["secret"]
 
     def test_also_after_an_export_and_a_restore(self, folder, tmp_path_factory):
-        folder.ingest({"a.txt": "secret"}, **HR)
+        folder.ingest({"a.md": "---\nprincipals: hr\n---\nsecret"})
         export = tmp_path_factory.mktemp("exports") / "export.jsonl"
-        folder.server.cli("documents", "delete", folder.name, "--file", folder.path / "a.txt")
+        folder.server.cli("documents", "delete", folder.name, "--file", folder.path / "a.md")
         folder.server.cli("export", folder.name, export)
         folder.name += "-restored"
         folder.server.cli("ingest", folder.name, export)
-        assert "has held restricted" in folder.ingest()
+        assert "has held restricted" in folder.ingest({"b.txt": "new"})
+        assert folder.seen_by("hr") == ["secret"]
 
     def test_for_each_of_tenant_and_principals(self, folder):
-        folder.ingest({"a.txt": "secret"}, tenant="acme", **HR)
-        (folder.path / "a.txt").rename(folder.path / "b.txt")
-        assert "has held restricted" in folder.ingest(tenant="acme")
-        assert "has held other tenants'" in folder.ingest(**HR)
-        assert "has held other tenants'" in folder.ingest(public=True)
+        folder.server.upsert(folder.name, [document("a", "x", allowed_principals=["legal"])], tenant="beta")
+        assert "has held other tenants'" in folder.ingest({"a/1.txt": "secret"}, only="a", **HR)
+        assert "has held restricted" in folder.ingest({"b/1.txt": "another"}, only="b", tenant="acme")
         assert folder.seen_by(tenant="acme") == folder.seen_by("hr") == []
 
-    def test_but_not_in_an_open_collection(self, folder):
+    def test_but_not_in_an_open_collection_whichever_file_is_stored_first(self, folder):
         folder.ingest({"a.txt": "open"})
-        assert not folder.ingest({"b.txt": "open too"})
-        assert folder.seen_by() == ["open", "open too"]
-
-
-FORMS = {
-    ".md": lambda texts: "\n\n".join(f"# {text}\n\n{text}" for text in texts),
-    ".txt": "\n\n".join,
-    ".html": lambda texts: "".join(f"<h1>{text}</h1><p>{text}</p>" for text in texts),
-    ".jsonl": lambda texts: [{"id": text, "text": text} for text in texts],
-    ".json": lambda texts: json.dumps([{"text": text} for text in texts]),
-    ".csv": lambda texts: "text\n" + "\n".join(texts),
-}
-
-
-@pytest.mark.parametrize("seed", range(25))
-def test_no_run_of_edits_renames_emptyings_and_forgotten_flags_widens_access(server, tmp_path, seed):
-    """Every word of a file is meant for that file's audience. Each file starts out under its own flags or statement."""
-    chance, folder = random.Random(seed), Folder(server, tmp_path / "files")
-    files, meant_for, words = {}, {}, (f"word{number}x" for number in range(10_000))
-
-    def write(name):
-        audience, texts = files[name][0], [next(words) for _ in range(chance.randrange(1, 3))]
-        meant_for.update(dict.fromkeys(texts, audience))
-        files[name][1] = texts = [*chance.sample(files[name][1], len(files[name][1]) // 2), *texts]
-        suffix = name[name.index(".") :]
-        stating = [form for file, form in READABLE + MANGLED if file.endswith(suffix) and "staff" not in form]
-        if audience[1] == "hr" and chance.random() < 0.5:
-            return {name: chance.choice(stating).replace("TEXT", " ".join(texts))}
-        return {name: FORMS[suffix](texts)}
-
-    def create():
-        name, audience = (
-            next(words) + chance.choice(list(FORMS)),
-            (chance.choice(["", "acme"]), chance.choice(["", "hr", "legal"])),
-        )
-        files[name] = [audience, []]
-        flags = {"tenant": audience[0], "principals": (audience[1],) if audience[1] else (), "public": not audience[1]}
-        # A file that was refused has told nothing of itself yet, so it is mended before anything is forgotten.
-        while folder.ingest(write(name), only=name, **flags):
-            pass
-
-    create()
-    was_ever_seen = bool(folder.seen_by("hr", "legal") + folder.seen_by("hr", "legal", tenant="acme"))
-    for _ in range(12):
-        name, action = (
-            chance.choice(list(files)),
-            chance.choice(["create", "edit", "edit", "rename", "empty", "remove"]),
-        )
-        if action == "create":
-            create()
-        elif action == "rename" and (folder.path / name).exists():
-            new_name = next(words) + name[name.index(".") :]
-            files[new_name] = files.pop(name)
-            (folder.path / name).rename(folder.path / new_name)
-        elif action == "remove":
-            (folder.path / name).unlink(missing_ok=True)
-        changes = write(name) if action == "edit" else {name: ""} if action == "empty" else {}
-        folder.ingest(changes, prune=chance.random() < 0.5)
-        for tenant in ("", "acme"):
-            for principal in ("nobody", "hr", "legal"):
-                seen = " ".join(folder.seen_by(principal, tenant=tenant))
-                audiences = {audience for word, audience in meant_for.items() if word in seen}
-                assert audiences <= {(tenant, ""), (tenant, principal)}
-                was_ever_seen |= bool(audiences)
-    assert was_ever_seen
+        files = {f"{n}.md": f"---\nprincipals: hr\n---\n{n}" if n % 2 else str(n) for n in range(100)}
+        assert not folder.ingest(files)
+        assert len(folder.seen_by()) == 51

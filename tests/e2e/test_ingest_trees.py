@@ -1,36 +1,20 @@
 """What a file is known by, which files are read, and what is pruned."""
 
 import json
-from contextlib import nullcontext
+import os
+import shutil
 from pathlib import Path
 
 import pytest
 
-from shortlist.cli.ingest import run_dry, run_ingest
-from shortlist.ingest.options import IngestOptions
+from shortlist.cli.ingest import run_dry
 from shortlist.values.errors import InvalidArgumentError
 from tests.support import office
+from tests.support.drives import Folders
 from tests.support.server import document
 
 OLD = {"fees.md": "The fee is ten pounds a year.", "hr/leave.md": "Staff have 25 days.", "old.md": "No longer true."}
 NEW = {"fees.md": "The fee is twelve pounds a year.", "hr/leave.md": "Staff have 25 days."}
-
-
-class Folders:
-    def __init__(self, server, capsys):
-        self.server, self.name, self._capsys = server, server.collection(), capsys
-
-    def write(self, folder, files):
-        for name, content in files.items():
-            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, name).write_bytes(content if isinstance(content, bytes) else content.encode())
-
-    def ingest(self, *paths, status=0, run=run_ingest, **options):
-        assert run(nullcontext(self.server), list(map(Path, paths)), IngestOptions(self.name, **options)) == status
-        return "".join(self._capsys.readouterr())
-
-    def stored(self, **scope):
-        return sorted((found.source, found.text) for found in self.server.documents(self.name, **scope))
 
 
 @pytest.fixture
@@ -62,87 +46,131 @@ def test_a_base_url_makes_links_and_they_stay(folders):
     assert folders.stored()[0][0].startswith("https://example.com/a%20b/")
 
 
-def test_a_named_tree_is_the_same_from_any_checkout(folders):
-    folders.write("one", OLD)
-    folders.write("two", NEW)
-    folders.ingest("one", tree_name="handbook")
-    with pytest.raises(InvalidArgumentError, match="pass --as handbook to"):
-        folders.ingest("two")
-    assert "(1 embedded, 2 removed)" in folders.ingest("two", tree_name="handbook", prune=True)
-    assert folders.stored() == under("handbook", NEW)
-
-
-@pytest.mark.parametrize("how", ["checkout", "link", "move"])
-def test_a_second_copy_is_refused_until_it_is_named_and_keeps_the_first_s_readers(folders, how):
-    folders.write("v1", OLD)
-    Path("current").symlink_to("v1")
-    folders.ingest("current", principals=("hr",))
-    if how == "move":
-        Path("v1").rename("elsewhere")
-    folders.write("v2", NEW)
-    Path("current").unlink()
-    Path("current").symlink_to("v2")
-    second = "current" if how == "link" else "v2"
-    with pytest.raises(InvalidArgumentError, match=r"second copy of .*v1.* --as NAME --replace"):
-        folders.ingest(second, prune=True)
-    with pytest.raises(InvalidArgumentError, match="--as handbook --replace"):
-        folders.ingest(second, tree_name="handbook")
-    assert folders.stored(principals=["hr"]) == under("current", OLD)
-    assert "takes the place of" in folders.ingest(second, tree_name="handbook", replace=True)
-    assert folders.stored(principals=["hr"]) == under("handbook", NEW)
+@pytest.mark.parametrize(("second", "name"), [("elsewhere/docs", None), ("checkout", "docs")])
+def test_a_folder_is_its_name_wherever_it_is_mounted(folders, second, name):
+    folders.write("docs", OLD)
+    folders.write(second, NEW)
+    folders.ingest("docs", principals=("hr",))
+    said = folders.ingest(second, name=name, prune=True)
+    assert "(1 embedded, 2 removed)" in said
+    assert "files: 1 changed, 1 removed, 1 unchanged" in said
+    assert folders.stored(principals=["hr"]) == under("docs", NEW)
     assert folders.stored() == []
 
 
-def test_a_name_alone_replaces_only_a_public_copy_that_is_mostly_identical(folders):
-    for folder in ("one", "two", "acme", "globex"):
-        folders.write(folder, OLD | ({"fees.md": NEW["fees.md"]} if folder in ("two", "globex") else {}))
+def test_a_folder_that_is_much_like_another_is_kept_beside_it(folders):
+    for folder in ("one", "two"):
+        folders.write(folder, OLD)
     folders.ingest("one")
-    assert "takes the place of" in folders.ingest("two", tree_name="docs")
-    assert folders.stored() == under("docs", OLD | NEW)
-    folders.ingest("acme", tenant="acme")
-    with pytest.raises(InvalidArgumentError, match="second copy"):
-        folders.ingest("globex", tree_name="globex")
-    assert folders.stored(tenant="acme") == under("acme", OLD)
+    folders.ingest("two", name="v2", prune=True)
+    folders.ingest("two", name="v3", prune=True)
+    assert folders.stored() == under("one", OLD) + under("v2", OLD) + under("v3", OLD)
+    with pytest.raises(InvalidArgumentError, match="both 'v2' and 'v3'; pass --as"):
+        folders.ingest("two")
 
 
-def test_a_tree_that_is_renamed_or_a_file_of_it_is_not_doubled(folders):
+def test_a_folder_that_gets_a_name_or_a_file_of_it_is_not_doubled(folders):
     folders.write("docs", OLD)
-    folders.ingest("docs", tree_name="handbook")
-    with pytest.raises(InvalidArgumentError, match=r"pass --as handbook/hr\."):
-        folders.ingest("docs/hr/leave.md")
-    folders.ingest("docs/hr/leave.md", tree_name="handbook/hr")
-    with pytest.raises(InvalidArgumentError, match="second copy of handbook"):
-        folders.ingest("docs", tree_name="manual")
-    folders.write("docs", {"broken.pdf": "x"})
-    folders.ingest("docs", tree_name="manual", replace=True, status=1)
-    assert {source.partition("/")[0] for source, _ in folders.stored()} == {"manual"}
+    folders.ingest("docs")
+    assert "(0 embedded, 0 removed)" in folders.ingest("docs", name="handbook")
+    folders.ingest("docs/hr/leave.md")
+    folders.ingest("docs/hr/leave.md", name="handbook/hr")
+    folders.ingest("docs")
+    assert folders.stored() == under("handbook", OLD)
 
 
-def test_a_translation_is_no_copy_and_a_copy_can_be_kept(folders):
-    folders.write("en", NEW)
-    folders.write("zh", {"fees.md": "年费十二英镑。", "hr/leave.md": "员工有年假。"})
-    folders.write("draft", NEW)
-    folders.ingest("en")
-    assert "both are kept" in folders.ingest("zh", tree_name="zh")
-    folders.ingest("draft", keep_both=True)
-    assert len(folders.stored()) == 6
+def test_a_single_file_replaces_no_other_of_its_name_unasked(folders):
+    folders.write(".", {"a/notes.md": "First.", "b/notes.md": "Second."})
+    with pytest.raises(InvalidArgumentError, match="have the same name"):
+        folders.ingest("a/notes.md", "b/notes.md")
+    folders.ingest("a/notes.md")
+    with pytest.raises(InvalidArgumentError, match="pass --replace"):
+        folders.ingest("b/notes.md")
+    folders.ingest("b/notes.md", name="b")
+    assert folders.stored() == [("b/notes.md", "Second."), ("notes.md", "First.")]
 
 
-@pytest.mark.parametrize("name", [None, "docs"])
-def test_passages_from_the_first_release_are_replaced(folders, server, name):
-    """It gave them the full path as their origin, and as their source whatever was typed."""
-    folders.write("docs", NEW)
-    origin = str(Path("docs/fees.md").resolve())
-    server.upsert(folders.name, [document("fees.md#0123", "**Old** fee.", source=origin, origin=origin)])
-    folders.ingest("docs", tree_name=name)
-    assert folders.stored() == under("docs", NEW)
+def test_unchanged_files_are_not_opened_but_an_edit_that_hides_its_time_is_seen(folders, monkeypatch):
+    folders.write("docs", OLD)
+    folders.ingest("docs")
+    with monkeypatch.context() as patch:
+        patch.setattr("hashlib.file_digest", None)
+        patch.setattr("shortlist.mirror.apply.Applier._send", None)
+        assert "files: 3 unchanged" in folders.ingest("docs")
+    before = Path("docs/fees.md").stat()
+    Path("docs/fees.md").write_text(OLD["fees.md"].replace("ten", "six"))
+    os.utime("docs/fees.md", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "files: 1 changed, 2 unchanged" in folders.ingest("docs")
+
+
+def test_a_renamed_file_is_embedded_again_only_where_its_name_shows(folders):
+    page = "# Policy\n\n## Travel\n\nBook through the desk.\n\n## Leave\n\nStaff have 25 days.\n"
+    folders.write("docs", {"policy.md": page, "plain.txt": "No title."})
+    folders.ingest("docs")
+    Path("docs/policy.md").rename("docs/staff-rules.md")
+    Path("docs/new").mkdir()
+    Path("docs/plain.txt").rename("docs/new/plain.txt")
+    said = folders.ingest("docs")
+    assert "(1 embedded, 0 removed)" in said
+    assert "files: 2 moved" in said
+    moved, folders.name = folders.server.documents(folders.name), folders.server.collection()
+    folders.ingest("docs")
+    assert sorted(moved, key=str) == sorted(folders.server.documents(folders.name), key=str)
+
+
+def old_passage(path, text, origin=None, **fields):
+    """As earlier releases stored it."""
+    location = origin or str(Path(path).resolve())
+    return document(f"{path}#{text}", text, title=Path(path).stem, source=path, origin=location, **fields)
+
+
+@pytest.mark.parametrize("was", ["here", "named", "elsewhere"])
+def test_passages_of_earlier_releases_are_taken_over(folders, server, was):
+    files = {
+        "fees.md": "Ten.",
+        "pay.md": "Secret.",
+        "broken.pdf": "x",
+        "emptied.md": "New secret.",
+        "hr/moved.md": "Kept.",
+    }
+    folders.write("docs", files)
+
+    def old(name, text, **fields):
+        origin = {"here": None, "named": f"docs/{name}", "elsewhere": f"/mnt/docs/{name}"}[was]
+        return old_passage(f"docs/{name}", text, origin, **fields)
+
+    hr, mark = {"allowed_principals": ["hr"]}, "shortlist-ingest-marker:"
+    stored = [old("fees.md", "Ten."), old("pay.md", "Secret.", **hr), old("broken.pdf", "Old.", **hr)]
+    stored += [old("gone.md", "Gone."), old("moved.md", "Kept.", **hr), old("emptied.md", "Was.", **hr)]
+    marker = document(f"{mark}1", origin=stored[-1].origin, allowed_principals=[mark, f"{mark}hr"])
+    server.upsert(folders.name, [*stored[: 6 if was == "elsewhere" else 5], marker])
+    assert "(1 embedded" in folders.ingest("docs", public=True, prune=True, status=1)
+    assert folders.seen_by() == ["Ten."]
+    assert folders.seen_by("hr") == ["Kept.", "New secret.", "Old.", "Secret.", "Ten."]
+    assert server.call("GetCollection", name=folders.name).document_count == 5
+
+
+def test_a_takeover_keeps_links_and_tenants(folders, server):
+    folders.write("docs", {"a b.md": "Text."})
+    passage = old_passage("docs/a b.md", "Text.")
+    passage.source = "https://example.com/wiki/a%20b.md"
+    server.upsert(folders.name, [passage], tenant="acme")
+    assert "(0 embedded, 1 removed)" in folders.ingest("docs")
+    assert (folders.stored(), folders.stored(tenant="acme")) == ([], [(passage.source, "Text.")])
+
+
+def test_a_copy_of_a_drive_in_another_form_of_unicode_is_the_same(folders):
+    folders.write("docs", {"caf\u00e9/menu.md": "Soup."})
+    folders.ingest("docs")
+    shutil.move("docs/caf\u00e9", "docs/cafe\u0301")
+    assert "files: 1 unchanged" in folders.ingest("docs")
 
 
 def test_a_row_s_id_is_not_taken_from_another_named_tree(folders):
     for folder in "ab":
         folders.write(folder, {f"{folder}.csv": f"id,text\n1,{folder}\n"})
-    folders.ingest("a", tree_name="a")
-    assert "belongs to a/a.csv" in folders.ingest("b", tree_name="b", status=1)
+    folders.ingest("a", name="a")
+    assert "belongs to 'a/a.csv'" in folders.ingest("b", name="b", status=1)
 
 
 def test_a_file_that_is_gone_is_mentioned_until_it_is_pruned(folders):
@@ -159,7 +187,7 @@ def test_pruning_most_of_a_tree_or_a_vanished_one_takes_force(folders):
     folders.ingest("docs")
     Path("docs").rename("unmounted")
     assert "pass --force" in folders.ingest("docs", prune=True, status=1)
-    assert "would prune" in folders.ingest("docs", prune=True, force=True, run=run_dry)
+    assert "would be removed: docs/old.md" in folders.ingest("docs", prune=True, force=True, run=run_dry)
     assert folders.stored() == under("docs", OLD)
     folders.ingest("docs", prune=True, force=True)
     assert folders.stored() == []
@@ -173,7 +201,9 @@ def test_what_git_ignores_is_left_out_and_skips_are_counted(folders):
     said = folders.ingest("repo/docs", excluded=("/drafts",))
     assert [source for source, _ in folders.stored()] == ["docs/a.md", "docs/sub/keep.txt"]
     assert "skipped: 3 ignored folders, 2 .png" in said
-    folders.ingest("repo/docs", uses_ignore_files=False)
+    assert "1.png: skipped, no reader takes" in folders.ingest("repo/docs", lists_skipped=True)
+    assert len(folders.stored()) == 2
+    folders.ingest("repo/docs", uses_ignore_files=False, excluded=("",))
     assert len(folders.stored()) == 6
     folders.ingest("repo/docs", prune=True)
     assert len(folders.stored()) == 3
@@ -191,6 +221,16 @@ def test_the_commands_take_a_folder_of_office_files(folders, server):
     assert "scan.pdf: it has no text layer" in result.stderr
     listed = server.cli("documents", "sources", folders.name, "--filter", "year>2025", "--source", "hr/f*", "--json")
     assert json.loads(listed.stdout) == {"source": "hr/fees.pdf", "passages": 1}
+    listed = server.cli("files", "list", folders.name).stdout.splitlines()
+    assert listed[:2] == ["hr/a.md\t1 passages\teveryone", "hr/fees.pdf\t1 passages\teveryone"]
+    assert listed[2].startswith("hr/scan.pdf\t0 passages\tnobody\tit has no text layer")
+    assert "metadata  year=2026" in server.cli("files", "show", folders.name, "hr/a.md").stdout
+    explained = server.cli(
+        "search", folders.name, "fee", "--reranker", "noop", "-k", "1", "--why-not", "hr/a.md"
+    ).stdout
+    assert "a.md#" in explained
+    assert "does not exist" not in explained
+    assert "Deleted 3 files, with 2 passages" in server.cli("files", "delete", folders.name, "hr/").stdout
 
 
 @pytest.mark.parametrize("tenant", ["", "globex"])
@@ -198,15 +238,16 @@ def test_a_folder_of_the_same_name_in_another_tenant_is_untouched(folders, tenan
     theirs = {"price.md": "Ten pounds.", "draft.md": "Not final."}
     folders.write("a", theirs)
     folders.write("b", {"menu.md": "Soup.", "old.md": "Stew.", "draft.md": ""})
-    folders.ingest("a", tree_name="docs", tenant="acme")
-    folders.ingest("b", tree_name="docs", tenant=tenant, prune=True)
+    folders.ingest("a", name="docs", tenant="acme")
+    folders.ingest("b", name="docs", tenant=tenant, prune=True)
     Path("b/old.md").unlink()
     Path("b/draft.md").unlink()
-    assert "price.md" not in folders.ingest("b", tree_name="docs", tenant=tenant, prune=True, run=run_dry)
-    folders.ingest("b", tree_name="docs", prune=True)
+    assert "price.md" not in folders.ingest("b", name="docs", tenant=tenant, prune=True, run=run_dry)
+    folders.ingest("b", prune=True)
     assert folders.stored(tenant="acme") == under("docs", theirs)
     assert folders.stored(tenant=tenant) == [("docs/menu.md", "Soup.")]
-    assert "pass --tenant" in folders.ingest("gone", tree_name="docs", prune=True, force=True, status=1)
+    with pytest.raises(InvalidArgumentError, match="pass --tenant"):
+        folders.ingest("gone", name="docs", prune=True, force=True)
     assert folders.stored(tenant="acme") == under("docs", theirs)
 
 
@@ -214,21 +255,18 @@ def test_a_folder_of_the_same_name_in_another_tenant_is_untouched(folders, tenan
 def test_rows_that_name_their_tenant_remove_nothing_of_another_s_folder_of_the_same_name(folders, name):
     folders.write("a", {"rows.jsonl": json.dumps({"id": "1", "text": "Theirs."})})
     folders.write("b", {name: json.dumps({"id": "1", "text": "Ours.", "tenant": "beta"})})
-    folders.ingest("a", tree_name="docs", tenant="acme")
-    for _ in range(2):
-        assert "--force" in folders.ingest("b", tree_name="docs", prune=True, status=1)
-        assert len(folders.stored(tenant="acme")) == 1
-    folders.ingest("b", tree_name="docs", prune=True, force=True)
-    assert (len(folders.stored(tenant="acme")), len(folders.stored(tenant="beta"))) == (0, 1)
+    folders.ingest("a", name="docs", tenant="acme")
+    folders.ingest("b", name="docs", tenant="", prune=True, force=True)
+    assert (len(folders.stored(tenant="acme")), len(folders.stored(tenant="beta"))) == (1, 1)
 
 
 def test_a_link_in_a_public_folder_does_not_publish_what_it_leads_to(folders):
     folders.write(".", {"hr/pay.md": "Salaries.", "public/menu.md": "Soup.", "public/pay.md": "Pay day is Friday."})
-    folders.ingest("public", tree_name="public", public=True)
+    folders.ingest("public", name="public", public=True)
     Path("public/pay.md").unlink()
     Path("public/pay.md").symlink_to("../hr/pay.md")
     Path("public/more").symlink_to("../hr")
-    printed = folders.ingest("public", tree_name="public", public=True, prune=True)
+    printed = folders.ingest("public", name="public", public=True, prune=True)
     assert "public/pay.md: skipped, a link" in printed
     assert "public/more: skipped, a link" in printed
     assert folders.stored() == [("public/menu.md", "Soup.")]

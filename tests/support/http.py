@@ -34,7 +34,7 @@ class HttpChannel:
     def __init__(self, server):
         self._http = httpx.Client(base_url=server.url, trust_env=False, timeout=60)
         self._grpc = server.channel
-        self.unary_stream = self._grpc.unary_stream
+        self.unary_stream, self.stream_unary = self._grpc.unary_stream, self._grpc.stream_unary
 
     def unary_unary(self, path, **_):
         def call(request, timeout=None, metadata=()):

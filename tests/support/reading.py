@@ -1,31 +1,27 @@
-"""Reads files as `shortlist ingest` does, without a server."""
+"""Reads files as the server does, without one."""
 
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
-from shortlist.ingest.options import IngestOptions
-from shortlist.ingest.passages import FileReader
-from shortlist.ingest.stats import BadInputError, IngestStats
-from shortlist.ingest.trees import SourceFile
+from shortlist.indexing.files.naming import Namer
+from shortlist.reading.sandbox import Sandbox
+from shortlist.values.errors import BadInputError
+from shortlist.values.files import FileRecord, ReadOptions
+from shortlist.values.spool import read_spool
+from shortlist.wire.documents import document_message
 
 
 @contextmanager
 def reading(folder):
     """Yields a function that writes a file and returns its documents and bad rows. Its `said` has the remarks."""
-    readers = {}
 
     def read(name, content, **options):
-        path = folder / name
+        path, namer = folder / name, Namer(FileRecord(name, ""))
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        read.said.clear()
-        stats = IngestStats(say=read.said.append)
-        reader = readers.setdefault(repr(options), FileReader(IngestOptions("c", **options), stats))
-        with reader.open(path) as text:
-            found = list(reader.read(SourceFile(path, [str(path)], name), text))
-        return [passage if isinstance(passage, BadInputError) else passage.document for passage in found]
+        found = sandbox.read(path, ReadOptions(**options), folder / "spool")
+        read.said = found.notes
+        rows = [(it.line, document_message(namer.name(it, ""))) for batch in read_spool(found.spool) for it in batch]
+        bad = [(problem.line, BadInputError(problem.message, problem.line)) for problem in found.problems]
+        return [row for _, row in (sorted(rows + bad, key=lambda pair: pair[0]) if bad else rows)]
 
-    read.said = []
-    try:
+    with closing(Sandbox()) as sandbox:
         yield read
-    finally:
-        for reader in readers.values():
-            reader.close()

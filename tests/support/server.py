@@ -17,7 +17,17 @@ import tomli_w
 from google.rpc import error_details_pb2
 from grpc_status import rpc_status
 
-from shortlist.v1 import document_pb2, index_pb2, index_pb2_grpc, report_pb2, retrieval_pb2, retrieval_pb2_grpc
+from shortlist.client import Client
+from shortlist.v1 import (
+    document_pb2,
+    file_pb2,
+    file_pb2_grpc,
+    index_pb2,
+    index_pb2_grpc,
+    report_pb2,
+    retrieval_pb2,
+    retrieval_pb2_grpc,
+)
 from shortlist.wire.documents import write_metadata
 from shortlist_client.splitting import joined, parts_of
 
@@ -93,11 +103,34 @@ class Api:
         self.metadata = [("authorization", f"Bearer {key}")] if key else []
         self.retrieval = retrieval_pb2_grpc.RetrievalServiceStub(channel)
         self.index = index_pb2_grpc.IndexServiceStub(channel)
+        self.files = file_pb2_grpc.FileServiceStub(channel)
 
     def call(self, method, timeout=None, metadata=(), **fields):
-        stub, messages = (self.retrieval, retrieval_pb2) if hasattr(self.retrieval, method) else (self.index, index_pb2)
+        services = ((self.retrieval, retrieval_pb2), (self.index, index_pb2), (self.files, file_pb2))
+        stub, messages = next(service for service in services if hasattr(service[0], method))
         request = getattr(messages, f"{method}Request")(**fields)
-        return getattr(stub, method)(request, timeout=timeout, metadata=[*self.metadata, *metadata])
+        sent = iter([request]) if method == "PutFile" else request
+        return getattr(stub, method)(sent, timeout=timeout, metadata=[*self.metadata, *metadata])
+
+    def put(self, collection, path, content, **fields):
+        content = content if isinstance(content, bytes) else content.encode()
+        return self.call("PutFile", collection=collection, path=path, content=content, **fields)
+
+    def update(self, collection, path, **fields):
+        return self.call("UpdateFile", collection=collection, path=path, **fields)
+
+    def paths(self, collection, **fields):
+        return sorted(
+            file.path for file in self.call("ListFiles", collection=collection, page_size=1000, **fields).files
+        )
+
+    def texts(self, collection, *principals, **fields):
+        return sorted(found.text for found in self.documents(collection, principals=principals, **fields))
+
+    @property
+    def client(self):
+        """As the commands have it."""
+        return Client(self.channel)
 
     def collection(self, documents=(), tenant="", name=None, **settings):
         name = name or f"c{uuid.uuid4().hex[:10]}"

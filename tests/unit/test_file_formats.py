@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shortlist.ingest import json_rows
-from shortlist.ingest.stats import BadInputError
-from shortlist.ingest.table_rows import read_table
+from shortlist.reading.rows import json as json_rows
+from shortlist.reading.rows.tables import read_table
 from shortlist.text.scripts import letters
 from shortlist.text.tokens import estimate_tokens
+from shortlist.values.errors import BadInputError
 
 CHINESE = ["差旅报销需要发票，发票抬头必须是公司全称。", '食堂周末休息; 工作日, "照常"\n供应午餐。']
 WESTERN = ["The café’s menu costs €5 – naïve prices.", 'Müller said; "no", twice\nand left.']
@@ -95,7 +95,7 @@ HEADER = ["id", "title", "text"]
 def test_a_table_s_layout_makes_no_difference(read, content):
     found = read("a.csv", content)
     assert [[each.id, each.title, each.text] for each in found] == ROWS
-    assert not any(each.metadata for each in found)
+    assert all(each.metadata.keys() == {"file_name", "file_type"} for each in found)
 
 
 def test_quotes_in_a_program_s_tsv_are_text(read):
@@ -143,7 +143,7 @@ def test_an_ambiguous_table_is_refused_with_the_cause(read, content, options, ca
 def test_other_fields_become_metadata_exactly(read):
     record = {"text": "x", "n": 2**63 - 1, "huge": 2**64, "none": None, "metadata": {"a": {"b": [1, "c"]}, "ok": False}}
     [found] = read("a.json", json.dumps({"version": 1, "documents": [record]}))
-    assert set(found.metadata) == {"n", "huge", "a.b", "ok"}
+    assert set(found.metadata) == {"n", "huge", "a.b", "ok", "file_name", "file_type"}
     assert found.metadata["n"].int_value == 2**63 - 1
     assert found.metadata["huge"].string_value == str(2**64)
 

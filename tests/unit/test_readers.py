@@ -5,9 +5,9 @@ from datetime import date
 
 import pytest
 
-from shortlist.ingest.readers.markdown import read_markdown
-from shortlist.ingest.readers.sandbox import Sandbox
-from shortlist.ingest.stats import BadInputError
+from shortlist.reading.readers.markdown import read_markdown
+from shortlist.reading.sandbox import Sandbox
+from shortlist.values.errors import BadInputError
 from tests.support import office
 
 ROWS = [["City", "Limit"], ["北京", "500"], ["Oslo", "900"]]
@@ -218,7 +218,6 @@ def test_a_sheet_with_a_text_column_is_read_as_csv_is(read):
         ("a.ipynb", '{"worksheets": []}', "not a notebook"),
         ("open.xlsx", office.workbook({"Pay": [["Name", "principals"], ["Ann", "hr"]]}), "who may see"),
         ("open.xlsx", office.workbook({"Pay": [["Name", "Principals (groups)"], ["Ann", "hr"]]}), "who may see"),
-        ("open.xlsx", office.workbook({"Cover": [["Plans"]], "Pay": [["text", "principals"], ["a", "hr"]]}), "'Cover'"),
         ("deep.md", "".join(f"{'  ' * depth}- item\n" for depth in range(25)), "nested too deeply"),
         ("open.docx", office.docx("Pay", "principals: hr", ROWS), "who may see"),
         *((f"cut.{suffix}", b"PK\x03\x04 cut short", "damaged") for suffix in ("pdf", "docx", "pptx", "xlsx", "epub")),
@@ -235,10 +234,10 @@ def test_a_file_that_cannot_be_read_is_refused_with_the_cause(read, name, conten
     [("import time; time.sleep(60)", "takes over 1 s"), ("bytearray(2**30)", "needs over 512 MiB")],
 )
 def test_a_reader_that_breaks_a_limit_costs_only_its_file(program, cause):
-    sandbox = Sandbox(seconds=1, memory_bytes=2**29)
+    sandbox = Sandbox(memory_bytes=2**29)
     with pytest.raises(BadInputError, match=cause):
-        sandbox.read("builtins:exec", program)
-    assert sandbox.read("builtins:len", "next") == 4
+        sandbox.call("builtins:exec", (program,), seconds=1)
+    assert sandbox.call("builtins:len", ("next",), seconds=1) == 4
     sandbox.close()
 
 

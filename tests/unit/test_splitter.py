@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shortlist.ingest.readers import blocks
-from shortlist.ingest.readers.blocks import Block, Part
-from shortlist.ingest.splitter import split
+from shortlist.reading.readers import blocks
+from shortlist.reading.readers.blocks import Block, Part
+from shortlist.reading.splitter import split
 from shortlist.text.tokens import estimate_tokens
 
 SIZE = 64

@@ -14,16 +14,20 @@ from shortlist.config import Config
 from shortlist.gate.auth import Keyring
 from shortlist.gate.calls import Gate, Limits
 from shortlist.gate.certificates import Certificates, read_identity
+from shortlist.gate.file_service import FileService
 from shortlist.gate.index_service import IndexService
 from shortlist.gate.retrieval_service import RetrievalService
 from shortlist.gate.settings import refuse_open_access
+from shortlist.gate.uploads import Uploads
 from shortlist.indexing.documents import Indexer
+from shortlist.indexing.files.files import Files
 from shortlist.indexing.migrations import migrate
 from shortlist.indexing.reindex.reindexer import Reindexer
 from shortlist.indexing.reindex.runner import Runner
 from shortlist.pipeline.rerank_chain import RerankChain
 from shortlist.pipeline.retrieve import Retriever
 from shortlist.pipeline.thesauri import Thesauri
+from shortlist.reading.pool import SandboxPool
 from shortlist.resilience.admission import Admission
 from shortlist.resilience.breaker import BreakerSettings
 from shortlist.rpc.server import listening
@@ -33,6 +37,7 @@ from shortlist.stores.engines.connection import EngineConnection
 from shortlist.stores.engines.store import EngineStore
 from shortlist.stores.guarded import GuardedStore
 from shortlist.values.collections import EMBEDDED_STORE
+from shortlist.values.limits import MIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +86,19 @@ async def running(config: Config, *, private_key: str = "") -> AsyncIterator[Run
             asyncio.Event(),
         )
         retrieval = RetrievalService(Retriever(catalog, chain, thesauri), chain, trace_text=config.telemetry.trace_text)
-        index = IndexService(catalog, Indexer(catalog, shared.message_bytes), reindexer, chain, thesauri)
+        indexer, sandboxes = Indexer(catalog, shared.message_bytes), SandboxPool()
+        stack.callback(sandboxes.close_idle)
+        files, uploads = (
+            Files(catalog, indexer),
+            Uploads(config.data_dir / "uploads.tmp", config.server.max_file_mib * MIB),
+        )
+        others = (
+            IndexService(catalog, indexer, files, reindexer, chain, thesauri),
+            FileService(catalog, files, uploads, sandboxes),
+        )
         gates = [
             Gate(retrieval, keyring, queries, shared),
-            Gate(index, keyring, Admission(config.server.max_in_flight), shared),
+            *(Gate(service, keyring, Admission(config.server.max_in_flight), shared) for service in others),
         ]
         addresses = await stack.enter_async_context(_fronts(config, gates, keyring, certificates, chain, ready))
         server = Running(*addresses, reloader, private_key)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from shortlist.cli.files import files
 from shortlist.cli.ingest_command import ingest
 from shortlist.cli.manage_commands import collections, documents
 from shortlist.cli.options import (
@@ -30,6 +31,7 @@ from shortlist.values.collections import Reading, default_reranker
 app = command_group("Shortlist turns a question into the few passages an LLM should read.")
 app.add_typer(collections, name="collections")
 app.add_typer(documents, name="documents")
+app.add_typer(files, name="files")
 
 
 def _print_version(is_asked: bool) -> None:
@@ -102,7 +104,10 @@ def search(
     boosts: Annotated[str | None, Option(metavar="JSON", help="Boosts for this query; '{}' for none.")] = None,
     deadline_ms: Annotated[int | None, Option(min=1, help="Answer within this time, degrading if need be.")] = None,
     explain: Annotated[bool, Option("--explain", help="Show every candidate and what dropped it.")] = False,
-    why_not: Annotated[list[str] | None, Option(metavar="ID", help="Explain this document too. Repeatable.")] = None,
+    why_not: Annotated[
+        list[str] | None,
+        Option(metavar="ID", help="Explain this document, or this source's passages, too. Repeatable."),
+    ] = None,
     neighbors: Annotated[
         int | None, Option(min=0, max=10, help="Passages on each side of a hit, for --context and --json.")
     ] = None,

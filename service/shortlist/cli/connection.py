@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,6 +40,13 @@ def connect(target: Target, *, may_start: bool = True, may_create: bool = False)
         client = stack.enter_context(open_client(notice, target.tls))
         client.has_own_server = is_own
         yield client
+
+
+def connect_if_there_is_data(target: Target) -> AbstractContextManager[Client | None]:
+    from shortlist.config import load_config
+
+    has_data = target.server or target.config or load_config(None, target.data_dir).data_dir.is_dir()
+    return connect(target) if has_data else nullcontext()
 
 
 @contextmanager

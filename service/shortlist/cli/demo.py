@@ -12,10 +12,9 @@ from shortlist.cli.connection import open_client, private_server
 from shortlist.cli.search import show_hits
 from shortlist.client import Client
 from shortlist.config import Config, DefaultsSettings, RerankSettings, load_config
-from shortlist.ingest.options import IngestOptions
-from shortlist.ingest.run import ingest_trees
-from shortlist.ingest.stats import IngestStats
-from shortlist.ingest.trees import Tree
+from shortlist.mirror.options import IngestOptions
+from shortlist.mirror.report import Report
+from shortlist.mirror.run import ingest
 from shortlist.models.settings import RemoteRerankerSettings
 from shortlist.telemetry.logs import configure_logging
 from shortlist.v1.retrieval_pb2 import RetrieveRequest
@@ -35,13 +34,13 @@ def run_demo() -> None:
         dead_port.bind(("127.0.0.1", 0))
         config = _demo_config(Path(folder), dead_port.getsockname()[1])
         with private_server(config) as notice, open_client(notice) as client:
-            stats = IngestStats(say=console.print)
+            report = Report(say=console.print)
             with as_file(files("shortlist.cli") / "sample.jsonl") as sample:
-                ingest_trees(client, [Tree(sample, files=[sample])], IngestOptions(_COLLECTION), stats)
+                ingest(client, [sample], IngestOptions(_COLLECTION), report)
             # Loads the reranker, so that the times below are those of a running server.
             client.retrieval.Retrieve(RetrieveRequest(collection=_COLLECTION, query="warm up"))
             configure_logging("error", "text")
-            console.print(f"\nIndexed {stats.written} passages of a staff handbook, in English and Chinese.")
+            console.print(f"\nIndexed {report.passages} passages of a staff handbook, in English and Chinese.")
             _show(console, client, "1. Before reranking: keyword and dense recall, fused", _QUESTION, NOOP)
             _show(console, client, "2. After reranking", _QUESTION, "")
             _show(

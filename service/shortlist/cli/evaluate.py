@@ -30,8 +30,7 @@ from shortlist.evaluation.expected import resolve_expected
 from shortlist.evaluation.plan import Plan
 from shortlist.evaluation.probing import Prober
 from shortlist.evaluation.questions import load_questions, read_lists, read_passages
-from shortlist.ingest.options import IngestOptions
-from shortlist.ingest.stats import IngestStats
+from shortlist.mirror.options import IngestOptions
 from shortlist.v1 import index_pb2
 from shortlist.values.errors import InvalidArgumentError
 
@@ -67,8 +66,7 @@ def run_eval(target: Target, plan: Plan, min_ndcg: float | None, report_file: Pa
 
 def _evaluate(target: Target, plan: Plan) -> Evaluation:
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    stats = IngestStats(say=console.print)
-    questions = load_questions(plan.path, plan.max_queries, plan.seed, stats)
+    questions = load_questions(plan.path, plan.max_queries, plan.seed, console.print)
     rerankers = load_config(target.config).rerankers
     prices = {name: settings.price_per_million_tokens for name, settings in rerankers.items()}
     with ExitStack() as stack:
@@ -79,19 +77,19 @@ def _evaluate(target: Target, plan: Plan) -> Evaluation:
             plan = _ingest_corpus(client, plan, stack)
         prober = Prober(client, plan)
         if not plan.lists:
-            questions = resolve_expected(prober, questions, stats.say)
+            questions = resolve_expected(prober, questions, console.print)
         evaluator = Evaluator(
             prober,
             plan,
             questions,
             prices,
             lambda asked: track(asked, "Asking", console=console, transient=True, disable=not console.is_terminal),
-            stats.say,
+            console.print,
         )
         if plan.lists:
-            lists = read_lists(plan.lists, stats)
+            lists = read_lists(plan.lists, console.print)
             wanted = {id_ for question in questions for id_ in lists.get(question.id, ())}
-            passages = read_passages(plan.path, wanted, stats)
+            passages = read_passages(plan.path, wanted, console.print)
             if not wanted or wanted - passages.keys():
                 raise InvalidArgumentError("its ids are not those of the folder's queries and corpus", field="--lists")
             return evaluator.of_lists(lists, passages)

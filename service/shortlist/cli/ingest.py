@@ -1,8 +1,10 @@
 """`shortlist ingest`."""
 
 import re
+import tempfile
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from time import monotonic
 
@@ -11,70 +13,66 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from shortlist.cli.messages import one_line, plain_lines, where_it_is
 from shortlist.client import Client
-from shortlist.ingest.options import IngestOptions
-from shortlist.ingest.preview import passages_of, would_prune
-from shortlist.ingest.records import Passage, as_written
-from shortlist.ingest.run import ingest_trees
-from shortlist.ingest.statements import AccessFields
-from shortlist.ingest.stats import IngestStats
-from shortlist.ingest.trees import Tree
-from shortlist.ingest.walk import find_trees
+from shortlist.indexing.files.naming import Namer
+from shortlist.mirror.options import IngestOptions
+from shortlist.mirror.plan import MOVED, OUTCOMES, UNCHANGED, UNREADABLE, Plan, Put
+from shortlist.mirror.report import Report
+from shortlist.mirror.run import ingest, plans
+from shortlist.reading.rows.records import as_written
+from shortlist.reading.sandbox import Sandbox
+from shortlist.reading.statements import AccessFields
 from shortlist.text.tokens import estimate_tokens
-from shortlist.values.errors import InvalidArgumentError, quoted
+from shortlist.v1.file_pb2 import PutFileRequest, ReadOptions, UpdateFileRequest
+from shortlist.values.documents import Document
+from shortlist.values.errors import BadInputError, InvalidArgumentError, quoted
+from shortlist.values.files import FileRecord, Statement
 from shortlist.values.filters import Metadata, Scalar
+from shortlist.values.spool import read_spool
+from shortlist.wire.documents import document_message
+from shortlist.wire.files import read_options
 
-_TREE_NAME = re.compile(r"\w[\w. -]*(/\w[\w. -]*)*")
+_FOLDER_NAME = re.compile(r"\w[\w. -]*(/\w[\w. -]*)*")
 _LONGEST_MESSAGE = 1_000
 
 
 def run_ingest(connection: AbstractContextManager[Client], paths: Sequence[Path], options: IngestOptions) -> int:
-    """Connects only once there is something to ingest. Returns the exit status."""
+    """Returns the exit status."""
+    _check(paths, options)
     console = _console()
     columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
     progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    bar = progress.add_task("Starting")
-
-    def show_progress(stats: IngestStats) -> None:
-        progress.update(
-            bar, description=f"{stats.written:,} passages", completed=stats.bytes_done, total=stats.bytes_total
-        )
-
-    stats = IngestStats(
-        say=lambda message: console.print(one_line(message, _LONGEST_MESSAGE)), on_progress=show_progress
-    )
-    trees = _find(paths, options, stats)
+    bar = progress.add_task("Comparing", total=1)
+    report = Report(say=lambda message: console.print(one_line(message, _LONGEST_MESSAGE)))
+    if console.is_terminal:
+        report.on_progress = lambda description, share: progress.update(bar, description=description, completed=share)
     started = monotonic()
     with connection as client, progress:
         try:
-            ingest_trees(client, trees, options, stats)
+            ingest(client, paths, options, report)
         except KeyboardInterrupt:
-            console.print(f"interrupted after {stats.written:,} passages; run it again to resume")
+            console.print("interrupted; run it again to resume")
             raise
     print(
-        f"{options.collection}: {stats.written:,} passages in {monotonic() - started:.1f} s "
-        f"({stats.embedded:,} embedded, {stats.removed:,} removed)"
+        f"{options.collection}: {report.passages:,} passages in {monotonic() - started:.1f} s "
+        f"({report.embedded:,} embedded, {report.removed:,} removed)"
     )
-    if stats.kept_restricted:
-        console.print(f"{stats.kept_restricted:,} passages stay restricted as before; --public would lift that")
-    if stats.made_public:
-        console.print(f"{stats.made_public:,} passages that were restricted are now public, because of --public")
-    return _exit_status(stats)
+    return _finish(report)
 
 
-def run_dry(connection: AbstractContextManager[Client], paths: Sequence[Path], options: IngestOptions) -> int:
-    """Connects only to see what would be pruned or replaced."""
+def run_dry(connection: AbstractContextManager[Client | None], paths: Sequence[Path], options: IngestOptions) -> int:
+    """Prints the passages of each file that would be sent, and then the plan."""
+    _check(paths, options)
     console = _console()
-    stats = IngestStats(say=lambda message: console.print(one_line(message, _LONGEST_MESSAGE)))
-    trees, count = _find(paths, options, stats), 0
-    for passage in passages_of(trees, options, stats):
-        print(_described(passage), end="\n\n")
-        count += 1
-    if options.prune or options.replace:
-        with connection as client:
-            for origin in would_prune(client, trees, options, stats):
-                print(f"would prune {one_line(origin, _LONGEST_MESSAGE)}")
-    stats.say(f"{count:,} passages; nothing was stored")
-    return _exit_status(stats)
+    report = Report(say=lambda message: console.print(one_line(message, _LONGEST_MESSAGE)))
+    with connection as client:
+        planned = [plan for _, plan in plans(client, paths, options, report)]
+    with closing(Sandbox()) as sandbox, tempfile.TemporaryDirectory() as scratch:
+        for put in (put for plan in planned for put in plan.puts):
+            _preview(put, sandbox, Path(scratch, "spool"), report)
+    for plan in planned:
+        _print_plan(plan, report)
+    report.say("nothing was stored")
+    return _finish(report)
 
 
 def parse_metadata(pairs: Iterable[str], plain_columns: Iterable[str]) -> Metadata:
@@ -96,33 +94,50 @@ def _console() -> Console:
     return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def _find(paths: Sequence[Path], options: IngestOptions, stats: IngestStats) -> list[Tree]:
-    _check(paths, options)
-    trees = find_trees(paths, options, stats)
-    if stats.skipped:
-        kinds = ", ".join(f"{count:,} {kind}" for kind, count in stats.skipped.most_common())
-        stats.say(f"skipped: {kinds}")
-    if not any(tree.files for tree in trees) and not options.prune:
-        raise InvalidArgumentError("found no file that can be ingested")
-    return trees
-
-
 def _check(paths: Sequence[Path], options: IngestOptions) -> None:
     if "/" in options.collection:
         raise InvalidArgumentError(f"the collection's name comes first, and cannot be {options.collection!r}")
     if options.public and options.principals:
         raise InvalidArgumentError("--public and --principal contradict each other")
-    if options.tree_name is not None and not _TREE_NAME.fullmatch(options.tree_name):
+    if not all(map(str.strip, options.principals)):
+        raise InvalidArgumentError("must not be empty", field="--principal")
+    if options.name is not None and not _FOLDER_NAME.fullmatch(options.name):
         raise InvalidArgumentError("must be a name such as handbook or handbook/hr", field="--as")
-    if options.tree_name and len(paths) > 1:
-        raise InvalidArgumentError("names one folder, so give only one path", field="--as")
+    if (options.name or options.access) and len(paths) > 1:
+        raise InvalidArgumentError(
+            "is for one folder, so give only one path", field="--as" if options.name else "--access"
+        )
+    if options.access and options.access.resolve().is_relative_to(paths[0].resolve()):
+        raise InvalidArgumentError("must be outside the folder, where not everyone can write it", field="--access")
     if options.base_url and "://" not in options.base_url:
         raise InvalidArgumentError("must be an address such as https://example.com/docs", field="--base-url")
+    read_options(ReadOptions(encoding=options.reading.get("encoding", "")))
+    for path in paths:
+        if not path.exists() and not options.prune:
+            raise InvalidArgumentError(f"{path} does not exist")
 
 
-def _described(passage: Passage) -> str:
-    document, statement = passage.document, passage.statement
-    facts = [where_it_is(document.source, document.location), f"{estimate_tokens(document.text)} tokens"]
+def _preview(put: Put, sandbox: Sandbox, spool: Path, report: Report) -> None:
+    disk, namer = Path(put.file.disk).absolute(), Namer(FileRecord(put.request.path, "", url=put.request.url))
+    try:
+        found = sandbox.read(disk, read_options(put.request.options), spool)
+    except BadInputError as error:
+        report.outcomes[put.request.path] = UNREADABLE
+        report.problem(put.file.disk, str(error), error.line)
+        return
+    for note in found.notes:
+        report.say(f"{put.file.disk}: {note}")
+    for problem in found.problems:
+        report.problem(put.file.disk, problem.message, problem.line)
+    for passage in (passage for batch in read_spool(spool) for passage in batch):
+        print(_described(namer.name(passage, ""), passage.statement), end="\n\n")
+
+
+def _described(document: Document, statement: Statement) -> str:
+    facts = [
+        where_it_is(document.source, document_message(document).location),
+        f"{estimate_tokens(document.text)} tokens",
+    ]
     facts += [f"tenant {statement.tenant}"] if statement.tenant else []
     facts += [f"for {', '.join(statement.principals)}"] if statement.principals else []
     labels = filter(None, (document.title, document.section, ", ".join(document.aliases)))
@@ -130,7 +145,25 @@ def _described(passage: Passage) -> str:
     return "\n".join([*(one_line(line, _LONGEST_MESSAGE) for line in lines), plain_lines(document.text)])
 
 
-def _exit_status(stats: IngestStats) -> int:
-    if stats.problems:
-        stats.say(f"error: not everything was ingested; problems reported above: {stats.problems:,}")
-    return 1 if stats.problems else 0
+def _print_plan(plan: Plan, report: Report) -> None:
+    calls: list[tuple[str, UpdateFileRequest | PutFileRequest]] = [
+        *((it.move_to or it.path, it) for it in plan.updates),
+        *((it.request.path, it.request) for it in plan.puts),
+    ]
+    readers = {path: ", ".join(call.principals) or "everyone" for path, call in calls if call.principals or call.public}
+    origins = {update.move_to: update.path for update in plan.updates}
+    for path in sorted(plan.outcomes):
+        if (outcome := report.outcomes[path]) != UNCHANGED:
+            details = [
+                f" from {origins[path]}" if outcome == MOVED else "",
+                f" (for {readers[path]})" if path in readers else "",
+            ]
+            print(one_line(f"would be {outcome}: {path}{''.join(details)}", _LONGEST_MESSAGE))
+
+
+def _finish(report: Report) -> int:
+    if counts := Counter(report.outcomes.values()):
+        print("files: " + ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in OUTCOMES if counts[outcome]))
+    if report.problems:
+        report.say(f"error: not everything was ingested; problems reported above: {report.problems:,}")
+    return 1 if report.problems else 0

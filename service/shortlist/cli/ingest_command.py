@@ -1,6 +1,5 @@
 """The `ingest` command and its options."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +14,7 @@ from shortlist.cli.options import (
     Target,
     with_target,
 )
-from shortlist.ingest.options import PASSAGE_TOKENS, IngestOptions
+from shortlist.mirror.options import IngestOptions
 
 Column = Annotated[str | None, Option(metavar="NAME", help="The column or JSON field that holds this.")]
 
@@ -25,34 +24,43 @@ def ingest(
     target: Target,
     collection: CollectionName,
     paths: Annotated[list[Path], Argument(metavar="PATH...", show_default=False)],
-    tree_name: Annotated[
-        str | None, Option("--as", metavar="NAME", help="Name the folder, so that any copy of it is the same source.")
+    name: Annotated[
+        str | None, Option("--as", metavar="NAME", help="Name the folder. Default: the last part of its path.")
     ] = None,
     base_url: Annotated[
-        str, Option(metavar="URL", help="Make each source a link: this, and the file's path.", show_default=False)
-    ] = "",
+        str | None, Option(metavar="URL", help="Make each source a link: this, and the file's path.")
+    ] = None,
     exclude: Annotated[
         list[str] | None, Option(metavar="PATTERN", help="Leave out, as a line of .gitignore would. Repeatable.")
     ] = None,
     no_ignore: Annotated[bool, Option("--no-ignore", help="Disregard .gitignore and .shortlistignore.")] = False,
+    list_skipped: Annotated[bool, Option("--list-skipped", help="Name each file that is left out.")] = False,
     metadata: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="For every passage that lacks the key. Repeatable.")
     ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Show the passages, and store nothing.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the new passages and the plan, and store nothing.")
+    ] = False,
     language: Language = "",
     embedder: EmbedderName = "",
     store: StoreName = "",
     vector_space: Annotated[
-        str, Option(metavar="MODEL", help="The model that made the rows' own vectors.", show_default=False)
-    ] = "",
+        str | None, Option(metavar="MODEL", help="The model that made the rows' own vectors.")
+    ] = None,
     tenant: Annotated[
         str | None, Option(metavar="NAME", help="Default: what the file names or had. '' is the default tenant.")
     ] = None,
+    access: Annotated[
+        Path | None, Option(metavar="FILE", help='Who may read each path, as lines such as "HR/" = ["hr"].')
+    ] = None,
     principal: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Restrict to this user or group. Repeatable.")
+        list[str] | None, Option(metavar="NAME", help="Restrict this path to a user or group. Repeatable.")
     ] = None,
     public: Annotated[
-        bool, Option("--public", help="Open to everyone in the tenant what states no principals, even if it had some.")
+        bool, Option("--public", help="Open this path to everyone in the tenant, but for what is restricted already.")
+    ] = False,
+    lift_restrictions: Annotated[
+        bool, Option("--lift-restrictions", help="Let these rules open files that were restricted before.")
     ] = False,
     id_column: Column = None,
     text_column: Column = None,
@@ -65,58 +73,65 @@ def ingest(
     number_column: Annotated[
         list[str] | None, Option(metavar="NAME", help="Store as a number, not text. Repeatable.")
     ] = None,
-    id_prefix: Annotated[str, Option(metavar="TEXT", help="Put before each row's id.", show_default=False)] = "",
+    id_prefix: Annotated[str | None, Option(metavar="TEXT", help="Put before each row's id.")] = None,
     passage_tokens: Annotated[
-        int, Option(min=32, max=100_000, help="The size to split long texts to.")
-    ] = PASSAGE_TOKENS,
+        int | None, Option(min=32, max=100_000, help="The size to split long texts to.  [default: 256]")
+    ] = None,
     split_rows: Annotated[
-        bool, Option("--split-rows", help="Split long rows that have ids too, as ID#1, ID#2…")
-    ] = False,
+        bool | None, Option("--split-rows/--whole-rows", help="Split long rows that have ids too, as ID#1, ID#2…")
+    ] = None,
     replace: Annotated[
-        bool, Option("--replace", help="Overwrite ids that another file wrote; with --as, a copy of the tree.")
+        bool, Option("--replace", help="Overwrite rows of the same id, or a single file of the same name.")
     ] = False,
     prune: Annotated[bool, Option("--prune", help="Remove the passages of files gone from these folders.")] = False,
     force: Annotated[
-        bool, Option("--force", help="Prune even most of a folder, or other tenants' part of it.")
+        bool, Option("--force", help="Prune even most of a folder, and drop the rules of paths that are gone.")
     ] = False,
-    keep_both: Annotated[bool, Option("--keep-both", help="Ingest a folder that looks like a second copy.")] = False,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Default: detected.")] = None,
 ) -> None:
     """Index files and folders: PDF, Office, Markdown, HTML, text, JSON, CSV and more, or an export.
 
-    The collection is created if need be. Run it again to apply only what has changed.
+    The collection is created if need be. Run it again to apply only what has changed. The flags on
+    access and on reading are remembered with the folder.
     """
-    from shortlist.cli.connection import connect
+    from shortlist.cli.connection import connect, connect_if_there_is_data
     from shortlist.cli.ingest import parse_metadata, run_dry, run_ingest
 
     named = {"id": id_column, "text": text_column, "title": title_column, "tenant": tenant_column}
+    columns = {
+        role: column for role, column in (named | {"principals": principals_column}).items() if column is not None
+    }
+    reading = {
+        "columns": columns or None,
+        "plain_columns": plain_column,
+        "number_columns": number_column,
+        "id_prefix": id_prefix,
+        "passage_tokens": passage_tokens,
+        "split_rows": split_rows,
+        "encoding": encoding,
+        "vector_space": vector_space,
+    }
     options = IngestOptions(
         collection=collection,
         language=language,
         embedder=embedder,
         store=store,
-        vector_space=vector_space,
         tenant=tenant,
+        name=name and name.rstrip("/"),
+        access=access,
         principals=tuple(principal or ()),
         public=public,
-        columns={role: name for role, name in (named | {"principals": principals_column}).items() if name},
-        plain_columns=tuple(plain_column or ()),
-        number_columns=tuple(number_column or ()),
-        id_prefix=id_prefix,
-        passage_tokens=passage_tokens,
-        split_rows=split_rows,
+        lift_restrictions=lift_restrictions,
+        reading={field: value for field, value in reading.items() if value is not None},
+        base_url=base_url,
+        excluded=tuple(exclude) if exclude else None,
+        uses_ignore_files=not no_ignore,
+        metadata=parse_metadata(metadata or (), plain_column or ()),
         replace=replace,
         prune=prune,
         force=force,
-        encoding=encoding,
-        tree_name=tree_name and tree_name.rstrip("/"),
-        keep_both=keep_both,
-        base_url=base_url,
-        excluded=tuple(exclude or ()),
-        uses_ignore_files=not no_ignore,
-        metadata=parse_metadata(metadata or (), plain_column or ()),
+        lists_skipped=list_skipped,
     )
-    connection = partial(connect, target)
     if dry_run:
-        raise typer.Exit(run_dry(connection(), paths, options))
-    raise typer.Exit(run_ingest(connection(may_create=True), paths, options))
+        raise typer.Exit(run_dry(connect_if_there_is_data(target), paths, options))
+    raise typer.Exit(run_ingest(connect(target, may_create=True), paths, options))

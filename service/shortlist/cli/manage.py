@@ -17,9 +17,11 @@ from rich.text import Text
 from shortlist.cli.connection import connect
 from shortlist.cli.messages import apply_patch, one_line, parse_filter, parse_json, to_json
 from shortlist.cli.options import Target
-from shortlist.ingest.backup import is_export, write_export
-from shortlist.ingest.files import origin_of, printable
-from shortlist.ingest.remote import RemoteCollection
+from shortlist.mirror.backup import write_export
+from shortlist.mirror.folders import Folders, Root
+from shortlist.mirror.paths import printable
+from shortlist.mirror.remote import RemoteCollection, RemoteFiles
+from shortlist.reading.formats import is_export
 from shortlist.v1 import index_pb2 as pb
 from shortlist.v1.filter_pb2 import Filter
 from shortlist.v1.ranking_pb2 import RankingSettings
@@ -136,26 +138,25 @@ def delete_documents(
             request = pb.DeleteDocumentsRequest(collection=name, tenant=tenant, filter=where)
             deleted = client.index.DeleteDocuments(request).deleted
         else:
-            # A file of a named tree is known by that name and its path.
-            origins = dict.fromkeys([origin_of(file), printable(file)] if file else [])
-            of_file = [entry.id for origin in origins for entry in remote.manifest(tenant, origin)]
-            deleted = remote.delete(tenant, of_file if file else ids)
+            deleted = _delete_passages_of(file, remote, tenant) if file else remote.delete(tenant, ids)
         if not deleted:
             raise NotFoundError(f"nothing was deleted: {_why_nothing_matched(remote, tenant, ids, file)}")
     missing = len(set(ids)) - deleted
     print(f"Deleted {deleted:,} documents" + (f"; {missing:,} of the ids were not found." if missing > 0 else "."))
 
 
+def _delete_passages_of(file: Path, remote: RemoteCollection, tenant: str) -> int:
+    """It may be named by its path on disk, or by its path in the collection."""
+    root = Root.at(file)
+    place = Folders(RemoteFiles(remote.client, remote.name, tenant).folders()[0]).known_place(root)
+    origins = dict.fromkeys(filter(None, (place, root.location, printable(file))))
+    return remote.delete(tenant, [entry.id for origin in origins for entry in remote.manifest(tenant, origin)])
+
+
 def _why_nothing_matched(remote: RemoteCollection, tenant: str, ids: Sequence[str], file: Path | None) -> str:
     whose = f"the tenant {quoted(tenant)}" if tenant else "the default tenant"
-    what = (
-        "any of these ids"
-        if ids
-        else f"the file {origin_of(file)} as its origin"
-        if file
-        else "a matching source or metadata"
-    )
-    others = [other for other in remote.tenants(origin_of(file) if file else "").tenants if other != tenant]
+    what = "any of these ids" if ids else f"the file {file} as its origin" if file else "a matching source or metadata"
+    others = [other for other in remote.tenants().tenants if other != tenant]
     hint = f"; to reach another tenant's, such as {quoted(others[0])}, pass --tenant" if others else ""
     return f"no document of {whose} has {what}{hint}"
 
@@ -164,8 +165,8 @@ def export_collection(target: Target, name: str, file: Path | None) -> None:
     if file and not file.parent.is_dir():
         raise InvalidArgumentError(f"{file.parent} is not a folder")
     if file and file.is_file() and file.stat().st_size:
-        with file.open(encoding="utf-8", errors="replace") as existing:
-            if not is_export(existing):
+        with file.open("rb") as existing:
+            if not is_export(existing.read(400)):
                 raise InvalidArgumentError(
                     f"{file} exists and is not an export; remove it first, or choose another name"
                 )

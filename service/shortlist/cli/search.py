@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
+import grpc
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -11,8 +13,11 @@ from rich.text import Text
 from shortlist.cli.connection import connect
 from shortlist.cli.messages import one_line, plain_lines, to_json, where_it_is
 from shortlist.cli.options import Target
+from shortlist.client import Client
 from shortlist.v1 import ranking_pb2, report_pb2
 from shortlist.v1 import retrieval_pb2 as pb
+from shortlist.v1.filter_pb2 import Filter
+from shortlist.v1.index_pb2 import ListDocumentsRequest
 from shortlist.values import limits
 from shortlist.values.collections import CHANNELS
 from shortlist.values.documents import CELL_SEPARATOR, HEADING_SEPARATOR, Document
@@ -35,11 +40,15 @@ _OUTCOMES = {
 
 def run_search(target: Target, request: pb.RetrieveRequest, deadline_ms: int | None, as_json: bool) -> None:
     wants_explanation = request.explain or bool(request.explain_ids)
-    only = [] if request.explain else list(request.explain_ids)
+    explains_all = request.explain
     several = bool(request.collections)
     # The table's fused positions come from the explanation.
     request.explain = request.explain or not as_json
     with connect(target) as client:
+        request.explain_ids[:] = [id_ for name in request.explain_ids for id_ in _ids_of(name, request, client)][
+            : limits.EXPLAIN_IDS
+        ]
+        only = [] if explains_all else list(request.explain_ids)
         response = client.retrieval.Retrieve(request, timeout=deadline_ms / 1000 if deadline_ms else None)
     if as_json:
         print(to_json(response, indent=2))
@@ -151,3 +160,20 @@ def _place(rank: int, score: float) -> str:
 
 def _words(enum_name: str, prefix: str) -> str:
     return enum_name.removeprefix(prefix).lower().replace("_", " ")
+
+
+def _ids_of(name: str, request: pb.RetrieveRequest, client: Client) -> list[str]:
+    """Those of the readable passages that have this source. With none, it is an id."""
+    ids = []
+    for collection in request.collections or [request.collection]:
+        listing = ListDocumentsRequest(
+            collection=collection,
+            tenant=request.tenant,
+            principals=request.principals,
+            filter=Filter(source=name),
+            page_size=limits.EXPLAIN_IDS,
+        )
+        # An attached collection cannot be listed. Any other error will meet the search too.
+        with suppress(grpc.RpcError):
+            ids += [document.id for document in client.index.ListDocuments(listing).documents]
+    return ids or [name]

@@ -3,7 +3,7 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from shortlist.evaluation.labels import SourceLabel
-from shortlist.ingest.columns import plain_name
-from shortlist.ingest.files import open_text
-from shortlist.ingest.json_rows import read_json, read_json_lines
-from shortlist.ingest.readers.formats import format_of
-from shortlist.ingest.statements import as_text, name_list
-from shortlist.ingest.stats import BadInputError, IngestStats
-from shortlist.ingest.table_rows import read_table
-from shortlist.values.errors import InvalidArgumentError
+from shortlist.reading.columns import plain_name
+from shortlist.reading.encodings import open_text
+from shortlist.reading.formats import format_of
+from shortlist.reading.rows.json import read_json, read_json_lines
+from shortlist.reading.rows.tables import read_table
+from shortlist.reading.statements import as_text, name_list
+from shortlist.values.errors import BadInputError, InvalidArgumentError
 
 _QUESTION_NAMES = ("question", "query", "text", "问题")
 _TREC_COLUMNS = ("query", "Q0", "document", "rank", "score")
@@ -50,19 +49,19 @@ class Question:
         return answers
 
 
-def load_questions(path: Path, most: int, seed: int, stats: IngestStats) -> list[Question]:
+def load_questions(path: Path, most: int, seed: int, say: Callable[[str], None]) -> list[Question]:
     """In random order, so that any part is a fair sample."""
-    questions = _from_beir(path, stats) if path.is_dir() else _from_file(path, stats)
+    questions = _from_beir(path, say) if path.is_dir() else _from_file(path, say)
     if not any(question.relevant for question in questions):
         raise InvalidArgumentError(f"{path} has no question with an expected document")
     return random.Random(seed).sample(questions, min(most, len(questions)))
 
 
-def read_lists(path: Path, stats: IngestStats) -> dict[str, list[str]]:
+def read_lists(path: Path, say: Callable[[str], None]) -> dict[str, list[str]]:
     """Each query's candidates, best first, from a TREC run or from rows that begin with the two ids."""
     keyed: defaultdict[str, list[tuple[list[float], str]]] = defaultdict(list)
     header: list[str] = []
-    for line, cells in _id_rows(path, stats):
+    for line, cells in _id_rows(path, say):
         is_trec = len(cells) > 2 and (cells[1].upper() == "Q0" or (len(cells) > 4 and cells[1] == "0"))
         if not keyed and not header and {"score", "rank"} & set(map(plain_name, cells[2:])):
             header = list(map(plain_name, cells))
@@ -88,36 +87,34 @@ def _number(cells: Sequence[str], columns: Sequence[str], column: str) -> float:
     raise BadInputError(f"its {column} is not a number")
 
 
-def read_passages(folder: Path, wanted: set[str], stats: IngestStats) -> dict[str, str]:
+def read_passages(folder: Path, wanted: set[str], say: Callable[[str], None]) -> dict[str, str]:
     return {
         id_: "\n".join(filter(None, (record.get("title"), record.get("text"))))
-        for _, record in _records(folder / "corpus.jsonl", stats)
+        for _, record in _records(folder / "corpus.jsonl", say)
         if (id_ := _beir_id(record)) in wanted
     }
 
 
-def _from_beir(folder: Path, stats: IngestStats) -> list[Question]:
+def _from_beir(folder: Path, say: Callable[[str], None]) -> list[Question]:
     splits = [folder / "qrels" / f"{split}.tsv" for split in ("test", "dev", "train")]
     qrels = next((split for split in splits if split.exists()), splits[0])
     grades: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for line, cells in _id_rows(qrels, stats):
+    for line, cells in _id_rows(qrels, say):
         is_graded = len(cells) > 2 and cells[-1].removeprefix("-").isdecimal()
         if not is_graded and grades:
             raise InvalidArgumentError(f"{qrels}:{line}: expected a query id, a document id and a whole number")
         if is_graded and int(cells[-1]) > 0:
             grades[cells[0]][cells[-2]] = int(cells[-1])
-    records = [
-        (line, record) for line, record in _records(folder / "queries.jsonl", stats) if _beir_id(record) in grades
-    ]
+    records = [(line, record) for line, record in _records(folder / "queries.jsonl", say) if _beir_id(record) in grades]
     return [
         Question(_beir_id(record), _question(folder / "queries.jsonl", line, record), grades[_beir_id(record)])
         for line, record in records
     ]
 
 
-def _from_file(path: Path, stats: IngestStats) -> list[Question]:
+def _from_file(path: Path, say: Callable[[str], None]) -> list[Question]:
     questions = []
-    for number, (line, record) in enumerate(_records(path, stats), 1):
+    for number, (line, record) in enumerate(_records(path, say), 1):
         with _reporting(path, line):
             ids, labels = _expected(record)
         relevant = dict.fromkeys([*ids, *map(str, labels)], 1)
@@ -166,9 +163,9 @@ def _beir_id(record: Mapping[str, Any]) -> str:
     return str(record.get("_id", record.get("id")))
 
 
-def _records(path: Path, stats: IngestStats) -> Iterator[tuple[int, Mapping[str, Any]]]:
-    with _reporting(path), open_text(path, None, stats) as file:
-        kind = format_.name if (format_ := format_of(path)) else ""
+def _records(path: Path, say: Callable[[str], None]) -> Iterator[tuple[int, Mapping[str, Any]]]:
+    with _reporting(path), open_text(path, "", lambda note: say(f"{path}: {note}")) as file:
+        kind = format_.name if (format_ := format_of(path.name)) else ""
         if kind == "table":
             rows = read_table(file, {"text": _question_column(file)})
         else:
@@ -192,8 +189,8 @@ def _question_column(file: TextIO) -> str:
     raise BadInputError("no header row has one column named 'question'")
 
 
-def _id_rows(path: Path, stats: IngestStats) -> Iterator[tuple[int, list[str]]]:
-    with _reporting(path), open_text(path, None, stats) as file:
+def _id_rows(path: Path, say: Callable[[str], None]) -> Iterator[tuple[int, list[str]]]:
+    with _reporting(path), open_text(path, "", lambda note: say(f"{path}: {note}")) as file:
         for line, text in enumerate(file, 1):
             cells = text.strip().split("\t" if "\t" in text else None)
             if len(cells) > 1:

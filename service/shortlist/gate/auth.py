@@ -10,7 +10,14 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from shortlist.values import limits
-from shortlist.values.errors import PermissionDeniedError, SetupError, UnauthenticatedError, quoted
+from shortlist.values.errors import (
+    InvalidArgumentError,
+    PermissionDeniedError,
+    SetupError,
+    UnauthenticatedError,
+    quoted,
+)
+from shortlist.values.files import holds_records
 from shortlist.values.settings import Section, read_secret, read_secret_file
 from shortlist.wire import checks
 
@@ -86,6 +93,8 @@ class Grant:
             raise PermissionDeniedError(f"{method} needs a key with {access.name.lower()} access")
 
     def require_tenant(self, tenant: str) -> None:
+        if holds_records(tenant):
+            raise InvalidArgumentError("is reserved", field="tenant")
         if not self.covers(tenant):
             raise PermissionDeniedError(f"the key does not cover {quoted(tenant)}", field="tenant")
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any, Protocol
@@ -29,6 +30,7 @@ from shortlist.wire.status import status_of
 log = logging.getLogger(__name__)
 
 _SERVER_FAULTS = {code_pb2.UNKNOWN, code_pb2.DEADLINE_EXCEEDED, code_pb2.INTERNAL, code_pb2.UNAVAILABLE}
+_UPLOADS_AT_ONCE = 256
 _REFUSALS = {code_pb2.UNAUTHENTICATED, code_pb2.PERMISSION_DENIED}
 
 
@@ -43,6 +45,9 @@ class Arrival(Protocol):
 
     async def receive(self, claim: Claim) -> bytes:
         """Claims room for the bytes before it reads them."""
+
+    async def more_content(self, claim: Claim) -> bytes | None:
+        """The next bytes of an upload, after those in its request. None at the end."""
 
     def seconds_left(self) -> float | None:
         """Once the request has been received."""
@@ -79,11 +84,15 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Method:
-    """The key must cover the request's tenant, unless that is empty and `needs_tenant` is false."""
+    """The key must cover the request's tenant, unless that is empty and `needs_tenant` is false.
+
+    Uploads wait long for their turn, so only so many of the service's places may go to them.
+    """
 
     handle: Callable[[Any, Call], Awaitable[Message | None]]
     access: Access
     needs_tenant: bool = True
+    is_upload: bool = False
 
 
 class Service(Protocol):
@@ -109,6 +118,7 @@ class Gate:
         self.admission = admission
         self.limits = shared
         self._methods = service.methods()
+        self._uploads = Admission(_UPLOADS_AT_ONCE)
         self._keyring = keyring
         self._name = service.descriptor.full_name
 
@@ -128,7 +138,7 @@ class Gate:
                 request = await self._read(arrival, grant, claim)
                 _require_collections(request, grant)
                 tenant, deadline = _tenant(request, method, grant), self._deadline(arrival)
-                with self.admission.admit(tenant):
+                with self.admission.admit(tenant), self._uploads.admit(tenant) if method.is_upload else nullcontext():
                     is_hurried = await self.limits.queue.wait_turn(self._charge_to(tenant, claim), deadline)
                     caller = Caller(tenant, deadline, getattr(request, "bypass_cache", False), is_hurried)
                     call = Call(grant, caller, span, started, arrival, claim, self.limits.message_bytes)

@@ -8,6 +8,8 @@ from shortlist.catalog import Catalog
 from shortlist.gate.auth import Access
 from shortlist.gate.calls import Call, Method
 from shortlist.indexing.documents import Indexer, Page
+from shortlist.indexing.files.files import Files
+from shortlist.indexing.files.records import file_from
 from shortlist.indexing.reindex.reindexer import Reindexer
 from shortlist.pipeline.rerank_chain import RerankChain
 from shortlist.pipeline.thesauri import Thesauri
@@ -19,9 +21,11 @@ from shortlist.values.checkpoints import checkpointed
 from shortlist.values.collections import AccessHistory, Collection, RankingSettings
 from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import InvalidArgumentError
+from shortlist.values.files import FILES, FOLDERS
 from shortlist.values.filters import constant_result
 from shortlist.wire import checks
 from shortlist.wire.documents import document_message, read_document
+from shortlist.wire.files import file_message, folder_from_json
 from shortlist.wire.filters import read_filter
 from shortlist.wire.ranking import fusion_message, read_settings, settings_message
 
@@ -37,11 +41,18 @@ class IndexService:
     descriptor = pb.DESCRIPTOR.services_by_name["IndexService"]
 
     def __init__(
-        self, catalog: Catalog, indexer: Indexer, reindexer: Reindexer, chain: RerankChain, thesauri: Thesauri
+        self,
+        catalog: Catalog,
+        indexer: Indexer,
+        files: Files,
+        reindexer: Reindexer,
+        chain: RerankChain,
+        thesauri: Thesauri,
     ) -> None:
         self._thesauri = thesauri
         self._catalog = catalog
         self._indexer = indexer
+        self._files = files
         self._reindexer = reindexer
         self._chain = chain
 
@@ -181,15 +192,17 @@ class IndexService:
             raise InvalidArgumentError("cannot be given together with ids", field="filter")
         if not ids and (condition is None or constant_result(condition)):
             raise InvalidArgumentError("is empty and there are no ids: refusing to delete everything", field="filter")
-        scope = Scope(request.tenant, None, condition)
-        deleted = await self._indexer.delete(checks.collection(request.collection), scope, ids)
+        name, scope = checks.collection(request.collection), Scope(request.tenant, None, condition)
+        losing = await self._files.files_losing(name, scope, ids)
+        deleted = await self._indexer.delete(name, scope, ids)
+        await self._files.mark_incomplete(name, losing, call.caller)
         return pb.DeleteDocumentsResponse(deleted=deleted)
 
     async def _export_collection(self, request: pb.ExportCollectionRequest, call: Call) -> None:
         collection = await self._catalog.find(checks.collection(request.name, "name"), "name")
         await call.send(pb.ExportCollectionResponse(collection=self._describe(collection, call)))
         async for tenant, documents in self._indexer.export(collection):
-            await call.send(pb.ExportCollectionResponse(tenant=tenant, documents=await in_thread(_messages, documents)))
+            await call.send(await in_thread(_export_part, tenant, documents))
 
     def _read_settings(self, message: ranking_pb2.RankingSettings, collection: Collection) -> RankingSettings:
         # An entry may outlive its reranker, and must not then block other changes.
@@ -233,6 +246,18 @@ def _read_documents(request: pb.UpsertDocumentsRequest) -> list[Document]:
 
 def _messages(documents: Sequence[Document]) -> list[document_pb2.Document]:
     return list(map(document_message, documents))
+
+
+def _export_part(holder: str, documents: Sequence[Document]) -> pb.ExportCollectionResponse:
+    if (tenant := holder.removeprefix(FILES)) != holder:
+        return pb.ExportCollectionResponse(
+            tenant=tenant, files=[file_message(file_from(it, tenant)) for it in documents]
+        )
+    if (tenant := holder.removeprefix(FOLDERS)) != holder:
+        return pb.ExportCollectionResponse(
+            tenant=tenant, folders=[folder_from_json(it.record, tenant) for it in documents]
+        )
+    return pb.ExportCollectionResponse(tenant=holder, documents=_messages(documents))
 
 
 def _manifest_entry(document: Document) -> pb.ManifestEntry:

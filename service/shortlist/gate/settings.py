@@ -26,6 +26,7 @@ class ServerSettings(Section):
     max_in_flight: int = Field(1_024, ge=2)
     max_message_mib: int = Field(limits.MESSAGE_BYTES // limits.MIB, ge=1, le=1_024)
     max_memory_mib: int = Field(default_factory=lambda given: max(512, 16 * given.get("max_message_mib", 0)))
+    max_file_mib: int = Field(1_024, ge=1)
     max_connections: int = Field(4_096, ge=1)
     shutdown_grace_s: float = Field(10, ge=0)
     max_connection_age_s: float = Field(300, ge=1, le=1_000_000)

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -128,20 +128,18 @@ class _Arrival:
         return self._request.remote
 
     async def receive(self, claim: Claim) -> bytes:
-        now, seconds = asyncio.get_running_loop().time, self._settings.http_read_timeout_s
+        now = asyncio.get_running_loop().time
         # The caller's own deadline includes sending the body. The default one is for the work alone.
         if asked_ms := _timeout_ms(self._request):
             self._cutoff.reschedule(now() - _seconds_waiting(self._request) + asked_ms / 1000)
-        try:
-            async with asyncio.timeout(seconds):
-                body = await self._read_body(claim)
-        except TimeoutError:
-            raise SlowUploadError(f"the body took over {seconds:g} s") from None
-        except web.RequestPayloadError:
-            raise InvalidArgumentError("the body is cut short, or cannot be decompressed") from None
+        # An upload's body is its content, which comes later.
+        body = b"" if self._request.method == "PUT" else await self._in_time(self._read_body(claim))
         if self._default_timeout_ms and not asked_ms:
             self._cutoff.reschedule(now() + self._default_timeout_ms / 1000)
         return body
+
+    async def more_content(self, claim: Claim) -> bytes | None:
+        return await self._in_time(self._request.content.readany()) or None
 
     def seconds_left(self) -> float | None:
         ends_at = self._cutoff.when()
@@ -157,6 +155,15 @@ class _Arrival:
         claim.at_least(_MEMORY_PER_REPLY_BYTE * size)
         self.reply = await (compute if size <= QUICK_SIZE else in_thread)(self._api.reply, message)
         claim.resize(min(claim.size, 2 * len(self.reply.body)))
+
+    async def _in_time(self, reading: Awaitable[bytes]) -> bytes:
+        try:
+            async with asyncio.timeout(seconds := self._settings.http_read_timeout_s):
+                return await reading
+        except TimeoutError:
+            raise SlowUploadError(f"the body took over {seconds:g} s") from None
+        except (web.RequestPayloadError, ConnectionError):
+            raise InvalidArgumentError("the body is cut short, or cannot be decompressed") from None
 
     async def _read_body(self, claim: Claim) -> bytes:
         """A body that is chunked or compressed is larger than it declares."""

@@ -11,7 +11,7 @@ from google.protobuf.descriptor import MethodDescriptor
 from shortlist.gate.auth import Keyring
 from shortlist.gate.calls import Gate, log_refusal
 from shortlist.gate.settings import ServerSettings
-from shortlist.http import connect, dify, rerank
+from shortlist.http import connect, dify, files, rerank
 from shortlist.http.browsers import refuse_web_pages
 from shortlist.http.connections import Connections
 from shortlist.http.exchange import JSON, PROTOBUF, Exchange, plain_error
@@ -31,7 +31,8 @@ def make_application(
     connections: Connections,
 ) -> web.Application:
     exchange = Exchange(settings, keyring)
-    retrieval = next(gate for gate in gates if "Rerank" in gate.descriptor.methods_by_name)
+    gate_of = {method.name: gate for gate in gates for method in gate.descriptor.methods}
+    retrieval = gate_of["Rerank"]
 
     async def rerank_documents(request: web.Request) -> web.Response:
         api = rerank.RerankCall([*rerankers(), NOOP], fails_in_an_outage=settings.http_outage == "error")
@@ -45,6 +46,11 @@ def make_application(
     async def call(gate: Gate, method: MethodDescriptor, request: web.Request) -> web.Response:
         api = connect.ConnectCall(method, is_binary=request.content_type == PROTOBUF)
         return await exchange.carry(request, gate, method.name, api, connect.refuse, None)
+
+    async def call_on_file(method: str, request: web.Request) -> web.Response:
+        return await exchange.carry(
+            request, gate_of[method], method, files.FileCall(method, request), connect.refuse, None
+        )
 
     async def describe(description: Callable[[], object], request: web.Request) -> web.Response:
         try:
@@ -71,8 +77,9 @@ def make_application(
                 web.post(f"/{gate.descriptor.full_name}/{method.name}", partial(call, gate, method))
                 for gate in gates
                 for method in gate.descriptor.methods
-                if not method.server_streaming
+                if not (method.server_streaming or method.client_streaming)
             ),
+            *(web.route(verb, path, partial(call_on_file, method)) for (verb, path), method in files.CALLS.items()),
             web.get("/info", partial(describe, lambda: rerank.TEI_INFO)),
             web.get("/v1/models", partial(describe, listing)),
             web.get(_HEALTH, _health),

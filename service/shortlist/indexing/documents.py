@@ -1,7 +1,9 @@
 """Writes, reads and lists a collection's documents."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 
 from shortlist.catalog import Catalog
 from shortlist.indexing.reindex.journal import SOME_DELETED
@@ -10,12 +12,13 @@ from shortlist.indexing.vectors import add_vectors, check_own_vectors, sized_for
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.work import compute
 from shortlist.stores.neighbors import neighbors_of, read_surroundings
-from shortlist.stores.protocol import Search
+from shortlist.stores.protocol import OVERTAKEN_PAUSES_S, Search, Write
 from shortlist.values import limits
 from shortlist.values.checkpoints import checkpointed
 from shortlist.values.collections import AccessHistory, Collection, RankingSettings
 from shortlist.values.documents import Document, Scope, is_blank
 from shortlist.values.errors import DependencyError, InvalidArgumentError, ReplyTooLargeError
+from shortlist.values.files import holds_records
 from shortlist.values.results import Report
 
 
@@ -47,13 +50,27 @@ class Indexer:
             embedded = await add_vectors(self._catalog, collection, caller.tenant, batch, caller)
             if written := list(batch.values()):
                 collection = sized_for(collection, written)
-                is_restricted = any(each.allowed_principals and not is_blank(each.passage) for each in written)
-                await self._extend_access_history(collection, AccessHistory(is_restricted, caller.tenant != ""))
+                await self._extend_access_history(collection, _history_of([Write(caller.tenant, written)]))
                 await self._catalog.store_of(collection).upsert(collection, caller.tenant, written)
             return len(batch), embedded
 
         ids = [document.id for document in documents]
-        return await write_through(self._catalog, addressed, write, caller.tenant, ids)
+        return await write_through(self._catalog, addressed, write, [(caller.tenant, ids)] if ids else [])
+
+    async def commit(self, addressed: Collection, writes: Sequence[Write], caller: Caller) -> None:
+        """The documents have their vectors already. They get others if a reindex has changed the model since."""
+
+        async def write(collection: Collection) -> None:
+            given = writes
+            if not collection.shares_vectors_with(addressed):
+                given = [await self._embedded_again(collection, it, caller) for it in writes]
+            collection = sized_for(collection, (document for it in given for document in it.documents))
+            await self._extend_access_history(collection, _history_of(given))
+            await self._catalog.store_of(collection).commit(collection, given)
+
+        if writes := [it for it in writes if it.documents or it.deleted]:
+            changed = [(it.tenant, [*(document.id for document in it.documents), *it.deleted]) for it in writes]
+            await write_through(self._catalog, addressed, write, changed, is_delete=not writes[-1].documents)
 
     async def delete(self, name: str, scope: Scope, ids: Sequence[str]) -> int:
         """By `ids`, or by the scope's filter when there are none."""
@@ -64,7 +81,7 @@ class Indexer:
             counts.append(await self._catalog.store_of(collection).delete(collection, scope, ids))
 
         collection = await self._catalog.find(name)
-        await write_through(self._catalog, collection, write, scope.tenant, ids or [SOME_DELETED], is_delete=True)
+        await write_through(self._catalog, collection, write, [(scope.tenant, ids or [SOME_DELETED])], is_delete=True)
         return max(counts)
 
     async def set_ranking(self, collection: Collection, ranking: RankingSettings) -> Collection:
@@ -81,9 +98,9 @@ class Indexer:
     async def tenants(self, name: str, scope: Scope) -> tuple[list[str], AccessHistory]:
         async def read(collection: Collection) -> tuple[list[str], AccessHistory]:
             store = self._catalog.store_of(collection)
-            tenants = sorted(await store.tenants(collection, scope))
+            tenants = sorted(filterfalse(holds_records, await store.tenants(collection, scope)))
             # Afresh: another replica may have restricted something a moment ago.
-            return tenants, await self._access_history(await store.saved(collection) or collection)
+            return tenants, await self.access_history(await store.saved(collection) or collection)
 
         return await self._catalog.read(name, read)
 
@@ -112,15 +129,19 @@ class Indexer:
         return await self._catalog.read(name, read)
 
     async def page(self, name: str, scope: Scope, size: int, token: str, *, text: bool = True) -> Page:
-        return await self._catalog.read(name, lambda it: self._page(Search(it, scope, size + 1), size, token, text))
+        async def read(collection: Collection) -> Page:
+            for pause in (*OVERTAKEN_PAUSES_S, 0):
+                page = await self._page(search := Search(collection, scope, size + 1), size, token, text)
+                if not search.is_overtaken:
+                    break
+                await asyncio.sleep(pause)
+            return page
+
+        return await self._catalog.read(name, read)
 
     async def _page(self, search: Search, size: int, token: str, text: bool) -> Page:
-        # A cursor means nothing in another index, where it could skip documents.
         prefix = f"{search.collection.uid}:"
-        if token and not token.startswith(prefix):
-            problem = "is not a token from this listing, or the collection has been reindexed since; start again"
-            raise InvalidArgumentError(problem, field="page_token")
-        listed = await self._catalog.store_of(search.collection).list_ids(search, token.removeprefix(prefix))
+        listed = await self._catalog.store_of(search.collection).list_ids(search, cursor_in(token, search.collection))
         cursors = {entry.id: prefix + entry.cursor for entry in listed[:size]}
         documents: list[Document] = []
         page_bytes = 0
@@ -151,7 +172,12 @@ class Indexer:
             for pair in await compute(_sized, documents, text):
                 yield pair
 
-    async def _access_history(self, collection: Collection) -> AccessHistory:
+    async def _embedded_again(self, collection: Collection, write: Write, caller: Caller) -> Write:
+        batch = {document.id: replace(document, vector=None) for document in write.documents}
+        await add_vectors(self._catalog, collection, write.tenant, batch, caller)
+        return replace(write, documents=list(batch.values()))
+
+    async def access_history(self, collection: Collection) -> AccessHistory:
         if collection.access_history:
             return collection.access_history
         store = self._catalog.store_of(collection)
@@ -160,11 +186,25 @@ class Indexer:
 
     async def _extend_access_history(self, collection: Collection, more: AccessHistory) -> None:
         """Saved ahead of the write, so that the history is never behind the documents."""
-        history = await self._access_history(collection) | more
+        history = await self.access_history(collection) | more
         if history != collection.access_history:
             await self._catalog.store_of(collection).change_collection(
                 collection, lambda saved: replace(saved, access_history=history | (saved.access_history or history))
             )
+
+
+def cursor_in(token: str, collection: Collection) -> str:
+    """A cursor means nothing in another index, where it could skip documents."""
+    if token and not token.startswith(f"{collection.uid}:"):
+        problem = "is not a token from this listing, or the collection has been reindexed since; start again"
+        raise InvalidArgumentError(problem, field="page_token")
+    return token.partition(":")[2]
+
+
+def _history_of(writes: Sequence[Write]) -> AccessHistory:
+    added = [write for write in writes if write.documents and not holds_records(write.tenant)]
+    restricted = (it for write in added for it in write.documents if it.allowed_principals)
+    return AccessHistory(any(not is_blank(it.passage) for it in restricted), any(write.tenant for write in added))
 
 
 def _sized(documents: Sequence[Document], text: bool) -> list[tuple[Document, int]]:

@@ -43,8 +43,12 @@ async def add_vectors(
     batch: dict[str, Document],
     caller: Caller,
     others: Sequence[Collection] = (),
+    former_ids: Sequence[str] = (),
 ) -> int:
-    """To those that lack one. Returns how many could not keep the vector that they had, there or in one of `others`."""
+    """To those that lack one. Returns how many could not keep the vector that they had, there or in one of `others`.
+
+    A vector is looked for under the document's own id, and under the `former_ids`.
+    """
     if collection.embedder == NO_EMBEDDER:
         return 0
     lacking = [document for document in batch.values() if document.vector is None]
@@ -53,11 +57,11 @@ async def add_vectors(
     if not passages:
         return 0
     embedder = catalog.embedder_of(collection)
-    wanted = set(passages.values())
+    wanted, ids = set(passages.values()), list(dict.fromkeys([*passages, *former_ids]))
     vectors: dict[str, Vector] = {}
     for holder in (collection, *others):
-        search = Search(holder, Scope(tenant, principals=None), len(passages), caller.deadline)
-        async for stored in catalog.store_of(holder).read(search, list(passages), vectors=True, keeps=False):
+        search = Search(holder, Scope(tenant, principals=None), len(ids), caller.deadline)
+        async for stored in catalog.store_of(holder).read(search, ids, vectors=True, keeps=False):
             kept = ((document.passage, document.vector) for document in stored)
             vectors |= {passage: vector for passage, vector in kept if vector is not None and passage in wanted}
     changed = [passage for passage in passages.values() if passage not in vectors]

@@ -78,6 +78,7 @@ class Corpus:
         self._catalog, self._request, self._caller, self._report = catalog, request, caller, report
         self._parts = self._answering = [_Part(*numbered) for numbered in enumerate(collections)]
         self.first = collections[0]
+        self.is_overtaken = False
         self.depth = max(request.candidates or self.first.ranking.candidates or DEFAULT_CANDIDATES, request.top_k)
         self.limit = max(self.depth, MIN_RECALLED)
         self.has_one_scale = len(set(map(scale_of, collections))) == 1
@@ -131,6 +132,7 @@ class Corpus:
             ]
             return part.recalled
 
+        self.is_overtaken = False
         with closing(Recaller(self._request, self._catalog.embedder_of, self._caller, self._report)) as recaller:
             return await self._each(recall, is_last_stage=False)
 
@@ -189,10 +191,12 @@ class Corpus:
         failures: dict[int, Exception] = {}
 
         async def attempt(part: _Part) -> list[T]:
-            def read(collection: Collection) -> Awaitable[list[T]]:
+            async def read(collection: Collection) -> list[T]:
                 part.collection = collection
                 search = Search(collection, self._request.scope, self.limit, deadline, 1, self._report, part.found)
-                return work(part, self._catalog.store_of(collection), search)
+                found = await work(part, self._catalog.store_of(collection), search)
+                self.is_overtaken |= search.is_overtaken
+                return found
 
             try:
                 return await self._catalog.following(part.collection, read, deadline)

@@ -1,5 +1,6 @@
 """Retrieve: recall, fuse, rerank, threshold, top k, context."""
 
+import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -20,6 +21,7 @@ from shortlist.resilience.deadline import Caller
 from shortlist.resilience.guard import report_degradation, timed
 from shortlist.resilience.work import compute
 from shortlist.stores.neighbors import neighbors_of
+from shortlist.stores.protocol import OVERTAKEN_PAUSES_S
 from shortlist.text.excerpts import Excerpter
 from shortlist.text.synonyms import expand
 from shortlist.values.checkpoints import QUICK_SIZE, checkpoint, checkpointed
@@ -46,10 +48,14 @@ class Retriever:
         report = Report()
         corpus = await Corpus.find(self._catalog, request, caller, report)
         query = _Query(request, corpus, self._rerankers(request, corpus), caller, report)
-        recalled = await corpus.recall(self._thesauri)
-        with timed(report, "fuse"):
-            fused = await corpus.fuse()
-            read = await query.read(fused)
+        for pause in (*OVERTAKEN_PAUSES_S, None):
+            recalled = await corpus.recall(self._thesauri)
+            with timed(report, "fuse"):
+                fused = await corpus.fuse()
+                read = await query.read(fused)
+            if pause is None or not query.should_start_again():
+                break
+            await asyncio.sleep(pause)
         candidates = query.candidates(read)
         verdict = await query.rerank(candidates, recalled)
         hits = await compute(select, request, candidates, verdict, fused, caller.deadline, report)
@@ -72,6 +78,7 @@ class _Query:
         self._request, self._corpus, self._choices = request, corpus, choices
         self._caller, self._report = caller, report
         self._unread = 0
+        self._started = time.monotonic()
 
     async def read(self, fused: FusedRecall[Key]) -> list[Candidate]:
         """As many of the fused documents as the later stages need, in their order after boosts."""
@@ -94,6 +101,12 @@ class _Query:
             return [by_key[key] for key in fused.boosted({candidate.key: candidate.boost for candidate in read})]
 
         return await compute(boosted) if any(boosts) else read
+
+    def should_start_again(self) -> bool:
+        """If a write removed what recall had found, and there is ample time."""
+        if not self._corpus.is_overtaken or self._caller.is_hurried or self._report.degradations:
+            return False
+        return self._caller.deadline.remaining > budgets.time_for_another_try(time.monotonic() - self._started)
 
     def candidates(self, read: Sequence[Candidate]) -> list[Candidate]:
         """Those that the reranker is asked about."""

@@ -80,6 +80,11 @@ def admission_budget(remaining: float, queue_age: float) -> float:
     return standing if queue_age > standing else remaining * _BURST_SHARE
 
 
+def time_for_another_try(spent: float) -> float:
+    """What must be left for work that took `spent` seconds to be done again, and still leave time to rerank."""
+    return 4 * spent + 0.05
+
+
 def unhurried_budget(remaining: float) -> float:
     """For the same queue. A call that would wait longer goes without models, which shortens the queue."""
     return remaining * _UNHURRIED_SHARE

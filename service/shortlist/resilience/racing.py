@@ -50,3 +50,14 @@ def abandon(tasks: Iterable[asyncio.Task[Any]]) -> None:
     for task in tasks:
         if not task.cancel() and not task.cancelled():
             task.exception()
+
+
+async def uninterrupted(call: Coroutine[Any, Any, T]) -> T:
+    """A cancellation takes effect only once the call has ended."""
+    task = asyncio.create_task(call)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.wait([task])
+        abandon([task])
+        raise

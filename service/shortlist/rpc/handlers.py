@@ -18,7 +18,9 @@ from shortlist.gate.calls import Gate
 from shortlist.resilience.memory import Claim
 from shortlist.resilience.work import in_thread
 from shortlist.rpc.inbox import Inbox, RpcContext
+from shortlist.v1.file_pb2 import FilePart
 from shortlist.values.checkpoints import QUICK_SIZE
+from shortlist.values.errors import TooLargeError
 from shortlist.wire import encoding
 
 
@@ -66,7 +68,17 @@ class _Arrival:
         return self._context.peer()
 
     async def receive(self, claim: Claim) -> bytes:
-        return await self._inbox.read(self._context, self.method, claim)
+        if (encoded := await self._inbox.read(self._context, self.method, claim)) is None:
+            # gRPC itself has then refused one that is too large, in words of its own.
+            raise TooLargeError("the request is missing, or is over server.max_message_mib")
+        return encoded
+
+    async def more_content(self, claim: Claim) -> bytes | None:
+        held = claim.size
+        encoded = await self._inbox.read(self._context, self.method, claim)
+        claim.resize(held)
+        # Any other field is left as bytes, and so takes no memory of its own.
+        return None if encoded is None else encoding.parse(FilePart, encoded).content
 
     def seconds_left(self) -> float | None:
         return self._context.time_remaining()

@@ -15,7 +15,7 @@ from cachetools import LRUCache
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.resilience.memory import CALL_BYTES, Claim
 from shortlist.resilience.slots import FairSlots
-from shortlist.values.errors import OverloadedError, SlowUploadError, TooLargeError
+from shortlist.values.errors import OverloadedError, SlowUploadError
 from shortlist.values.limits import MIB
 from shortlist.wire.encoding import BYTES_PER_BYTE
 
@@ -40,7 +40,8 @@ class Inbox:
         # By connection and method.
         self._last_sizes: LRUCache[tuple[str, str], int] = LRUCache(16_384)
 
-    async def read(self, context: RpcContext, method: str, claim: Claim) -> bytes:
+    async def read(self, context: RpcContext, method: str, claim: Claim) -> bytes | None:
+        """None when the caller has sent no more."""
         last_size = self._last_sizes.get(sender := (context.peer(), method))
         is_likely_small = last_size is not None and last_size <= MIB
         if is_likely_small and claim.try_at_least(self._largest):
@@ -48,10 +49,10 @@ class Inbox:
         else:
             claim.resize(CALL_BYTES + (BYTES_PER_BYTE + 1) * (last_size or 0))
             encoded = await self._read_in_turn(context, f"{claim.owner} {method} {is_likely_small}", claim)
-        self._last_sizes[sender] = len(encoded)
+        self._last_sizes[sender] = len(encoded or b"")
         return encoded
 
-    async def _read_in_turn(self, context: RpcContext, queue: str, claim: Claim) -> bytes:
+    async def _read_in_turn(self, context: RpcContext, queue: str, claim: Claim) -> bytes | None:
         # The newest first, or a small request would wait for every stalled upload before it.
         await self._turns.take(Caller(queue, NO_DEADLINE), goes_first=True)
         turn = ExitStack()
@@ -61,12 +62,12 @@ class Inbox:
         loop.call_later(_TURN_S, turn.close)
         with turn:
             encoded = await _read(context, has_room=claim.try_at_least(self._largest))
-            if len(encoded) > MIB:
+            if len(encoded or b"") > MIB:
                 loop.call_later(_REST * min(monotonic() - started, _TURN_S), turn.pop_all().close)
         return encoded
 
 
-async def _read(context: RpcContext, *, has_room: bool) -> bytes:
+async def _read(context: RpcContext, *, has_room: bool) -> bytes | None:
     try:
         async with asyncio.timeout(_UPLOAD_S if has_room else _TURN_S):
             encoded = await context.read()
@@ -74,7 +75,4 @@ async def _read(context: RpcContext, *, has_room: bool) -> bytes:
         if has_room:
             raise SlowUploadError(f"the request took over {_UPLOAD_S} s to arrive") from None
         raise OverloadedError("too many large requests are arriving at once; retry shortly") from None
-    if not isinstance(encoded, bytes):
-        # gRPC itself has then refused one that is too large, in words of its own.
-        raise TooLargeError("the request is missing, or is over server.max_message_mib")
-    return encoded
+    return encoded if isinstance(encoded, bytes) else None

@@ -8,8 +8,9 @@ from shortlist.resilience.breaker import BreakerSettings
 from shortlist.resilience.deadline import NO_DEADLINE, Deadline
 from shortlist.resilience.guard import Attempt, Guard
 from shortlist.resilience.memory import claim_for_documents
+from shortlist.resilience.racing import uninterrupted
 from shortlist.resilience.work import compute
-from shortlist.stores.protocol import Listed, Matches, Search, Searchable, Writable
+from shortlist.stores.protocol import Listed, Matches, Search, Searchable, Writable, Write
 from shortlist.telemetry import signals
 from shortlist.values import limits
 from shortlist.values.collections import CHANNELS, DENSE, KEYWORD, Collection
@@ -81,6 +82,7 @@ class GuardedStore:
             with self._attempt(self._reads, "get", search.collection, search.deadline):
                 fetched = await self._store.get(search, ids, vectors=vectors)
             claim_for_documents(fetched.characters)
+            search.is_overtaken |= self.is_owned and len(fetched.documents) < fetched.count
             in_scope = await compute(_admitted, fetched.documents, search.scope)
             admitted = {document.id: document for document in in_scope}
             yield [admitted[id_] for id_ in ids[: fetched.count] if id_ in admitted]
@@ -97,9 +99,9 @@ class GuardedStore:
         with self._attempt(self._reads, "list", search.collection):
             return await self._owned(search.collection).list_ids(search, after)
 
-    async def all_ids(self, collection: Collection, tenant: str) -> list[str]:
+    async def all_ids(self, collection: Collection, scope: Scope) -> list[str]:
         """Of every document that is there from start to end, and perhaps of others."""
-        search, ids, after = Search(collection, Scope(tenant, None), limits.PAGE), list[str](), ""
+        search, ids, after = Search(collection, scope, limits.PAGE), list[str](), ""
         while True:
             listed = await self.list_ids(replace(search), after)
             ids += [entry.id for entry in listed if entry.id]
@@ -145,6 +147,12 @@ class GuardedStore:
         with self._attempt(self._writes, "upsert", collection) as attempt:
             attempt.span.set_attribute(signals.DB_BATCH_SIZE, len(documents))
             await self._owned(collection).upsert(collection, tenant, documents, for_a_delete=for_a_delete)
+
+    async def commit(self, collection: Collection, writes: Sequence[Write]) -> None:
+        """It is seen through even if its caller leaves, or it could land after the next write to the same file."""
+        with self._attempt(self._writes, "commit", collection) as attempt:
+            attempt.span.set_attribute(signals.DB_BATCH_SIZE, sum(len(write.documents) for write in writes))
+            await uninterrupted(self._owned(collection).commit(collection, writes))
 
     async def delete(self, collection: Collection, scope: Scope, ids: Sequence[str]) -> int:
         """By `ids`, or by the scope's filter when there are none."""

@@ -26,7 +26,7 @@ class Search:
 
     A remote store gives up at the deadline. `searches` is how many the request makes, over its channels and variants.
     A store may answer in a degraded way only where there is a `report` to say so in. It may keep in `found` what a
-    search has read, for the `get` that follows.
+    search has read, for the `get` that follows. It `is_overtaken` once a write has removed a document that it found.
     """
 
     collection: Collection
@@ -36,6 +36,7 @@ class Search:
     searches: int = 1
     report: Report | None = None
     found: dict[Any, Any] = field(default_factory=dict)
+    is_overtaken: bool = False
     _prepared: list[Any] = field(default_factory=list, init=False)
     _preparing: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
@@ -66,6 +67,17 @@ class Listed:
     cursor: str
 
 
+@dataclass(frozen=True, slots=True)
+class Write:
+    """One step of a commit: it writes the `documents`, and then deletes the ids in `deleted`."""
+
+    tenant: str
+    documents: Sequence[Document] = ()
+    deleted: Sequence[str] = ()
+
+
+# A read that a write overtook is made again, after each of these pauses. Else a file could seem to have no passages.
+OVERTAKEN_PAUSES_S = (0.002, 0.01, 0.03)
 # (id, score), best first, equal scores by id.
 Matches = list[tuple[str, float]]
 # Scores this close may come out equal in `best_matches`, so a store must not cut between them first.
@@ -127,6 +139,9 @@ class Writable(Searchable, Protocol):
         One that is `for_a_delete` may use any room that the store keeps for deleting on a full disk.
         """
 
+    async def commit(self, collection: Collection, writes: Sequence[Write]) -> None:
+        """All or none of them where the store has transactions, and elsewhere one after another."""
+
     async def delete(self, collection: Collection, tenant: str, ids: Sequence[str]) -> int: ...
 
     async def delete_matching(self, collection: Collection, scope: Scope) -> int: ...
@@ -148,6 +163,20 @@ async def get_all(store: Searchable, search: Search, ids: Sequence[str]) -> list
         documents, ids = [*documents, *fetched.documents], ids[fetched.count :]
         claim_for_documents(fetched.characters)
     return documents
+
+
+def net_effect(writes: Iterable[Write]) -> list[Write]:
+    """One write for each tenant, in which no id comes twice."""
+    last: dict[str, dict[str, Document | None]] = {}
+    for write in writes:
+        by_id = last.setdefault(write.tenant, {})
+        by_id.update((document.id, document) for document in write.documents)
+        by_id.update(dict.fromkeys(write.deleted))
+    return [
+        Write(tenant, list(filter(None, by_id.values())), [id_ for id_, left in by_id.items() if not left])
+        for tenant, by_id in last.items()
+        if by_id
+    ]
 
 
 def best_matches(ids: Iterable[str | None], scores: ArrayLike, limit: int) -> Matches:

@@ -23,11 +23,12 @@ _sym_db = _symbol_database.Default()
 
 
 from shortlist.v1 import document_pb2 as shortlist_dot_v1_dot_document__pb2
+from shortlist.v1 import file_pb2 as shortlist_dot_v1_dot_file__pb2
 from shortlist.v1 import filter_pb2 as shortlist_dot_v1_dot_filter__pb2
 from shortlist.v1 import ranking_pb2 as shortlist_dot_v1_dot_ranking__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18shortlist/v1/index.proto\x12\x0cshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\"\xd2\x02\n\nCollection\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08language\x18\x02 \x01(\t\x12\x10\n\x08\x65mbedder\x18\x03 \x01(\t\x12\r\n\x05store\x18\x04 \x01(\t\x12\x14\n\x0cvector_space\x18\x05 \x01(\t\x12\x12\n\ndimensions\x18\x06 \x01(\x05\x12.\n\x07ranking\x18\x07 \x01(\x0b\x32\x1d.shortlist.v1.RankingSettings\x12,\n\x0e\x64\x65\x66\x61ult_fusion\x18\x08 \x01(\x0b\x32\x14.shortlist.v1.Fusion\x12\x10\n\x08\x63hannels\x18\t \x03(\t\x12\x10\n\x08index_id\x18\n \x01(\t\x12&\n\x07reindex\x18\x0b \x01(\x0b\x32\x15.shortlist.v1.Reindex\x12\x10\n\x08reranker\x18\x0c \x01(\t\x12\x1d\n\x15requires_vector_space\x18\r \x01(\x08\"7\n\x07Reindex\x12\x0e\n\x06\x63opied\x18\x01 \x01(\x03\x12\r\n\x05total\x18\x02 \x01(\x03\x12\r\n\x05\x65rror\x18\x03 \x01(\t\"m\n\x18ReindexCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x65mbedder\x18\x02 \x01(\t\x12\r\n\x05store\x18\x03 \x01(\t\x12\x15\n\x08language\x18\x04 \x01(\tH\x00\x88\x01\x01\x42\x0b\n\t_language\"I\n\x19ReindexCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\"$\n\x14\x43\x61ncelReindexRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x17\n\x15\x43\x61ncelReindexResponse\"\x13\n\x11GetVersionRequest\"%\n\x12GetVersionResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\"\xe6\x01\n\x17\x43reateCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08language\x18\x02 \x01(\t\x12\x10\n\x08\x65mbedder\x18\x03 \x01(\t\x12\r\n\x05store\x18\x04 \x01(\t\x12.\n\x07ranking\x18\x05 \x01(\x0b\x32\x1d.shortlist.v1.RankingSettings\x12\x1b\n\x13has_held_restricted\x18\x06 \x01(\x08\x12\x1e\n\x16has_held_other_tenants\x18\x07 \x01(\x08\x12\x1d\n\x15requires_vector_space\x18\x08 \x01(\x08\"H\n\x18\x43reateCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\"4\n\x14GetCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"u\n\x15GetCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\x12\x1b\n\x0e\x64ocument_count\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x11\n\x0f_document_count\"\x18\n\x16ListCollectionsRequest\"t\n\x17ListCollectionsResponse\x12-\n\x0b\x63ollections\x18\x01 \x03(\x0b\x32\x18.shortlist.v1.Collection\x12\x13\n\x0bunreachable\x18\x02 \x03(\t\x12\x15\n\rdefault_store\x18\x03 \x01(\t\"W\n\x17UpdateCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12.\n\x07ranking\x18\x02 \x01(\x0b\x32\x1d.shortlist.v1.RankingSettings\"H\n\x18UpdateCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\"\'\n\x17\x44\x65leteCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x1a\n\x18\x44\x65leteCollectionResponse\"}\n\x16UpsertDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12)\n\tdocuments\x18\x03 \x03(\x0b\x32\x16.shortlist.v1.Document\x12\x14\n\x0cvector_space\x18\x04 \x01(\t\"=\n\x17UpsertDocumentsResponse\x12\x10\n\x08upserted\x18\x01 \x01(\x05\x12\x10\n\x08\x65mbedded\x18\x02 \x01(\x05\"m\n\x13GetDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x12\n\nprincipals\x18\x03 \x03(\t\x12\x0b\n\x03ids\x18\x04 \x03(\t\x12\x11\n\tneighbors\x18\x05 \x01(\x05\"l\n\x14GetDocumentsResponse\x12)\n\tdocuments\x18\x01 \x03(\x0b\x32\x16.shortlist.v1.Document\x12)\n\tneighbors\x18\x02 \x03(\x0b\x32\x16.shortlist.v1.Document\"\x9b\x01\n\x14ListDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x12\n\nprincipals\x18\x03 \x03(\t\x12$\n\x06\x66ilter\x18\x04 \x01(\x0b\x32\x14.shortlist.v1.Filter\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"[\n\x15ListDocumentsResponse\x12)\n\tdocuments\x18\x01 \x03(\x0b\x32\x16.shortlist.v1.Document\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x83\x01\n\x13ListManifestRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12\x0e\n\x06origin\x18\x04 \x01(\t\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x17\n\x0frestricted_only\x18\x06 \x01(\x08\"]\n\x14ListManifestResponse\x12,\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1b.shortlist.v1.ManifestEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"W\n\rManifestEntry\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x1a\n\x12\x61llowed_principals\x18\x03 \x03(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\"Q\n\x12ListTenantsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x17\n\x0frestricted_only\x18\x03 \x01(\x08\"c\n\x13ListTenantsResponse\x12\x0f\n\x07tenants\x18\x01 \x03(\t\x12\x1b\n\x13has_held_restricted\x18\x02 \x01(\x08\x12\x1e\n\x16has_held_other_tenants\x18\x03 \x01(\x08\"o\n\x16\x44\x65leteDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12$\n\x06\x66ilter\x18\x04 \x01(\x0b\x32\x14.shortlist.v1.Filter\"*\n\x17\x44\x65leteDocumentsResponse\x12\x0f\n\x07\x64\x65leted\x18\x01 \x01(\x03\"\'\n\x17\x45xportCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x83\x01\n\x18\x45xportCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12)\n\tdocuments\x18\x03 \x03(\x0b\x32\x16.shortlist.v1.Document2\x83\x0b\n\x0cIndexService\x12\x61\n\x10\x43reateCollection\x12%.shortlist.v1.CreateCollectionRequest\x1a&.shortlist.v1.CreateCollectionResponse\x12X\n\rGetCollection\x12\".shortlist.v1.GetCollectionRequest\x1a#.shortlist.v1.GetCollectionResponse\x12^\n\x0fListCollections\x12$.shortlist.v1.ListCollectionsRequest\x1a%.shortlist.v1.ListCollectionsResponse\x12\x61\n\x10UpdateCollection\x12%.shortlist.v1.UpdateCollectionRequest\x1a&.shortlist.v1.UpdateCollectionResponse\x12\x61\n\x10\x44\x65leteCollection\x12%.shortlist.v1.DeleteCollectionRequest\x1a&.shortlist.v1.DeleteCollectionResponse\x12\x64\n\x11ReindexCollection\x12&.shortlist.v1.ReindexCollectionRequest\x1a\'.shortlist.v1.ReindexCollectionResponse\x12X\n\rCancelReindex\x12\".shortlist.v1.CancelReindexRequest\x1a#.shortlist.v1.CancelReindexResponse\x12^\n\x0fUpsertDocuments\x12$.shortlist.v1.UpsertDocumentsRequest\x1a%.shortlist.v1.UpsertDocumentsResponse\x12U\n\x0cGetDocuments\x12!.shortlist.v1.GetDocumentsRequest\x1a\".shortlist.v1.GetDocumentsResponse\x12X\n\rListDocuments\x12\".shortlist.v1.ListDocumentsRequest\x1a#.shortlist.v1.ListDocumentsResponse\x12U\n\x0cListManifest\x12!.shortlist.v1.ListManifestRequest\x1a\".shortlist.v1.ListManifestResponse\x12R\n\x0bListTenants\x12 .shortlist.v1.ListTenantsRequest\x1a!.shortlist.v1.ListTenantsResponse\x12^\n\x0f\x44\x65leteDocuments\x12$.shortlist.v1.DeleteDocumentsRequest\x1a%.shortlist.v1.DeleteDocumentsResponse\x12\x63\n\x10\x45xportCollection\x12%.shortlist.v1.ExportCollectionRequest\x1a&.shortlist.v1.ExportCollectionResponse0\x01\x12O\n\nGetVersion\x12\x1f.shortlist.v1.GetVersionRequest\x1a .shortlist.v1.GetVersionResponseBF\n\x0cshortlist.v1B\nIndexProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18shortlist/v1/index.proto\x12\x0cshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x17shortlist/v1/file.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\"\xd2\x02\n\nCollection\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08language\x18\x02 \x01(\t\x12\x10\n\x08\x65mbedder\x18\x03 \x01(\t\x12\r\n\x05store\x18\x04 \x01(\t\x12\x14\n\x0cvector_space\x18\x05 \x01(\t\x12\x12\n\ndimensions\x18\x06 \x01(\x05\x12.\n\x07ranking\x18\x07 \x01(\x0b\x32\x1d.shortlist.v1.RankingSettings\x12,\n\x0e\x64\x65\x66\x61ult_fusion\x18\x08 \x01(\x0b\x32\x14.shortlist.v1.Fusion\x12\x10\n\x08\x63hannels\x18\t \x03(\t\x12\x10\n\x08index_id\x18\n \x01(\t\x12&\n\x07reindex\x18\x0b \x01(\x0b\x32\x15.shortlist.v1.Reindex\x12\x10\n\x08reranker\x18\x0c \x01(\t\x12\x1d\n\x15requires_vector_space\x18\r \x01(\x08\"7\n\x07Reindex\x12\x0e\n\x06\x63opied\x18\x01 \x01(\x03\x12\r\n\x05total\x18\x02 \x01(\x03\x12\r\n\x05\x65rror\x18\x03 \x01(\t\"m\n\x18ReindexCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x65mbedder\x18\x02 \x01(\t\x12\r\n\x05store\x18\x03 \x01(\t\x12\x15\n\x08language\x18\x04 \x01(\tH\x00\x88\x01\x01\x42\x0b\n\t_language\"I\n\x19ReindexCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\"$\n\x14\x43\x61ncelReindexRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x17\n\x15\x43\x61ncelReindexResponse\"\x13\n\x11GetVersionRequest\"%\n\x12GetVersionResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\"\xe6\x01\n\x17\x43reateCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08language\x18\x02 \x01(\t\x12\x10\n\x08\x65mbedder\x18\x03 \x01(\t\x12\r\n\x05store\x18\x04 \x01(\t\x12.\n\x07ranking\x18\x05 \x01(\x0b\x32\x1d.shortlist.v1.RankingSettings\x12\x1b\n\x13has_held_restricted\x18\x06 \x01(\x08\x12\x1e\n\x16has_held_other_tenants\x18\x07 \x01(\x08\x12\x1d\n\x15requires_vector_space\x18\x08 \x01(\x08\"H\n\x18\x43reateCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\"4\n\x14GetCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"u\n\x15GetCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\x12\x1b\n\x0e\x64ocument_count\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x11\n\x0f_document_count\"\x18\n\x16ListCollectionsRequest\"t\n\x17ListCollectionsResponse\x12-\n\x0b\x63ollections\x18\x01 \x03(\x0b\x32\x18.shortlist.v1.Collection\x12\x13\n\x0bunreachable\x18\x02 \x03(\t\x12\x15\n\rdefault_store\x18\x03 \x01(\t\"W\n\x17UpdateCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12.\n\x07ranking\x18\x02 \x01(\x0b\x32\x1d.shortlist.v1.RankingSettings\"H\n\x18UpdateCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\"\'\n\x17\x44\x65leteCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x1a\n\x18\x44\x65leteCollectionResponse\"}\n\x16UpsertDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12)\n\tdocuments\x18\x03 \x03(\x0b\x32\x16.shortlist.v1.Document\x12\x14\n\x0cvector_space\x18\x04 \x01(\t\"=\n\x17UpsertDocumentsResponse\x12\x10\n\x08upserted\x18\x01 \x01(\x05\x12\x10\n\x08\x65mbedded\x18\x02 \x01(\x05\"m\n\x13GetDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x12\n\nprincipals\x18\x03 \x03(\t\x12\x0b\n\x03ids\x18\x04 \x03(\t\x12\x11\n\tneighbors\x18\x05 \x01(\x05\"l\n\x14GetDocumentsResponse\x12)\n\tdocuments\x18\x01 \x03(\x0b\x32\x16.shortlist.v1.Document\x12)\n\tneighbors\x18\x02 \x03(\x0b\x32\x16.shortlist.v1.Document\"\x9b\x01\n\x14ListDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x12\n\nprincipals\x18\x03 \x03(\t\x12$\n\x06\x66ilter\x18\x04 \x01(\x0b\x32\x14.shortlist.v1.Filter\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"[\n\x15ListDocumentsResponse\x12)\n\tdocuments\x18\x01 \x03(\x0b\x32\x16.shortlist.v1.Document\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x83\x01\n\x13ListManifestRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12\x0e\n\x06origin\x18\x04 \x01(\t\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x17\n\x0frestricted_only\x18\x06 \x01(\x08\"]\n\x14ListManifestResponse\x12,\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1b.shortlist.v1.ManifestEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"W\n\rManifestEntry\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x1a\n\x12\x61llowed_principals\x18\x03 \x03(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\"Q\n\x12ListTenantsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x17\n\x0frestricted_only\x18\x03 \x01(\x08\"c\n\x13ListTenantsResponse\x12\x0f\n\x07tenants\x18\x01 \x03(\t\x12\x1b\n\x13has_held_restricted\x18\x02 \x01(\x08\x12\x1e\n\x16has_held_other_tenants\x18\x03 \x01(\x08\"o\n\x16\x44\x65leteDocumentsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12$\n\x06\x66ilter\x18\x04 \x01(\x0b\x32\x14.shortlist.v1.Filter\"*\n\x17\x44\x65leteDocumentsResponse\x12\x0f\n\x07\x64\x65leted\x18\x01 \x01(\x03\"\'\n\x17\x45xportCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\xcd\x01\n\x18\x45xportCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.shortlist.v1.Collection\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12)\n\tdocuments\x18\x03 \x03(\x0b\x32\x16.shortlist.v1.Document\x12!\n\x05\x66iles\x18\x04 \x03(\x0b\x32\x12.shortlist.v1.File\x12%\n\x07\x66olders\x18\x05 \x03(\x0b\x32\x14.shortlist.v1.Folder2\x83\x0b\n\x0cIndexService\x12\x61\n\x10\x43reateCollection\x12%.shortlist.v1.CreateCollectionRequest\x1a&.shortlist.v1.CreateCollectionResponse\x12X\n\rGetCollection\x12\".shortlist.v1.GetCollectionRequest\x1a#.shortlist.v1.GetCollectionResponse\x12^\n\x0fListCollections\x12$.shortlist.v1.ListCollectionsRequest\x1a%.shortlist.v1.ListCollectionsResponse\x12\x61\n\x10UpdateCollection\x12%.shortlist.v1.UpdateCollectionRequest\x1a&.shortlist.v1.UpdateCollectionResponse\x12\x61\n\x10\x44\x65leteCollection\x12%.shortlist.v1.DeleteCollectionRequest\x1a&.shortlist.v1.DeleteCollectionResponse\x12\x64\n\x11ReindexCollection\x12&.shortlist.v1.ReindexCollectionRequest\x1a\'.shortlist.v1.ReindexCollectionResponse\x12X\n\rCancelReindex\x12\".shortlist.v1.CancelReindexRequest\x1a#.shortlist.v1.CancelReindexResponse\x12^\n\x0fUpsertDocuments\x12$.shortlist.v1.UpsertDocumentsRequest\x1a%.shortlist.v1.UpsertDocumentsResponse\x12U\n\x0cGetDocuments\x12!.shortlist.v1.GetDocumentsRequest\x1a\".shortlist.v1.GetDocumentsResponse\x12X\n\rListDocuments\x12\".shortlist.v1.ListDocumentsRequest\x1a#.shortlist.v1.ListDocumentsResponse\x12U\n\x0cListManifest\x12!.shortlist.v1.ListManifestRequest\x1a\".shortlist.v1.ListManifestResponse\x12R\n\x0bListTenants\x12 .shortlist.v1.ListTenantsRequest\x1a!.shortlist.v1.ListTenantsResponse\x12^\n\x0f\x44\x65leteDocuments\x12$.shortlist.v1.DeleteDocumentsRequest\x1a%.shortlist.v1.DeleteDocumentsResponse\x12\x63\n\x10\x45xportCollection\x12%.shortlist.v1.ExportCollectionRequest\x1a&.shortlist.v1.ExportCollectionResponse0\x01\x12O\n\nGetVersion\x12\x1f.shortlist.v1.GetVersionRequest\x1a .shortlist.v1.GetVersionResponseBF\n\x0cshortlist.v1B\nIndexProtoP\x01Z(shortlist/client/shortlistv1;shortlistv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,72 +36,72 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shortlist.v1.index_pb2', _g
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\014shortlist.v1B\nIndexProtoP\001Z(shortlist/client/shortlistv1;shortlistv1'
-  _globals['_COLLECTION']._serialized_start=127
-  _globals['_COLLECTION']._serialized_end=465
-  _globals['_REINDEX']._serialized_start=467
-  _globals['_REINDEX']._serialized_end=522
-  _globals['_REINDEXCOLLECTIONREQUEST']._serialized_start=524
-  _globals['_REINDEXCOLLECTIONREQUEST']._serialized_end=633
-  _globals['_REINDEXCOLLECTIONRESPONSE']._serialized_start=635
-  _globals['_REINDEXCOLLECTIONRESPONSE']._serialized_end=708
-  _globals['_CANCELREINDEXREQUEST']._serialized_start=710
-  _globals['_CANCELREINDEXREQUEST']._serialized_end=746
-  _globals['_CANCELREINDEXRESPONSE']._serialized_start=748
-  _globals['_CANCELREINDEXRESPONSE']._serialized_end=771
-  _globals['_GETVERSIONREQUEST']._serialized_start=773
-  _globals['_GETVERSIONREQUEST']._serialized_end=792
-  _globals['_GETVERSIONRESPONSE']._serialized_start=794
-  _globals['_GETVERSIONRESPONSE']._serialized_end=831
-  _globals['_CREATECOLLECTIONREQUEST']._serialized_start=834
-  _globals['_CREATECOLLECTIONREQUEST']._serialized_end=1064
-  _globals['_CREATECOLLECTIONRESPONSE']._serialized_start=1066
-  _globals['_CREATECOLLECTIONRESPONSE']._serialized_end=1138
-  _globals['_GETCOLLECTIONREQUEST']._serialized_start=1140
-  _globals['_GETCOLLECTIONREQUEST']._serialized_end=1192
-  _globals['_GETCOLLECTIONRESPONSE']._serialized_start=1194
-  _globals['_GETCOLLECTIONRESPONSE']._serialized_end=1311
-  _globals['_LISTCOLLECTIONSREQUEST']._serialized_start=1313
-  _globals['_LISTCOLLECTIONSREQUEST']._serialized_end=1337
-  _globals['_LISTCOLLECTIONSRESPONSE']._serialized_start=1339
-  _globals['_LISTCOLLECTIONSRESPONSE']._serialized_end=1455
-  _globals['_UPDATECOLLECTIONREQUEST']._serialized_start=1457
-  _globals['_UPDATECOLLECTIONREQUEST']._serialized_end=1544
-  _globals['_UPDATECOLLECTIONRESPONSE']._serialized_start=1546
-  _globals['_UPDATECOLLECTIONRESPONSE']._serialized_end=1618
-  _globals['_DELETECOLLECTIONREQUEST']._serialized_start=1620
-  _globals['_DELETECOLLECTIONREQUEST']._serialized_end=1659
-  _globals['_DELETECOLLECTIONRESPONSE']._serialized_start=1661
-  _globals['_DELETECOLLECTIONRESPONSE']._serialized_end=1687
-  _globals['_UPSERTDOCUMENTSREQUEST']._serialized_start=1689
-  _globals['_UPSERTDOCUMENTSREQUEST']._serialized_end=1814
-  _globals['_UPSERTDOCUMENTSRESPONSE']._serialized_start=1816
-  _globals['_UPSERTDOCUMENTSRESPONSE']._serialized_end=1877
-  _globals['_GETDOCUMENTSREQUEST']._serialized_start=1879
-  _globals['_GETDOCUMENTSREQUEST']._serialized_end=1988
-  _globals['_GETDOCUMENTSRESPONSE']._serialized_start=1990
-  _globals['_GETDOCUMENTSRESPONSE']._serialized_end=2098
-  _globals['_LISTDOCUMENTSREQUEST']._serialized_start=2101
-  _globals['_LISTDOCUMENTSREQUEST']._serialized_end=2256
-  _globals['_LISTDOCUMENTSRESPONSE']._serialized_start=2258
-  _globals['_LISTDOCUMENTSRESPONSE']._serialized_end=2349
-  _globals['_LISTMANIFESTREQUEST']._serialized_start=2352
-  _globals['_LISTMANIFESTREQUEST']._serialized_end=2483
-  _globals['_LISTMANIFESTRESPONSE']._serialized_start=2485
-  _globals['_LISTMANIFESTRESPONSE']._serialized_end=2578
-  _globals['_MANIFESTENTRY']._serialized_start=2580
-  _globals['_MANIFESTENTRY']._serialized_end=2667
-  _globals['_LISTTENANTSREQUEST']._serialized_start=2669
-  _globals['_LISTTENANTSREQUEST']._serialized_end=2750
-  _globals['_LISTTENANTSRESPONSE']._serialized_start=2752
-  _globals['_LISTTENANTSRESPONSE']._serialized_end=2851
-  _globals['_DELETEDOCUMENTSREQUEST']._serialized_start=2853
-  _globals['_DELETEDOCUMENTSREQUEST']._serialized_end=2964
-  _globals['_DELETEDOCUMENTSRESPONSE']._serialized_start=2966
-  _globals['_DELETEDOCUMENTSRESPONSE']._serialized_end=3008
-  _globals['_EXPORTCOLLECTIONREQUEST']._serialized_start=3010
-  _globals['_EXPORTCOLLECTIONREQUEST']._serialized_end=3049
-  _globals['_EXPORTCOLLECTIONRESPONSE']._serialized_start=3052
-  _globals['_EXPORTCOLLECTIONRESPONSE']._serialized_end=3183
-  _globals['_INDEXSERVICE']._serialized_start=3186
-  _globals['_INDEXSERVICE']._serialized_end=4597
+  _globals['_COLLECTION']._serialized_start=152
+  _globals['_COLLECTION']._serialized_end=490
+  _globals['_REINDEX']._serialized_start=492
+  _globals['_REINDEX']._serialized_end=547
+  _globals['_REINDEXCOLLECTIONREQUEST']._serialized_start=549
+  _globals['_REINDEXCOLLECTIONREQUEST']._serialized_end=658
+  _globals['_REINDEXCOLLECTIONRESPONSE']._serialized_start=660
+  _globals['_REINDEXCOLLECTIONRESPONSE']._serialized_end=733
+  _globals['_CANCELREINDEXREQUEST']._serialized_start=735
+  _globals['_CANCELREINDEXREQUEST']._serialized_end=771
+  _globals['_CANCELREINDEXRESPONSE']._serialized_start=773
+  _globals['_CANCELREINDEXRESPONSE']._serialized_end=796
+  _globals['_GETVERSIONREQUEST']._serialized_start=798
+  _globals['_GETVERSIONREQUEST']._serialized_end=817
+  _globals['_GETVERSIONRESPONSE']._serialized_start=819
+  _globals['_GETVERSIONRESPONSE']._serialized_end=856
+  _globals['_CREATECOLLECTIONREQUEST']._serialized_start=859
+  _globals['_CREATECOLLECTIONREQUEST']._serialized_end=1089
+  _globals['_CREATECOLLECTIONRESPONSE']._serialized_start=1091
+  _globals['_CREATECOLLECTIONRESPONSE']._serialized_end=1163
+  _globals['_GETCOLLECTIONREQUEST']._serialized_start=1165
+  _globals['_GETCOLLECTIONREQUEST']._serialized_end=1217
+  _globals['_GETCOLLECTIONRESPONSE']._serialized_start=1219
+  _globals['_GETCOLLECTIONRESPONSE']._serialized_end=1336
+  _globals['_LISTCOLLECTIONSREQUEST']._serialized_start=1338
+  _globals['_LISTCOLLECTIONSREQUEST']._serialized_end=1362
+  _globals['_LISTCOLLECTIONSRESPONSE']._serialized_start=1364
+  _globals['_LISTCOLLECTIONSRESPONSE']._serialized_end=1480
+  _globals['_UPDATECOLLECTIONREQUEST']._serialized_start=1482
+  _globals['_UPDATECOLLECTIONREQUEST']._serialized_end=1569
+  _globals['_UPDATECOLLECTIONRESPONSE']._serialized_start=1571
+  _globals['_UPDATECOLLECTIONRESPONSE']._serialized_end=1643
+  _globals['_DELETECOLLECTIONREQUEST']._serialized_start=1645
+  _globals['_DELETECOLLECTIONREQUEST']._serialized_end=1684
+  _globals['_DELETECOLLECTIONRESPONSE']._serialized_start=1686
+  _globals['_DELETECOLLECTIONRESPONSE']._serialized_end=1712
+  _globals['_UPSERTDOCUMENTSREQUEST']._serialized_start=1714
+  _globals['_UPSERTDOCUMENTSREQUEST']._serialized_end=1839
+  _globals['_UPSERTDOCUMENTSRESPONSE']._serialized_start=1841
+  _globals['_UPSERTDOCUMENTSRESPONSE']._serialized_end=1902
+  _globals['_GETDOCUMENTSREQUEST']._serialized_start=1904
+  _globals['_GETDOCUMENTSREQUEST']._serialized_end=2013
+  _globals['_GETDOCUMENTSRESPONSE']._serialized_start=2015
+  _globals['_GETDOCUMENTSRESPONSE']._serialized_end=2123
+  _globals['_LISTDOCUMENTSREQUEST']._serialized_start=2126
+  _globals['_LISTDOCUMENTSREQUEST']._serialized_end=2281
+  _globals['_LISTDOCUMENTSRESPONSE']._serialized_start=2283
+  _globals['_LISTDOCUMENTSRESPONSE']._serialized_end=2374
+  _globals['_LISTMANIFESTREQUEST']._serialized_start=2377
+  _globals['_LISTMANIFESTREQUEST']._serialized_end=2508
+  _globals['_LISTMANIFESTRESPONSE']._serialized_start=2510
+  _globals['_LISTMANIFESTRESPONSE']._serialized_end=2603
+  _globals['_MANIFESTENTRY']._serialized_start=2605
+  _globals['_MANIFESTENTRY']._serialized_end=2692
+  _globals['_LISTTENANTSREQUEST']._serialized_start=2694
+  _globals['_LISTTENANTSREQUEST']._serialized_end=2775
+  _globals['_LISTTENANTSRESPONSE']._serialized_start=2777
+  _globals['_LISTTENANTSRESPONSE']._serialized_end=2876
+  _globals['_DELETEDOCUMENTSREQUEST']._serialized_start=2878
+  _globals['_DELETEDOCUMENTSREQUEST']._serialized_end=2989
+  _globals['_DELETEDOCUMENTSRESPONSE']._serialized_start=2991
+  _globals['_DELETEDOCUMENTSRESPONSE']._serialized_end=3033
+  _globals['_EXPORTCOLLECTIONREQUEST']._serialized_start=3035
+  _globals['_EXPORTCOLLECTIONREQUEST']._serialized_end=3074
+  _globals['_EXPORTCOLLECTIONRESPONSE']._serialized_start=3077
+  _globals['_EXPORTCOLLECTIONRESPONSE']._serialized_end=3282
+  _globals['_INDEXSERVICE']._serialized_start=3285
+  _globals['_INDEXSERVICE']._serialized_end=4696
 # @@protoc_insertion_point(module_scope)

@@ -51,6 +51,8 @@ class Document:
     aliases: tuple[str, ...] = ()
     location: Location = _NOWHERE
     position: int | None = None
+    # Only in the tenants of `values/files.py`, whose documents hold nothing else.
+    record: str = ""
 
     @property
     def heading(self) -> str:
@@ -77,7 +79,8 @@ class Document:
     @property
     def approximate_bytes(self) -> int:
         """Close enough to the size on the wire to end a page by."""
-        labels = (self.id, self.source, self.section, self.origin, str(self.metadata), *self.allowed_principals)
+        labels: tuple[str, ...] = (self.id, self.source, self.section, self.origin, self.record, str(self.metadata))
+        labels += self.allowed_principals
         vector_bytes = 0 if self.vector is None else self.vector.nbytes
         return len(self.passage.encode()) + len("".join(labels).encode()) + vector_bytes
 

@@ -25,6 +25,22 @@ class AlreadyExistsError(ShortlistError):
     pass
 
 
+class NoSuchFileError(ShortlistError):
+    pass
+
+
+class PathTakenError(ShortlistError):
+    pass
+
+
+class BadInputError(ShortlistError):
+    """A row or a file that cannot be used. Line 0 stands for the whole file."""
+
+    def __init__(self, message: str, line: int = 0) -> None:
+        super().__init__(message)
+        self.line = line
+
+
 class NameClashError(ShortlistError):
     """Two stores each have a collection of one name."""
 

@@ -20,6 +20,8 @@ _STATUSES: dict[type[Exception], tuple[int, str]] = {
     errors.InvalidArgumentError: (code_pb2.INVALID_ARGUMENT, "INVALID_ARGUMENT"),
     errors.NotFoundError: (code_pb2.NOT_FOUND, "COLLECTION_NOT_FOUND"),
     errors.AlreadyExistsError: (code_pb2.ALREADY_EXISTS, "COLLECTION_EXISTS"),
+    errors.NoSuchFileError: (code_pb2.NOT_FOUND, "FILE_NOT_FOUND"),
+    errors.PathTakenError: (code_pb2.ALREADY_EXISTS, "FILE_EXISTS"),
     errors.NameClashError: (code_pb2.FAILED_PRECONDITION, "COLLECTION_NAME_CLASH"),
     errors.EmbedderMismatchError: (code_pb2.FAILED_PRECONDITION, "EMBEDDER_MISMATCH"),
     errors.AttachedError: (code_pb2.FAILED_PRECONDITION, "COLLECTION_ATTACHED"),

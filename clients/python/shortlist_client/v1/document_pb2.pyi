@@ -70,7 +70,7 @@ class Document(_message.Message):
     section: _builtins.str
     """The headings above the passage, outermost first; shown in citations. Default none. At most 4,096 characters."""
     origin: _builtins.str
-    """What wrote the document: `shortlist ingest` puts the file's full path here, or with --as its path in the named tree.
+    """What wrote the document. The passages of a file have its path here, and are replaced and deleted with it.
     ListManifest finds documents by it. Never part of a hit. Default none. At most 4,096 characters.
     """
     position: _builtins.int

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from shortlist_client.v1 import document_pb2 as _document_pb2
+from shortlist_client.v1 import file_pb2 as _file_pb2
 from shortlist_client.v1 import filter_pb2 as _filter_pb2
 from shortlist_client.v1 import ranking_pb2 as _ranking_pb2
 import builtins as _builtins
@@ -1018,6 +1019,8 @@ class ExportCollectionResponse(_message.Message):
     COLLECTION_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
     DOCUMENTS_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    FOLDERS_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     """Whose documents these are."""
     @_builtins.property
@@ -1028,16 +1031,26 @@ class ExportCollectionResponse(_message.Message):
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[_document_pb2.Document]:
         """With their vectors."""
 
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[_file_pb2.File]:
+        """The records of files, which FileService's SaveRecords restores."""
+
+    @_builtins.property
+    def folders(self) -> _containers.RepeatedCompositeFieldContainer[_file_pb2.Folder]:
+        """Likewise."""
+
     def __init__(
         self,
         *,
         collection: Global___Collection | None = ...,
         tenant: _builtins.str = ...,
         documents: _abc.Iterable[_document_pb2.Document] | None = ...,
+        files: _abc.Iterable[_file_pb2.File] | None = ...,
+        folders: _abc.Iterable[_file_pb2.Folder] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "documents", b"documents", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "documents", b"documents", "files", b"files", "folders", b"folders", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

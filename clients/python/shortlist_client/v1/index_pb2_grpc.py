@@ -199,7 +199,7 @@ class IndexServiceServicer:
 
     def ListManifest(self, request, context):
         """Pages through ids, origins, sources and permissions, restricted documents included but never their text, so that a
-        writer can keep a collection in step with its files. Needs write access.
+        writer can keep a collection in step with its own source. Needs write access.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

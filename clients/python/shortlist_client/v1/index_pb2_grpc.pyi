@@ -68,7 +68,7 @@ class IndexServiceStub:
     """Pages through the documents that the principals may read. Needs read access."""
     ListManifest: _grpc.UnaryUnaryMultiCallable[_index_pb2.ListManifestRequest, _index_pb2.ListManifestResponse]
     """Pages through ids, origins, sources and permissions, restricted documents included but never their text, so that a
-    writer can keep a collection in step with its files. Needs write access.
+    writer can keep a collection in step with its own source. Needs write access.
     """
     ListTenants: _grpc.UnaryUnaryMultiCallable[_index_pb2.ListTenantsRequest, _index_pb2.ListTenantsResponse]
     """Lists the tenants that have documents, as far as the key covers them. Needs write access."""
@@ -119,7 +119,7 @@ class IndexServiceAsyncStub(IndexServiceStub):
     """Pages through the documents that the principals may read. Needs read access."""
     ListManifest: _aio.UnaryUnaryMultiCallable[_index_pb2.ListManifestRequest, _index_pb2.ListManifestResponse]  # type: ignore[assignment]
     """Pages through ids, origins, sources and permissions, restricted documents included but never their text, so that a
-    writer can keep a collection in step with its files. Needs write access.
+    writer can keep a collection in step with its own source. Needs write access.
     """
     ListTenants: _aio.UnaryUnaryMultiCallable[_index_pb2.ListTenantsRequest, _index_pb2.ListTenantsResponse]  # type: ignore[assignment]
     """Lists the tenants that have documents, as far as the key covers them. Needs write access."""
@@ -233,7 +233,7 @@ class IndexServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_index_pb2.ListManifestResponse, _abc.Awaitable[_index_pb2.ListManifestResponse]]:
         """Pages through ids, origins, sources and permissions, restricted documents included but never their text, so that a
-        writer can keep a collection in step with its files. Needs write access.
+        writer can keep a collection in step with its own source. Needs write access.
         """
 
     @_abc_1.abstractmethod

@@ -48,8 +48,8 @@ class Copier:
 
     async def surplus(self, tenant: str) -> list[str]:
         """The ids that only the successor has."""
-        copied = await self._to.all_ids(self._target, tenant)
-        return list(set(copied).difference(await self._from.all_ids(self._source, tenant))) if copied else []
+        copied = await self._to.all_ids(self._target, scope := Scope(tenant, None))
+        return list(set(copied).difference(await self._from.all_ids(self._source, scope))) if copied else []
 
     async def _copy(self, scope: Scope, ids: Sequence[str]) -> None:
         gone, search = dict.fromkeys(ids), Search(self._source, scope, len(ids))

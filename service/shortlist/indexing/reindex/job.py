@@ -18,6 +18,7 @@ from shortlist.resilience.racing import abandon
 from shortlist.values.collections import Collection, Reindex
 from shortlist.values.documents import Scope
 from shortlist.values.errors import DependencyError, DiskFullError, NotFoundError, ShortlistError, TakenAwayError
+from shortlist.values.files import holds_records
 
 log = logging.getLogger(__name__)
 
@@ -69,14 +70,14 @@ class Job:
         """What an earlier run copied is only compared."""
         target_store, everyone = self._catalog.store_of(self._target), Scope("", None)
         tenants = await self._patiently(partial(self._store.tenants, self._source, everyone))
-        counts = [await self._patiently(partial(self._store.count, self._source, tenant)) for tenant in tenants]
+        counted = {tenant for tenant in tenants if not holds_records(tenant)}
+        counts = [await self._patiently(partial(self._store.count, self._source, tenant)) for tenant in counted]
         await self._patiently(partial(self._change, total=sum(counts)))
         for tenant in await self._patiently(partial(target_store.tenants, self._target, everyone)):
             await self._copy(tenant, [SOME_DELETED])
         for tenant in tenants:
-            await self._copy(
-                tenant, await self._patiently(partial(self._store.all_ids, self._source, tenant)), counts=True
-            )
+            ids = await self._patiently(partial(self._store.all_ids, self._source, Scope(tenant, None)))
+            await self._copy(tenant, ids, counts=tenant in counted)
 
     async def _try_to_switch(self, seconds: float) -> bool:
         """False when the writers had to be let in again."""

@@ -29,7 +29,7 @@ class Journal:
     async def notes(self) -> dict[str, list[str]]:
         """By tenant."""
         tenants = await self._store.tenants(self.collection, Scope("", None))
-        return {tenant: await self._store.all_ids(self.collection, tenant) for tenant in tenants}
+        return {tenant: await self._store.all_ids(self.collection, Scope(tenant, None)) for tenant in tenants}
 
     async def remove(self, tenant: str, notes: Sequence[str]) -> None:
         await self._store.delete(self.collection, Scope(tenant, None), notes)

@@ -21,13 +21,12 @@ async def write_through(
     catalog: Catalog,
     collection: Collection,
     write: Callable[[Collection], Awaitable[T]],
-    tenant: str = "",
-    ids: Sequence[str] = (),
+    changed: Sequence[tuple[str, Sequence[str]]] = (),
     *,
     is_delete: bool = False,
 ) -> T:
-    """`write` changes the `ids`, and is made again in a successor that may lack it."""
-    note = partial(_note, catalog, tenant, ids, is_delete)
+    """`write` changes the ids that `changed` has by tenant, and is made again in a successor that may lack it."""
+    note = partial(_note, catalog, changed, is_delete)
 
     async def attempt(addressed: Collection) -> tuple[Collection, T]:
         writable = await once_writable(catalog, addressed)
@@ -72,10 +71,13 @@ async def _once_noted(
     return now
 
 
-async def _note(catalog: Catalog, tenant: str, ids: Sequence[str], is_delete: bool, collection: Collection) -> None:
-    if collection.phase == "copying" and ids:
+async def _note(
+    catalog: Catalog, changed: Sequence[tuple[str, Sequence[str]]], is_delete: bool, collection: Collection
+) -> None:
+    if collection.phase == "copying":
         try:
-            await Journal(catalog.store_of(collection), collection).note(tenant, ids, is_delete=is_delete)
+            for tenant, ids in changed:
+                await Journal(catalog.store_of(collection), collection).note(tenant, ids, is_delete=is_delete)
         except (NotFoundError, DependencyError):
             # The journal goes when its reindex ends, and is then not needed.
             now = await catalog.find_again(collection)

@@ -18,7 +18,7 @@ import orjson
 from numpy.typing import NDArray
 
 from shortlist.stores.embedded.disk import keep_private
-from shortlist.stores.protocol import Fetched
+from shortlist.stores.protocol import Fetched, Write
 from shortlist.stores.records import (
     collection_from_json,
     collection_to_json,
@@ -163,6 +163,11 @@ class Database:
         connection.execute("UPDATE clock SET last_version = ?", (version,))
         return Change(partition, added, removed)
 
+    def apply(self, write: Write, partition: int) -> Change:
+        removed = self.delete(partition, self.versions_of(partition, write.deleted)).removed_versions
+        written = self.upsert(partition, write.documents)
+        return Change(partition, written.added, [*removed, *written.removed_versions])
+
     def last_version(self) -> int:
         return int(self._connection.execute("SELECT last_version FROM clock").fetchone()[0])
 
@@ -233,6 +238,10 @@ class Database:
         )
         return list(orjson.loads(ids))
 
+    def ids_after(self, partition: int, after: str, limit: int) -> list[str]:
+        statement = "SELECT id FROM documents WHERE shelf = ? AND id > ? ORDER BY id LIMIT ?"
+        return [id_ for (id_,) in self._connection.execute(statement, (partition, after, limit))]
+
     def versions(self, partition: int) -> Numbers:
         """In ascending order."""
         rows = self._connection.execute("SELECT version FROM documents WHERE shelf = ? ORDER BY version", (partition,))
@@ -284,7 +293,7 @@ class Database:
             self._connection.execute("PRAGMA journal_mode = WAL")
             self._connection.executescript(_SCHEMA)
         elif version < FORMAT_VERSION:
-            # Formats 2 and 3 change only a collection's settings, which `collection_from_json` reads in any form.
+            # Formats 2 and 3 add records, and change a collection's settings, which are read in any form.
             self._pragma(f"user_version = {FORMAT_VERSION}")
         if not self._pragma("auto_vacuum"):
             self._make_shrinkable()

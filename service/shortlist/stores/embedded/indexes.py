@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -20,6 +20,7 @@ from shortlist.stores.embedded.vector_segments import Segment, Segments
 from shortlist.text.terms import Analyzer
 from shortlist.values.checkpoints import checkpoint
 from shortlist.values.documents import Document
+from shortlist.values.files import holds_records
 
 _LOAD_AT_ONCE = 4_096
 # A collection within these is searched from a copy made in memory, which takes milliseconds and keeps no thread.
@@ -100,12 +101,13 @@ class Indexes:
                     self._keywords_lock.release()
 
     def write(
-        self, tenant: str, change_database: Callable[[int], Change], words_of: Callable[[Document], str]
-    ) -> Change:
-        """Applies a change to the database and both indexes, or to none.
+        self, change_database: Mapping[str, Callable[[int], Change]], words_of: Callable[[Document], str]
+    ) -> list[Change]:
+        """Applies a change for each tenant to the database and both indexes, or applies none.
 
         The keyword index is committed first, inside the transaction, so that a full disk fails the whole write. If the
         database then fails, the index is ahead, but no search sees that before it has been brought back.
+        Records stay out of it, where they would count in every score.
         """
         self.used_at = monotonic()
         with self._keywords_lock:
@@ -115,16 +117,17 @@ class Indexes:
                 self._is_ahead = False
             searcher = None
             with self._database.transaction():
-                known = self._partitions.get(tenant)
-                change = change_database(known.number if known else self._database.add_partition(self._uid, tenant))
-                if change.added or change.removed_versions:
+                changes = {tenant: change(self._number_for(tenant)) for tenant, change in change_database.items()}
+                indexed = [change for tenant, change in changes.items() if not holds_records(tenant)]
+                if any(change.added or change.removed_versions for change in indexed):
                     self._is_ahead = True
-                    entries = ((change.partition, row, words_of(row.document)) for row in change.added)
-                    keywords.write(entries, change.removed_versions)
+                    entries = ((it.partition, row, words_of(row.document)) for it in indexed for row in it.added)
+                    keywords.write(entries, [version for change in indexed for version in change.removed_versions])
                     searcher = keywords.searcher()
             self._is_ahead = False
-            self._publish_change(tenant, change, searcher)
-        return change
+            for tenant, change in changes.items():
+                self._publish_change(tenant, change, None if holds_records(tenant) else searcher)
+        return list(changes.values())
 
     def close_writer(self) -> None:
         with self._keywords_lock:
@@ -155,7 +158,12 @@ class Indexes:
                 self._open_keywords()
 
     def _documents(self) -> int:
-        return sum(partition.statistics.documents for partition in list(self._partitions.values()))
+        partitions = list(self._partitions.items())
+        return sum(partition.statistics.documents for tenant, partition in partitions if not holds_records(tenant))
+
+    def _number_for(self, tenant: str) -> int:
+        known = self._partitions.get(tenant)
+        return known.number if known else self._database.add_partition(self._uid, tenant)
 
     def _is_tiny(self) -> bool:
         return self._documents() <= _TINY_DOCUMENTS and self._database.is_smaller_than(self._uid, _TINY_CHARACTERS)

@@ -12,6 +12,7 @@ from shortlist.stores.embedded.database import Database, Numbers
 from shortlist.stores.embedded.keyword_index import Entry, KeywordIndex, discard_if_damaged
 from shortlist.stores.embedded.keyword_layout import KEYWORD_LAYOUT, words_of
 from shortlist.text.terms import Analyzer
+from shortlist.values.files import holds_records
 
 log = logging.getLogger(__name__)
 
@@ -72,9 +73,8 @@ class KeywordFolder:
         return {(name, status.st_size, status.st_mtime_ns) for name, status in statuses}
 
     def _stored_versions(self) -> dict[int, Numbers]:
-        return {
-            partition: self._database.versions(partition) for partition in self._database.partitions(self._uid).values()
-        }
+        partitions = self._database.partitions(self._uid).items()
+        return {number: self._database.versions(number) for tenant, number in partitions if not holds_records(tenant)}
 
     def _entries(self, versions: dict[int, Numbers]) -> Iterator[Entry]:
         for partition, wanted in versions.items():

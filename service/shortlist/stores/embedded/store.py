@@ -4,7 +4,7 @@ import asyncio
 import logging
 import shutil
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,12 +29,12 @@ from shortlist.stores.embedded.open_indexes import OpenIndexes
 from shortlist.stores.embedded.restrictions import readable_parts, restrict
 from shortlist.stores.embedded.speller import Speller
 from shortlist.stores.embedded.writer import Writer
-from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches, get_all
+from shortlist.stores.protocol import Fetched, Listed, Matches, Search, Write, best_matches, get_all, net_effect
 from shortlist.stores.records import known_as, still_current
 from shortlist.text.terms import Analyzer
 from shortlist.values import limits
 from shortlist.values.batches import batches
-from shortlist.values.checkpoints import checkpoint
+from shortlist.values.checkpoints import checkpoint, checkpointed
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import (
@@ -45,6 +45,7 @@ from shortlist.values.errors import (
     ShortlistError,
     quoted,
 )
+from shortlist.values.files import holds_records
 from shortlist.values.vectors import Vector
 
 log = logging.getLogger(__name__)
@@ -54,6 +55,7 @@ T = TypeVar("T")
 _IDS_AT_ONCE = 128
 # On a full disk, documents are deleted this many at a time, each lot making room for the next.
 _FIRST_LOT = 1_024
+_SHARED_COMMIT_DOCUMENTS = 2_048
 _CHECK_AT_MOST_EVERY_S = 10.0
 # Shrinking the database needs the one writer, so other writes get in between its turns.
 _SHRINKING_TURN_S = 0.25
@@ -66,6 +68,16 @@ class _Selection:
     searcher: KeywordSearcher
     partition: TenantPartition
     restriction: Restriction | None
+
+
+@dataclass(eq=False, slots=True)
+class _Commit:
+    """`words` are those of its documents, by each object's identity."""
+
+    collection: Collection
+    writes: Sequence[Write]
+    words: dict[int, str]
+    is_done: bool = False
 
 
 class EmbeddedStore:
@@ -83,6 +95,7 @@ class EmbeddedStore:
         self._dense = DenseSearch()
         self._open = OpenIndexes()
         self._writer = Writer(folder, self._tidy_up)
+        self._commits: list[_Commit] = []
         self._graph_builder = GraphBuilder()
         self._next_check_at: dict[str, float] = {}
         self._collections = {collection.key: collection for collection in self._database.collections(chain)}
@@ -148,23 +161,19 @@ class EmbeddedStore:
             self._writer.stop_if_abandoned()
             return words.pop(document.id) if document.id in words else words_of(document, Analyzer(collection.language))
 
-        def upsert() -> None:
-            saved = self._current(collection)
-            sized = replace(saved, dimensions=saved.dimensions or collection.dimensions)
+        write = partial(self._write, collection, [Write(tenant, documents)], words_for, is_for_a_delete=for_a_delete)
+        await self._writer.run(write, tenant)
 
-            def change_database(partition: int) -> Change:
-                if sized != saved:
-                    self._database.save_collection(sized)
-                return self._database.upsert(partition, documents)
+    async def commit(self, collection: Collection, writes: Sequence[Write]) -> None:
+        """Each transaction waits for the disk, so the commits that have queued meanwhile share the next one."""
 
-            self._change(sized, tenant, change_database, words_for)
-            self._collections[sized.key] = sized
+        def analyse() -> dict[int, str]:
+            analyzer = Analyzer(collection.language)
+            return {id(it): words_of(it, analyzer) for write in writes for it in checkpointed(write.documents)}
 
-        def sparing_the_reserve() -> None:
-            self._reserve.hold()
-            upsert()
-
-        await self._writer.run(partial(self._making_room, upsert) if for_a_delete else sparing_the_reserve, tenant)
+        own = _Commit(collection, writes, await in_thread(analyse))
+        self._commits.append(own)
+        await self._writer.run(partial(self._commit_with_others, own), writes[0].tenant)
 
     async def delete(self, collection: Collection, tenant: str, ids: Sequence[str]) -> int:
         def delete() -> int:
@@ -219,6 +228,10 @@ class EmbeddedStore:
         return await get_all(self, search, [listed.id for listed in await self.list_ids(search, "")])
 
     async def list_ids(self, search: Search, after: str) -> list[Listed]:
+        if holds_records(search.scope.tenant):
+            partition = self._indexes_of(search.collection).partition(search.scope.tenant)
+            ids = await in_thread(self._database.ids_after, partition.number, after, search.limit) if partition else []
+            return [Listed(id_, id_) for id_ in ids]
         if after and not (after.isdecimal() and len(after) < 19):
             raise InvalidArgumentError("is not a token from this listing", field="page_token")
 
@@ -276,7 +289,9 @@ class EmbeddedStore:
             if not selection:
                 return []
             keys, scores = find(selection)
-            return best_matches(self._database.ids(keys), scores, search.limit)
+            ids = self._database.ids(keys)
+            search.is_overtaken |= None in ids
+            return best_matches(ids, scores, search.limit)
 
         collection = search.collection
         select = partial(self._select, collection, search.scope, search.searches)
@@ -331,6 +346,53 @@ class EmbeddedStore:
                     words[document.id] = words_of(document, analyzer)
         return words
 
+    def _commit_with_others(self, own: _Commit) -> None:
+        """On the writer's thread. If they fail together, each is tried alone when its own turn comes."""
+        if own.is_done:
+            return
+        self._commits.remove(own)
+        others = [other for other in list(self._commits) if other.collection == own.collection]
+        if others := next(batches(others, lambda other: len(other.words), _SHARED_COMMIT_DOCUMENTS), []):
+            with suppress(Exception):
+                self._commit_together([own, *others])
+                for other in others:
+                    other.is_done = True
+                    self._commits.remove(other)
+                return
+        self._commit_together([own])
+
+    def _commit_together(self, commits: Sequence[_Commit]) -> None:
+        writes = net_effect(write for commit in commits for write in commit.writes)
+        words = {key: text for commit in commits for key, text in commit.words.items()}
+        only_deletes = not any(write.documents for write in writes)
+        self._write(commits[0].collection, writes, lambda it: words[id(it)], is_for_a_delete=only_deletes)
+        if only_deletes:
+            self._release_free_space()
+
+    def _write(
+        self,
+        collection: Collection,
+        writes: Sequence[Write],
+        words_for: Callable[[Document], str],
+        *,
+        is_for_a_delete: bool,
+    ) -> None:
+        saved = self._current(collection)
+        sized = replace(saved, dimensions=saved.dimensions or collection.dimensions)
+
+        def change_database(write: Write, partition: int) -> Change:
+            if sized != saved:
+                self._database.save_collection(sized)
+            return self._database.apply(write, partition)
+
+        change = partial(self._change, sized, {it.tenant: partial(change_database, it) for it in writes}, words_for)
+        if is_for_a_delete:
+            self._making_room(change)
+        else:
+            self._reserve.hold()
+            change()
+        self._collections[sized.key] = sized
+
     def _tidy_up(self) -> None:
         self._graph_builder.save()
         self._open.close_writers()
@@ -364,7 +426,7 @@ class EmbeddedStore:
         return deleted
 
     def _delete_at_once(self, collection: Collection, tenant: str, versions: Sequence[int]) -> int:
-        change = self._change(collection, tenant, lambda partition: self._database.delete(partition, versions))
+        [change] = self._change(collection, {tenant: lambda partition: self._database.delete(partition, versions)})
         return len(change.removed_versions)
 
     def _delete_in_lots(self, collection: Collection, tenant: str, versions: Sequence[int]) -> int:
@@ -400,16 +462,16 @@ class EmbeddedStore:
     def _change(
         self,
         collection: Collection,
-        tenant: str,
-        change_database: Callable[[int], Change],
+        change_database: Mapping[str, Callable[[int], Change]],
         words_for: Callable[[Document], str] = lambda _: "",
-    ) -> Change:
+    ) -> list[Change]:
         indexes = self._indexes_of(collection)
         self._open.about_to_write(indexes)
         try:
-            change = indexes.write(tenant, change_database, words_for)
+            changes = indexes.write(change_database, words_for)
         except (ValueError, RuntimeError):
             self._check_later(collection)
             raise
-        self._graph_builder.fold(indexes, tenant)
-        return change
+        for tenant in change_database:
+            self._graph_builder.fold(indexes, tenant)
+        return changes

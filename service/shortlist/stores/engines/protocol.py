@@ -5,7 +5,7 @@ Filters name an index's own fields. Errors are the client library's, for `Engine
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from shortlist.stores.engines.settings import SourceSettings
 from shortlist.stores.protocol import Matches
@@ -79,8 +79,6 @@ class EngineClient(Protocol):
 class OwnedIndexes(Protocol):
     """The indexes, collections or tables that Shortlist made in one engine, each known by its name."""
 
-    writes_atomically: bool
-
     async def saved_collections(self) -> dict[str, str]: ...
 
     async def swap_collection(self, name: str, old: str | None, new: str | None) -> bool:
@@ -117,6 +115,13 @@ class OwnedIndexes(Protocol):
         """`terms` has how often the query repeats each, and is not empty."""
 
     async def search_vector(self, index: str, where: Filter, vector: Vector, limit: int) -> Matches: ...
+
+
+@runtime_checkable
+class Transactional(Protocol):
+    """Owned indexes that make each write whole or not at all."""
+
+    async def commit(self, index: str, records: Sequence[EncodedRecord], deleted: Filter) -> None: ...
 
 
 class AttachedIndex(Protocol):

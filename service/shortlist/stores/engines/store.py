@@ -14,10 +14,20 @@ from shortlist.resilience.deadline import Deadline
 from shortlist.resilience.guard import report_degradation
 from shortlist.resilience.work import compute
 from shortlist.stores.engines.connection import EngineConnection
-from shortlist.stores.engines.protocol import BODY, KEY, NAME, TENANT, VECTOR, EncodedRecord, Fields, Record
+from shortlist.stores.engines.protocol import (
+    BODY,
+    KEY,
+    NAME,
+    TENANT,
+    VECTOR,
+    EncodedRecord,
+    Fields,
+    Record,
+    Transactional,
+)
 from shortlist.stores.engines.registry import CollectionRegistry
 from shortlist.stores.facets import digest, facet_terms, scope_conditions
-from shortlist.stores.protocol import Fetched, Listed, Matches, Search, best_matches, get_all
+from shortlist.stores.protocol import Fetched, Listed, Matches, Search, Write, best_matches, get_all, net_effect
 from shortlist.stores.records import document_from_json, document_to_json
 from shortlist.text.terms import MAX_QUERY_TERMS, Analyzer
 from shortlist.values import limits
@@ -86,12 +96,32 @@ class EngineStore:
         self, collection: Collection, tenant: str, documents: Sequence[Document], *, for_a_delete: bool = False
     ) -> None:
         await self._claim_dimensions(collection)
+        await self._write(collection, tenant, documents)
+
+    async def commit(self, collection: Collection, writes: Sequence[Write]) -> None:
+        await self._claim_dimensions(collection)
+        if not isinstance(self._indexes, Transactional):
+            for write in writes:
+                await self._write(collection, write.tenant, write.documents)
+                for start in range(0, len(write.deleted), limits.BATCH):
+                    await self.delete(collection, write.tenant, write.deleted[start : start + limits.BATCH])
+            return
+
+        def prepare() -> tuple[list[EncodedRecord], Filter]:
+            net, analyzer = net_effect(writes), Analyzer(collection.language)
+            records = [record for it in net for record in self._encode(analyzer, it.tenant, it.documents)]
+            return records, OneOf(KEY, tuple(_key(it.tenant, id_) for it in net for id_ in checkpointed(it.deleted)))
+
+        commit = partial(self._indexes.commit, self._index(collection), *await compute(prepare))
+        await self._connection.write(commit, writes[0].tenant)
+
+    async def _write(self, collection: Collection, tenant: str, documents: Sequence[Document]) -> None:
         written = 0
         async for records in self._requests(Analyzer(collection.language), tenant, documents):
             try:
                 await self._connection.write(partial(self._indexes.write, self._index(collection), records), tenant)
             except DependencyError as error:
-                if self._indexes.writes_atomically:
+                if isinstance(self._indexes, Transactional):
                     raise
                 extent = f"{written} of the {len(documents)} documents were written, and others may have been"
                 raise DependencyError(error.reason, f"{error}; {extent}, so send the batch again") from None
@@ -193,7 +223,7 @@ class EngineStore:
         self, analyzer: Analyzer, tenant: str, documents: Sequence[Document]
     ) -> AsyncIterator[list[EncodedRecord]]:
         """The records for each write. A record may be many times the size of its document."""
-        if self._indexes.writes_atomically:
+        if isinstance(self._indexes, Transactional):
             yield await compute(self._encode, analyzer, tenant, documents)
             return
         for part in batches(documents, lambda document: document.approximate_bytes, _ENCODED_AT_ONCE_BYTES):

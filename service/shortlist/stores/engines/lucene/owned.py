@@ -36,8 +36,6 @@ _LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 
 
 class OwnedLuceneIndexes:
-    writes_atomically = False
-
     def __init__(self, client: LuceneClient, prefix: str) -> None:
         self._client = client
         self._registry = f"{prefix}_collections"

@@ -1,6 +1,7 @@
 """The tables that Shortlist makes: one for each collection, and one for their settings."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
 
 import asyncpg
 
@@ -33,8 +34,6 @@ ON CONFLICT (key) DO UPDATE SET
 
 
 class OwnedTables:
-    writes_atomically = True
-
     def __init__(self, client: PostgresClient, prefix: str) -> None:
         self._client = client
         self._registry = identifier(f"{prefix}_collections")
@@ -83,17 +82,17 @@ class OwnedTables:
         return EncodedRecord(row, len(words) + len(record.body))
 
     async def write(self, index: str, records: Sequence[EncodedRecord]) -> None:
-        # In order of key, so that two batches cannot deadlock.
-        rows = sorted((record.payload for record in records), key=lambda row: row[0])
         async with self._client.transaction() as connection:
-            await connection.executemany(_WRITE.format(table=identifier(index)), rows)
+            await _write(connection, index, records)
 
     async def delete(self, index: str, where: Filter) -> int:
-        sql = OwnStatement()
-        statement = f"DELETE FROM {identifier(index)} WHERE {sql.where(where)}"
         async with self._client.transaction() as connection:
-            status = await connection.execute(statement, *sql.parameters)
-        return int(status.removeprefix("DELETE "))
+            return await _delete(connection, index, where)
+
+    async def commit(self, index: str, records: Sequence[EncodedRecord], deleted: Filter) -> None:
+        async with self._client.transaction() as connection:
+            await _write(connection, index, records)
+            await _delete(connection, index, deleted)
 
     async def count(self, index: str, where: Filter) -> int:
         sql = OwnStatement()
@@ -156,3 +155,15 @@ def _column(field: str) -> str:
 def _tenant_of(scope: Filter) -> str:
     [(tenant,)] = [leaf.values for leaf in leaves_of(scope) if isinstance(leaf, OneOf) and leaf.field == TENANT]
     return str(tenant)
+
+
+async def _write(connection: Any, index: str, records: Sequence[EncodedRecord]) -> None:
+    # In order of key, so that two batches cannot deadlock.
+    rows = sorted((record.payload for record in records), key=lambda row: row[0])
+    await connection.executemany(_WRITE.format(table=identifier(index)), rows)
+
+
+async def _delete(connection: Any, index: str, where: Filter) -> int:
+    sql = OwnStatement()
+    statement = f"DELETE FROM {identifier(index)} WHERE {sql.where(where)}"
+    return int((await connection.execute(statement, *sql.parameters)).removeprefix("DELETE "))

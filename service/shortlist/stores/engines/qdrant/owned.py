@@ -48,8 +48,6 @@ _PAYLOAD_INDEXES: dict[str, Any] = {
 
 
 class OwnedCollections:
-    writes_atomically = False
-
     def __init__(self, client: QdrantClient, prefix: str) -> None:
         self._client = client
         self._api = client.api

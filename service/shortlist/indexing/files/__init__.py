@@ -1,0 +1,1 @@
+"""Files: their records, who may read them, and how their passages are replaced."""

@@ -1,1 +1,0 @@
-"""Turns the files that people have into documents."""

@@ -1,0 +1,1 @@
+"""Bytes to passages. It knows nothing of stores."""
