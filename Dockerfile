@@ -1,7 +1,7 @@
 # docker build -t shortlist .                                        downloads the models on first use
 # docker build -t shortlist --build-arg MODELS=multilingual .        bakes them in ("multilingual english" for both)
 # docker build -t shortlist --build-arg EXTRAS=opensearch,postgres . adds engines' clients
-ARG BASE=python:3.11-slim
+ARG BASE=python:3.14-slim
 
 FROM ${BASE} AS build
 ARG EXTRAS=""

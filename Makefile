@@ -1,5 +1,7 @@
-# `demo`, `test` and `lint` need only Python 3.11+ and make. docs/development.md says what the others need.
-PYTHON ?= python3
+# `demo`, `test` and `lint` need only Python 3.14 and make. docs/development.md says what the others need.
+# ONNX Runtime has no build for Python 3.15 yet.
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
@@ -79,9 +81,9 @@ bench: $(INSTALLED)
 
 # Pins every dependency. Pass LOCK_FLAGS=--upgrade to move to the newest releases.
 lock: $(UV)
-	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras --group dev \
+	$(UV) pip compile --quiet --universal --python-version $(PYTHON_VERSION) --no-header --no-annotate --all-extras --group dev \
 		pyproject.toml -o constraints.txt $(LOCK_FLAGS)
-	$(UV) pip compile --quiet --python-version 3.12 --no-header --no-annotate \
+	$(UV) pip compile --quiet --python-version $(PYTHON_VERSION) --no-header --no-annotate \
 		tests/fronts/requirements.in -o tests/fronts/requirements.txt $(LOCK_FLAGS)
 
 $(UV):

@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from shortlist.models.guarded_embedder import GuardedEmbedder
 from shortlist.resilience import budgets
@@ -33,8 +32,6 @@ from shortlist.values.errors import (
     quoted,
     unknown_name,
 )
-
-T = TypeVar("T")
 
 _DISCOVERY_RETRY_S = 2.0
 _SLOWNESS = (Reason.TIMEOUT, Reason.DEADLINE, Reason.CIRCUIT_OPEN)
@@ -74,7 +71,7 @@ class Catalog:
             collection = successor
         return collection
 
-    async def following(
+    async def following[T](
         self, collection: Collection, work: Callable[[Collection], Awaitable[T]], deadline: Deadline = NO_DEADLINE
     ) -> T:
         """Does `work`, and again on the successor if it failed because a reindex had dropped the collection's index."""
@@ -92,7 +89,7 @@ class Catalog:
                 if collection.uid == failed.uid:
                     raise
 
-    async def read(self, name: str, work: Callable[[Collection], Awaitable[T]], field: str = "collection") -> T:
+    async def read[T](self, name: str, work: Callable[[Collection], Awaitable[T]], field: str = "collection") -> T:
         return await self.following(await self.find(name, field), work)
 
     async def find_again(self, collection: Collection) -> Collection:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from time import monotonic, sleep
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import grpc
 from google.rpc import error_details_pb2
@@ -16,8 +16,6 @@ from shortlist.v1.index_pb2 import ListDocumentsRequest
 from shortlist.v1.index_pb2_grpc import IndexServiceStub
 from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
 from shortlist.values import limits
-
-T = TypeVar("T")
 
 _OVERLOAD_WAIT_S = 600
 
@@ -76,7 +74,7 @@ def error_reason(error: grpc.RpcError) -> str:
     return str(info.reason) if status and any(detail.Unpack(info) for detail in status.details) else ""
 
 
-def patiently(call: Callable[[], T]) -> T:
+def patiently[T](call: Callable[[], T]) -> T:
     """Makes the call again while the server is too busy for it."""
     give_up_at = monotonic() + _OVERLOAD_WAIT_S
     while True:

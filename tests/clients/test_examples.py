@@ -4,11 +4,11 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from functools import cache
 
 import pytest
 
+from tests.support import office
 from tests.support import provider as mock
 from tests.support.programs import ROOT, UV, run
 from tests.support.server import Server, clean_env, document
@@ -80,7 +80,8 @@ def typescript_app(project):
 
 
 def python_app(project):
-    run(UV, "venv", "--seed", "--python", sys.executable, venv := project / "venv")
+    # Unlike the server, the client runs on the latest Python.
+    run(UV, "venv", "--seed", "--python", "3.15", venv := project / "venv")
     follow_the_manual("Python", project, {"PATH": f"{venv}/bin:{os.environ['PATH']}"})
     # It needs none of the server's dependencies.
     assert len(run(venv / "bin/pip", "freeze").splitlines()) <= 6
@@ -143,3 +144,55 @@ def test_a_large_write_is_split(app, server, make, command):
     shutil.copytree(ROOT / "tests/clients/writers", project / "writers")
     assert run(*command.split(), server.address, name, cwd=project).split() == ["10007"]
     assert server.call("GetCollection", name=name, tenant="acme").document_count == 10_007
+
+
+def files_example(make, project):
+    """Its command, in the project that has the client installed."""
+    if make is go_app:
+        return ["go", "run", shutil.copy(ROOT / "clients/go/example/files/main.go", project / "files.go")]
+    if make is python_app:
+        return [project / "venv/bin/python", ROOT / "clients/python/files_example.py"]
+    if make is java_app:
+        return ["java", "-cp", "target/dependency/*", "shortlist.example.FilesExample"]
+    built = (ROOT / "clients/typescript/dist/files-example.js").read_text()
+    (project / "files.js").write_text(built.replace('"./index"', '"shortlist-client"'))
+    return ["node", "files.js"]
+
+
+@pytest.fixture
+def on_files(app, live, tmp_path):
+    def run_example(make, *arguments, collection=None):
+        project, name = app(make)[0], collection or live.collection(embedder="none")
+        for version in ("ten", "twelve"):
+            # Larger than a message may be, so that it has to be streamed.
+            pdf = office.pdf([["Contents."], [f"The fee is {version} pounds."]])
+            (tmp_path / f"{version}.pdf").write_bytes(
+                pdf.replace(b"startxref", b"%" + b"x" * 17_000_000 + b"\nstartxref")
+            )
+        given = [tmp_path / it if it.endswith(".pdf") else it for it in arguments]
+        env = clean_env({"SHORTLIST_ADDRESS": live.address, "SHORTLIST_API_KEY": KEY})
+        return run(*files_example(make, project), name, *given, cwd=project, env=env, timeout=120).splitlines()
+
+    return run_example
+
+
+def test_go_uploads_replaces_restricts_moves_and_deletes_a_pdf(on_files):
+    assert on_files(go_app, "fee", "ten.pdf", "twelve.pdf") == [
+        "uploaded, as []: policy.pdf, page 2: The fee is ten pounds.",
+        "replaced, as []: policy.pdf, page 2: The fee is twelve pounds.",
+        "restricted, as []: nothing",
+        "restricted, as [hr]: policy.pdf, page 2: The fee is twelve pounds.",
+        "moved, as [hr]: hr/policy.pdf, page 2: The fee is twelve pounds.",
+        "deleted, as [hr]: nothing",
+    ]
+
+
+@pytest.mark.parametrize("make", [java_app, typescript_app, python_app])
+def test_the_other_clients_upload_move_and_delete_one(on_files, make):
+    assert on_files(make, "ten.pdf") == ["passages: 2", "path: hr/policy.pdf", "removed: 2"]
+
+
+@pytest.mark.parametrize("make", [go_app, java_app, typescript_app, python_app])
+def test_an_upload_that_is_refused_at_once_gives_the_server_s_reason(on_files, make):
+    with pytest.raises(AssertionError, match="no collection named 'missing'"):
+        on_files(make, *(["fee", "ten.pdf", "ten.pdf"] if make is go_app else ["ten.pdf"]), collection="missing")

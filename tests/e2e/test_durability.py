@@ -205,6 +205,12 @@ def test_a_store_and_an_export_of_each_version_open_whole(tmp_path, version):
             assert len(hit.recall) == 2
             assert hit.metadata["big"].int_value == 2**63 - 1
             assert ids(old.retrieve(name, "发票", tenant="acme")) == []
+            if version > 2:
+                assert old.update(name, "share/hr/pay.md", move_to="pay.md", tenant="beta").file.is_complete
+                assert [(it.source, it.title) for it in old.documents(name, tenant="beta", principals=["hr"])] == [
+                    ("pay.md", "pay")
+                ]
+                assert old.call("ListFolders", collection=name, tenant="beta").folders[1].readers.principals == ["hr"]
             old.call("DeleteDocuments", collection=name, tenant="acme", ids=["invoice"])
             assert old.call("ListTenants", collection=name).has_held_restricted
     with closing(sqlite3.connect(old.data_dir / "shortlist.db")) as migrated:

@@ -20,7 +20,10 @@ async def write_fixture(settings, fixture):
     await owned.create_index(index)
     await owned.swap_collection("handbook", None, fixture["settings"])
     await owned.add_vectors(index, 2)
-    records = [Record(**fields | {"vector": np.array(fields["vector"], "f")}) for fields in fixture["records"]]
+    records = [
+        Record(**fields | {"vector": fields["vector"] and np.array(fields["vector"], "f")})
+        for fields in fixture["records"]
+    ]
     await owned.write(index, list(map(owned.encode, records)))
     await connection.client.close()
 
@@ -47,6 +50,9 @@ def test_a_collection_of_each_version_opens_whole(start_server, engine, kind, ve
     day = {"string_value": "2026-03-02"}
     for condition in ({"equals": {"field": "at", "value": day}}, {"range": {"field": "at", "gte": day}}):
         assert sorted(ids(running.retrieve("handbook", "发票", filter=condition, **scope))) == ["invoice", "new"]
+    if version > 2:
+        assert running.paths("handbook", tenant="beta", principals=["hr"]) == ["share/hr/pay.md"]
+        assert running.call("DeleteFile", collection="handbook", tenant="beta", path="share/hr/pay.md").removed == 1
     running.call("DeleteDocuments", collection="handbook", tenant="acme", ids=["invoice"])
     assert running.call("ListTenants", collection="handbook").has_held_restricted
     assert finished(running, "handbook").ranking.fusion.rrf.k == 7

@@ -1,12 +1,13 @@
 """Other projects' own clients, unmodified, against a live server. `make test-fronts` runs these."""
 
+import sys
 import zlib
 from pathlib import Path
 
 import pytest
 
 from tests.support.http import WITH_HTTP
-from tests.support.programs import ROOT, UV, conda_install, installed, run
+from tests.support.programs import ROOT, UV, installed, run
 from tests.support.server import Server, clean_env, document
 
 _REQUIREMENTS = Path(__file__).with_name("requirements.txt")
@@ -32,8 +33,7 @@ def outside(live):
     """Runs Python in an environment that has those clients and ours, but not the server."""
 
     def install(folder):
-        # dify-plugin needs Python 3.12.
-        conda_install(folder, "python=3.12")
+        run(UV, "venv", "--python", sys.executable, folder)
         run(UV, "pip", "install", "--compile-bytecode", "--python", folder, "--requirements", _REQUIREMENTS)
 
     folder = installed(f"fronts-{zlib.crc32(_REQUIREMENTS.read_bytes()):x}", install)

@@ -51,7 +51,8 @@ def test_the_readme_s_commands_work(from_wheel, tmp_path):
         [program] = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
         run(from_wheel / "shortlist", "search", "manual", "loads the models", cwd=tmp_path, env=env)
         assert ".md" in run(from_wheel / "python", "-c", program.replace("127.0.0.1:50051", address), env=env)
-        [curl] = re.findall(r"^curl .*?'$", readme, re.MULTILINE | re.DOTALL)
-        assert re.search(r'"index": ?(\d)', run("bash", "-c", curl, env=env))[1] == "1"
+        rerank, upload = re.findall(r"^curl .*?'$", readme, re.MULTILINE | re.DOTALL)
+        assert re.search(r'"index": ?(\d)', run("bash", "-c", rerank, env=env))[1] == "1"
+        assert '"principals":["ops"]' in run("bash", "-c", upload, cwd=tmp_path, env=env)
         assert subprocess.run(["shortlist", "health"], cwd=tmp_path, env=env, check=False).returncode == 0
     assert subprocess.run(["shortlist", "health"], cwd=tmp_path, env=env, check=False).returncode == 1

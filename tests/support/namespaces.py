@@ -10,6 +10,6 @@ def unshared(*flags):
     command = ["unshare", "--map-root-user", *flags]
     try:
         subprocess.run([*command, "true"], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         pytest.skip("needs Linux user namespaces")
     return command

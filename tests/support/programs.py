@@ -59,7 +59,7 @@ def debian(*packages):
 
 
 def maven_unpack(artifact, folder):
-    goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:unpack"
+    goal = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:unpack"
     with tempfile.TemporaryDirectory() as scratch:
         run(
             "mvn",

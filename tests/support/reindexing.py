@@ -110,6 +110,6 @@ class Model:
             try:
                 step()
             # A closed channel raises ValueError.
-            except (grpc.RpcError, ValueError):
+            except grpc.RpcError, ValueError:
                 if was_up and outages == self.outages:
                     raise

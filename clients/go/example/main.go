@@ -16,7 +16,6 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	"shortlist/client/shortlistv1"
 )
@@ -50,7 +49,7 @@ func main() {
 	answer, err := shortlistv1.NewRetrievalServiceClient(conn).Retrieve(ctx, &shortlistv1.RetrieveRequest{
 		Collection:     os.Args[1],
 		Query:          os.Args[2],
-		MinRerankScore: proto.Float64(0.1),
+		MinRerankScore: new(0.1),
 	})
 	if err != nil {
 		log.Fatal(describe(status.Convert(err)))

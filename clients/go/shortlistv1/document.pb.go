@@ -43,7 +43,7 @@ type Document struct {
 	Vector []float32 `protobuf:"fixed32,7,rep,packed,name=vector,proto3" json:"vector,omitempty"`
 	// The headings above the passage, outermost first; shown in citations. Default none. At most 4,096 characters.
 	Section string `protobuf:"bytes,8,opt,name=section,proto3" json:"section,omitempty"`
-	// What wrote the document: `shortlist ingest` puts the file's full path here, or with --as its path in the named tree.
+	// What wrote the document. The passages of a file have its path here, and are replaced and deleted with it.
 	// ListManifest finds documents by it. Never part of a hit. Default none. At most 4,096 characters.
 	Origin string `protobuf:"bytes,9,opt,name=origin,proto3" json:"origin,omitempty"`
 	// Where in its source the passage starts. Default: not known.

@@ -2009,7 +2009,11 @@ type ExportCollectionResponse struct {
 	// Whose documents these are.
 	Tenant string `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	// With their vectors.
-	Documents     []*Document `protobuf:"bytes,3,rep,name=documents,proto3" json:"documents,omitempty"`
+	Documents []*Document `protobuf:"bytes,3,rep,name=documents,proto3" json:"documents,omitempty"`
+	// The records of files, which FileService's SaveRecords restores.
+	Files []*File `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty"`
+	// Likewise.
+	Folders       []*Folder `protobuf:"bytes,5,rep,name=folders,proto3" json:"folders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2065,11 +2069,25 @@ func (x *ExportCollectionResponse) GetDocuments() []*Document {
 	return nil
 }
 
+func (x *ExportCollectionResponse) GetFiles() []*File {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *ExportCollectionResponse) GetFolders() []*Folder {
+	if x != nil {
+		return x.Folders
+	}
+	return nil
+}
+
 var File_shortlist_v1_index_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_index_proto_rawDesc = "" +
 	"\n" +
-	"\x18shortlist/v1/index.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\"\xdf\x03\n" +
+	"\x18shortlist/v1/index.proto\x12\fshortlist.v1\x1a\x1bshortlist/v1/document.proto\x1a\x17shortlist/v1/file.proto\x1a\x19shortlist/v1/filter.proto\x1a\x1ashortlist/v1/ranking.proto\"\xdf\x03\n" +
 	"\n" +
 	"Collection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
@@ -2221,13 +2239,15 @@ const file_shortlist_v1_index_proto_rawDesc = "" +
 	"\x17DeleteDocumentsResponse\x12\x18\n" +
 	"\adeleted\x18\x01 \x01(\x03R\adeleted\"-\n" +
 	"\x17ExportCollectionRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\xa2\x01\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\xfc\x01\n" +
 	"\x18ExportCollectionResponse\x128\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\v2\x18.shortlist.v1.CollectionR\n" +
 	"collection\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x124\n" +
-	"\tdocuments\x18\x03 \x03(\v2\x16.shortlist.v1.DocumentR\tdocuments2\x83\v\n" +
+	"\tdocuments\x18\x03 \x03(\v2\x16.shortlist.v1.DocumentR\tdocuments\x12(\n" +
+	"\x05files\x18\x04 \x03(\v2\x12.shortlist.v1.FileR\x05files\x12.\n" +
+	"\afolders\x18\x05 \x03(\v2\x14.shortlist.v1.FolderR\afolders2\x83\v\n" +
 	"\fIndexService\x12a\n" +
 	"\x10CreateCollection\x12%.shortlist.v1.CreateCollectionRequest\x1a&.shortlist.v1.CreateCollectionResponse\x12X\n" +
 	"\rGetCollection\x12\".shortlist.v1.GetCollectionRequest\x1a#.shortlist.v1.GetCollectionResponse\x12^\n" +
@@ -2299,6 +2319,8 @@ var file_shortlist_v1_index_proto_goTypes = []any{
 	(*Fusion)(nil),                    // 34: shortlist.v1.Fusion
 	(*Document)(nil),                  // 35: shortlist.v1.Document
 	(*Filter)(nil),                    // 36: shortlist.v1.Filter
+	(*File)(nil),                      // 37: shortlist.v1.File
+	(*Folder)(nil),                    // 38: shortlist.v1.Folder
 }
 var file_shortlist_v1_index_proto_depIdxs = []int32{
 	33, // 0: shortlist.v1.Collection.ranking:type_name -> shortlist.v1.RankingSettings
@@ -2320,41 +2342,43 @@ var file_shortlist_v1_index_proto_depIdxs = []int32{
 	36, // 16: shortlist.v1.DeleteDocumentsRequest.filter:type_name -> shortlist.v1.Filter
 	0,  // 17: shortlist.v1.ExportCollectionResponse.collection:type_name -> shortlist.v1.Collection
 	35, // 18: shortlist.v1.ExportCollectionResponse.documents:type_name -> shortlist.v1.Document
-	8,  // 19: shortlist.v1.IndexService.CreateCollection:input_type -> shortlist.v1.CreateCollectionRequest
-	10, // 20: shortlist.v1.IndexService.GetCollection:input_type -> shortlist.v1.GetCollectionRequest
-	12, // 21: shortlist.v1.IndexService.ListCollections:input_type -> shortlist.v1.ListCollectionsRequest
-	14, // 22: shortlist.v1.IndexService.UpdateCollection:input_type -> shortlist.v1.UpdateCollectionRequest
-	16, // 23: shortlist.v1.IndexService.DeleteCollection:input_type -> shortlist.v1.DeleteCollectionRequest
-	2,  // 24: shortlist.v1.IndexService.ReindexCollection:input_type -> shortlist.v1.ReindexCollectionRequest
-	4,  // 25: shortlist.v1.IndexService.CancelReindex:input_type -> shortlist.v1.CancelReindexRequest
-	18, // 26: shortlist.v1.IndexService.UpsertDocuments:input_type -> shortlist.v1.UpsertDocumentsRequest
-	20, // 27: shortlist.v1.IndexService.GetDocuments:input_type -> shortlist.v1.GetDocumentsRequest
-	22, // 28: shortlist.v1.IndexService.ListDocuments:input_type -> shortlist.v1.ListDocumentsRequest
-	24, // 29: shortlist.v1.IndexService.ListManifest:input_type -> shortlist.v1.ListManifestRequest
-	27, // 30: shortlist.v1.IndexService.ListTenants:input_type -> shortlist.v1.ListTenantsRequest
-	29, // 31: shortlist.v1.IndexService.DeleteDocuments:input_type -> shortlist.v1.DeleteDocumentsRequest
-	31, // 32: shortlist.v1.IndexService.ExportCollection:input_type -> shortlist.v1.ExportCollectionRequest
-	6,  // 33: shortlist.v1.IndexService.GetVersion:input_type -> shortlist.v1.GetVersionRequest
-	9,  // 34: shortlist.v1.IndexService.CreateCollection:output_type -> shortlist.v1.CreateCollectionResponse
-	11, // 35: shortlist.v1.IndexService.GetCollection:output_type -> shortlist.v1.GetCollectionResponse
-	13, // 36: shortlist.v1.IndexService.ListCollections:output_type -> shortlist.v1.ListCollectionsResponse
-	15, // 37: shortlist.v1.IndexService.UpdateCollection:output_type -> shortlist.v1.UpdateCollectionResponse
-	17, // 38: shortlist.v1.IndexService.DeleteCollection:output_type -> shortlist.v1.DeleteCollectionResponse
-	3,  // 39: shortlist.v1.IndexService.ReindexCollection:output_type -> shortlist.v1.ReindexCollectionResponse
-	5,  // 40: shortlist.v1.IndexService.CancelReindex:output_type -> shortlist.v1.CancelReindexResponse
-	19, // 41: shortlist.v1.IndexService.UpsertDocuments:output_type -> shortlist.v1.UpsertDocumentsResponse
-	21, // 42: shortlist.v1.IndexService.GetDocuments:output_type -> shortlist.v1.GetDocumentsResponse
-	23, // 43: shortlist.v1.IndexService.ListDocuments:output_type -> shortlist.v1.ListDocumentsResponse
-	25, // 44: shortlist.v1.IndexService.ListManifest:output_type -> shortlist.v1.ListManifestResponse
-	28, // 45: shortlist.v1.IndexService.ListTenants:output_type -> shortlist.v1.ListTenantsResponse
-	30, // 46: shortlist.v1.IndexService.DeleteDocuments:output_type -> shortlist.v1.DeleteDocumentsResponse
-	32, // 47: shortlist.v1.IndexService.ExportCollection:output_type -> shortlist.v1.ExportCollectionResponse
-	7,  // 48: shortlist.v1.IndexService.GetVersion:output_type -> shortlist.v1.GetVersionResponse
-	34, // [34:49] is the sub-list for method output_type
-	19, // [19:34] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	37, // 19: shortlist.v1.ExportCollectionResponse.files:type_name -> shortlist.v1.File
+	38, // 20: shortlist.v1.ExportCollectionResponse.folders:type_name -> shortlist.v1.Folder
+	8,  // 21: shortlist.v1.IndexService.CreateCollection:input_type -> shortlist.v1.CreateCollectionRequest
+	10, // 22: shortlist.v1.IndexService.GetCollection:input_type -> shortlist.v1.GetCollectionRequest
+	12, // 23: shortlist.v1.IndexService.ListCollections:input_type -> shortlist.v1.ListCollectionsRequest
+	14, // 24: shortlist.v1.IndexService.UpdateCollection:input_type -> shortlist.v1.UpdateCollectionRequest
+	16, // 25: shortlist.v1.IndexService.DeleteCollection:input_type -> shortlist.v1.DeleteCollectionRequest
+	2,  // 26: shortlist.v1.IndexService.ReindexCollection:input_type -> shortlist.v1.ReindexCollectionRequest
+	4,  // 27: shortlist.v1.IndexService.CancelReindex:input_type -> shortlist.v1.CancelReindexRequest
+	18, // 28: shortlist.v1.IndexService.UpsertDocuments:input_type -> shortlist.v1.UpsertDocumentsRequest
+	20, // 29: shortlist.v1.IndexService.GetDocuments:input_type -> shortlist.v1.GetDocumentsRequest
+	22, // 30: shortlist.v1.IndexService.ListDocuments:input_type -> shortlist.v1.ListDocumentsRequest
+	24, // 31: shortlist.v1.IndexService.ListManifest:input_type -> shortlist.v1.ListManifestRequest
+	27, // 32: shortlist.v1.IndexService.ListTenants:input_type -> shortlist.v1.ListTenantsRequest
+	29, // 33: shortlist.v1.IndexService.DeleteDocuments:input_type -> shortlist.v1.DeleteDocumentsRequest
+	31, // 34: shortlist.v1.IndexService.ExportCollection:input_type -> shortlist.v1.ExportCollectionRequest
+	6,  // 35: shortlist.v1.IndexService.GetVersion:input_type -> shortlist.v1.GetVersionRequest
+	9,  // 36: shortlist.v1.IndexService.CreateCollection:output_type -> shortlist.v1.CreateCollectionResponse
+	11, // 37: shortlist.v1.IndexService.GetCollection:output_type -> shortlist.v1.GetCollectionResponse
+	13, // 38: shortlist.v1.IndexService.ListCollections:output_type -> shortlist.v1.ListCollectionsResponse
+	15, // 39: shortlist.v1.IndexService.UpdateCollection:output_type -> shortlist.v1.UpdateCollectionResponse
+	17, // 40: shortlist.v1.IndexService.DeleteCollection:output_type -> shortlist.v1.DeleteCollectionResponse
+	3,  // 41: shortlist.v1.IndexService.ReindexCollection:output_type -> shortlist.v1.ReindexCollectionResponse
+	5,  // 42: shortlist.v1.IndexService.CancelReindex:output_type -> shortlist.v1.CancelReindexResponse
+	19, // 43: shortlist.v1.IndexService.UpsertDocuments:output_type -> shortlist.v1.UpsertDocumentsResponse
+	21, // 44: shortlist.v1.IndexService.GetDocuments:output_type -> shortlist.v1.GetDocumentsResponse
+	23, // 45: shortlist.v1.IndexService.ListDocuments:output_type -> shortlist.v1.ListDocumentsResponse
+	25, // 46: shortlist.v1.IndexService.ListManifest:output_type -> shortlist.v1.ListManifestResponse
+	28, // 47: shortlist.v1.IndexService.ListTenants:output_type -> shortlist.v1.ListTenantsResponse
+	30, // 48: shortlist.v1.IndexService.DeleteDocuments:output_type -> shortlist.v1.DeleteDocumentsResponse
+	32, // 49: shortlist.v1.IndexService.ExportCollection:output_type -> shortlist.v1.ExportCollectionResponse
+	7,  // 50: shortlist.v1.IndexService.GetVersion:output_type -> shortlist.v1.GetVersionResponse
+	36, // [36:51] is the sub-list for method output_type
+	21, // [21:36] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_index_proto_init() }
@@ -2363,6 +2387,7 @@ func file_shortlist_v1_index_proto_init() {
 		return
 	}
 	file_shortlist_v1_document_proto_init()
+	file_shortlist_v1_file_proto_init()
 	file_shortlist_v1_filter_proto_init()
 	file_shortlist_v1_ranking_proto_init()
 	file_shortlist_v1_index_proto_msgTypes[2].OneofWrappers = []any{}

@@ -72,7 +72,7 @@ type IndexServiceClient interface {
 	// Pages through the documents that the principals may read. Needs read access.
 	ListDocuments(ctx context.Context, in *ListDocumentsRequest, opts ...grpc.CallOption) (*ListDocumentsResponse, error)
 	// Pages through ids, origins, sources and permissions, restricted documents included but never their text, so that a
-	// writer can keep a collection in step with its files. Needs write access.
+	// writer can keep a collection in step with its own source. Needs write access.
 	ListManifest(ctx context.Context, in *ListManifestRequest, opts ...grpc.CallOption) (*ListManifestResponse, error)
 	// Lists the tenants that have documents, as far as the key covers them. Needs write access.
 	ListTenants(ctx context.Context, in *ListTenantsRequest, opts ...grpc.CallOption) (*ListTenantsResponse, error)
@@ -287,7 +287,7 @@ type IndexServiceServer interface {
 	// Pages through the documents that the principals may read. Needs read access.
 	ListDocuments(context.Context, *ListDocumentsRequest) (*ListDocumentsResponse, error)
 	// Pages through ids, origins, sources and permissions, restricted documents included but never their text, so that a
-	// writer can keep a collection in step with its files. Needs write access.
+	// writer can keep a collection in step with its own source. Needs write access.
 	ListManifest(context.Context, *ListManifestRequest) (*ListManifestResponse, error)
 	// Lists the tenants that have documents, as far as the key covers them. Needs write access.
 	ListTenants(context.Context, *ListTenantsRequest) (*ListTenantsResponse, error)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, BinaryIO
 
 from google.protobuf.message import Message
 
@@ -22,15 +22,14 @@ from shortlist_client.values import (
     to_value,
 )
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True, slots=True)
-class Call(Generic[T]):
+class Call[T]:
     request: Message
     read: Callable[[Any], T]
     timeout: float | None
     traceparent: str | None = None
+    content: BinaryIO | None = None
 
 
 def retrieve(
@@ -70,7 +69,7 @@ def retrieve(
         collections=() if isinstance(collection, str) else collection,
         query=query,
         tenant=tenant,
-        principals=_several(principals),
+        principals=several(principals),
         filter=None if where is None else to_filter(where),
         top_k=top_k,
         candidates=candidates,
@@ -82,8 +81,8 @@ def retrieve(
         prior=prior,
         query_vector=query_vector,
         vector_space=vector_space,
-        query_variants=_several(query_variants),
-        channels=_several(channels),
+        query_variants=several(query_variants),
+        channels=several(channels),
         fusion=fusion,
         max_hits_per_source=max_hits_per_source,
         diversity=diversity,
@@ -92,7 +91,7 @@ def retrieve(
         neighbors=neighbors,
         boosts=ranking_pb2.Boosts(**boosts) if isinstance(boosts, Mapping) else boosts,
         explain=explain,
-        explain_ids=_several(explain_ids),
+        explain_ids=several(explain_ids),
     )
     return Call(request, _retrieved, timeout, traceparent)
 
@@ -114,7 +113,7 @@ def rerank(
     traceparent: str | None = None,
 ) -> Call[Reranked]:
     """Orders texts, given as a list or by id. `rankings` maps a name to ids, best first."""
-    texts = documents.items() if isinstance(documents, Mapping) else (("", text) for text in _several(documents))
+    texts = documents.items() if isinstance(documents, Mapping) else (("", text) for text in several(documents))
     request = retrieval_pb2.RerankRequest(
         query=query,
         documents=(retrieval_pb2.RerankDocument(id=id_, text=text) for id_, text in texts),
@@ -124,7 +123,7 @@ def rerank(
         checked_only=checked_only,
         instruction=instruction,
         reading=_reading(reading),
-        rankings=(retrieval_pb2.Ranking(name=name, ids=_several(ids)) for name, ids in (rankings or {}).items()),
+        rankings=(retrieval_pb2.Ranking(name=name, ids=several(ids)) for name, ids in (rankings or {}).items()),
         fusion=fusion,
         tenant=tenant,
     )
@@ -191,9 +190,9 @@ def upsert(
             source=document.source,
             section=document.section,
             metadata={key: to_value(value) for key, value in document.metadata.items()},
-            allowed_principals=_several(document.allowed_principals),
+            allowed_principals=several(document.allowed_principals),
             vector=document.vector,
-            aliases=_several(document.aliases),
+            aliases=several(document.aliases),
             location=document_pb2.Location(**asdict(document.location)),
             position=document.position,
             origin=document.origin,
@@ -215,7 +214,7 @@ def get_documents(
     timeout: float | None = None,
 ) -> Call[list[Document]]:
     request = index_pb2.GetDocumentsRequest(
-        collection=collection, tenant=tenant, principals=_several(principals), ids=_several(ids)
+        collection=collection, tenant=tenant, principals=several(principals), ids=several(ids)
     )
     return Call(request, lambda reply: list(map(_document, reply.documents)), timeout)
 
@@ -230,13 +229,11 @@ def delete_documents(
 ) -> Call[int]:
     """By ids or by a filter. Returns how many were deleted."""
     condition = None if where is None else to_filter(where)
-    request = index_pb2.DeleteDocumentsRequest(
-        collection=collection, tenant=tenant, ids=_several(ids), filter=condition
-    )
+    request = index_pb2.DeleteDocumentsRequest(collection=collection, tenant=tenant, ids=several(ids), filter=condition)
     return Call(request, lambda reply: reply.deleted, timeout)
 
 
-def _several(names: Sequence[str]) -> Sequence[str]:
+def several(names: Sequence[str]) -> Sequence[str]:
     """A lone string would otherwise be taken for a list of its letters."""
     return [names] if isinstance(names, str) else names
 

@@ -3,19 +3,17 @@
 from collections.abc import Callable, Coroutine
 from functools import wraps
 from importlib.resources import files
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, BinaryIO, Concatenate, Self
 
 import grpc
 from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
-from shortlist_client import calls
-from shortlist_client.splitting import joined, parts_of, renumbered
+from shortlist_client import calls, file_calls
+from shortlist_client.splitting import joined, parts_of, renumbered, upload_of
+from shortlist_client.v1.file_pb2_grpc import FileServiceStub
 from shortlist_client.v1.index_pb2_grpc import IndexServiceStub
 from shortlist_client.v1.retrieval_pb2_grpc import RetrievalServiceStub
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _QUERIES = ("Retrieve", "Rerank")
 _QUERY_TIMEOUT_S = 30.0
@@ -60,33 +58,43 @@ class _Connection:
             if credentials
             else transport.insecure_channel(address, _OPTIONS)
         )
-        self._stubs = (RetrievalServiceStub(self._channel), IndexServiceStub(self._channel))
+        self._stubs = (
+            RetrievalServiceStub(self._channel),
+            IndexServiceStub(self._channel),
+            FileServiceStub(self._channel),
+        )
         self._query_timeout = timeout
         self._authorization = api_key and f"Bearer {api_key}"
 
-    def _start(self, request: Message, timeout: float | None, traceparent: str | None) -> Any:
+    def _start(self, request: Message, timeout: float | None, traceparent: str | None, content: BinaryIO | None) -> Any:
         method = request.DESCRIPTOR.name.removesuffix("Request")
         stub = next(stub for stub in self._stubs if hasattr(stub, method))
         metadata = [pair for pair in (("authorization", self._authorization), ("traceparent", traceparent)) if pair[1]]
         if timeout is None and self._query_timeout is not None:
             timeout = self._query_timeout if method in _QUERIES else _OTHER_TIMEOUT_S
-        return getattr(stub, method)(request, timeout=timeout, metadata=metadata)
+        return getattr(stub, method)(upload_of(request, content), timeout=timeout, metadata=metadata)
 
 
-def _blocking(build: Callable[P, calls.Call[T]]) -> Callable[Concatenate["Client", P], T]:
+def _blocking[**P, T](build: Callable[P, calls.Call[T]]) -> Callable[Concatenate[Client, P], T]:
     @wraps(build)
-    def method(client: "Client", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+    def method(client: Client, /, *arguments: P.args, **keywords: P.kwargs) -> T:
         call = build(*arguments, **keywords)
-        return call.read(client.send(call.request, timeout=call.timeout, traceparent=call.traceparent))
+        return call.read(
+            client.send(call.request, timeout=call.timeout, traceparent=call.traceparent, content=call.content)
+        )
 
     return method
 
 
-def _awaiting(build: Callable[P, calls.Call[T]]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+def _awaiting[**P, T](
+    build: Callable[P, calls.Call[T]],
+) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]]:
     @wraps(build)
-    async def method(client: "AsyncClient", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+    async def method(client: AsyncClient, /, *arguments: P.args, **keywords: P.kwargs) -> T:
         call = build(*arguments, **keywords)
-        return call.read(await client.send(call.request, timeout=call.timeout, traceparent=call.traceparent))
+        return call.read(
+            await client.send(call.request, timeout=call.timeout, traceparent=call.traceparent, content=call.content)
+        )
 
     return method
 
@@ -120,13 +128,25 @@ class Client(_Connection):
     upsert = _blocking(calls.upsert)
     get_documents = _blocking(calls.get_documents)
     delete_documents = _blocking(calls.delete_documents)
+    put_file = _blocking(file_calls.put_file)
+    update_file = _blocking(file_calls.update_file)
+    delete_file = _blocking(file_calls.delete_file)
+    get_file = _blocking(file_calls.get_file)
+    list_files = _blocking(file_calls.list_files)
 
-    def send(self, request: Message, *, timeout: float | None = None, traceparent: str | None = None) -> Any:
+    def send(
+        self,
+        request: Message,
+        *,
+        timeout: float | None = None,
+        traceparent: str | None = None,
+        content: BinaryIO | None = None,
+    ) -> Any:
         """Sends any request message of `shortlist_client.v1`, and returns the reply as it is."""
         reply = None
         for written, part in parts_of(request):
             try:
-                reply = joined(reply, self._start(part, timeout, traceparent))
+                reply = joined(reply, self._start(part, timeout, traceparent, content))
             except grpc.RpcError as error:
                 raise ShortlistError(error, written) from None
         return reply
@@ -167,13 +187,25 @@ class AsyncClient(_Connection):
     upsert = _awaiting(calls.upsert)
     get_documents = _awaiting(calls.get_documents)
     delete_documents = _awaiting(calls.delete_documents)
+    put_file = _awaiting(file_calls.put_file)
+    update_file = _awaiting(file_calls.update_file)
+    delete_file = _awaiting(file_calls.delete_file)
+    get_file = _awaiting(file_calls.get_file)
+    list_files = _awaiting(file_calls.list_files)
 
-    async def send(self, request: Message, *, timeout: float | None = None, traceparent: str | None = None) -> Any:
+    async def send(
+        self,
+        request: Message,
+        *,
+        timeout: float | None = None,
+        traceparent: str | None = None,
+        content: BinaryIO | None = None,
+    ) -> Any:
         """Sends any request message of `shortlist_client.v1` that has one reply, and returns that as it is."""
         reply = None
         for written, part in parts_of(request):
             try:
-                reply = joined(reply, await self._start(part, timeout, traceparent))
+                reply = joined(reply, await self._start(part, timeout, traceparent, content))
             except grpc.RpcError as error:
                 raise ShortlistError(error, written) from None
         return reply

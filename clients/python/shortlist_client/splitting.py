@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
+from typing import BinaryIO
 
 from google.protobuf.message import Message
 
+from shortlist_client.v1.file_pb2 import PutFileRequest
 from shortlist_client.v1.index_pb2 import UpsertDocumentsRequest, UpsertDocumentsResponse
 
 # Leaves room in the server's 16 MiB for the other fields.
 _BYTES = 15 * 1024 * 1024
 _DOCUMENTS = 10_000
+_PART_BYTES = 512 * 1024
 # A small item takes far more of the server's memory than of the message.
 _BYTES_PER_ITEM = 32
 
@@ -44,3 +48,11 @@ def renumbered(text: str, start: int) -> str:
 def _part(request: UpsertDocumentsRequest, start: int, stop: int) -> UpsertDocumentsRequest:
     fields = {field.name: value for field, value in request.ListFields() if field.name != "documents"}
     return UpsertDocumentsRequest(documents=request.documents[start:stop], **fields)
+
+
+def upload_of(request: Message, content: BinaryIO | None) -> Message | Iterator[PutFileRequest]:
+    """A `PutFile` is a stream, in which the `content` follows its request."""
+    if not isinstance(request, PutFileRequest):
+        return request
+    parts = iter(lambda: content.read(_PART_BYTES), b"") if content else ()
+    return chain([request], (PutFileRequest(content=part) for part in parts))

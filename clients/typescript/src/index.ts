@@ -4,11 +4,13 @@ import type { ChannelOptions, ServiceError } from "@grpc/grpc-js";
 import serviceConfig from "./generated/service_config.json";
 
 export * from "./generated/shortlist/v1/document";
+export * from "./generated/shortlist/v1/file";
 export * from "./generated/shortlist/v1/filter";
 export * from "./generated/shortlist/v1/index";
 export * from "./generated/shortlist/v1/ranking";
 export * from "./generated/shortlist/v1/report";
 export * from "./generated/shortlist/v1/retrieval";
+export * from "./upload";
 export * from "./upsert";
 
 /** Round robin, retries of calls that are safe to repeat, and room for large replies. */

@@ -64,7 +64,7 @@ def open_client(notice: data_folder.Notice, tls: bool = False) -> Iterator[Clien
 
 
 @contextmanager
-def private_server(config: "Config") -> Iterator[data_folder.Notice]:
+def private_server(config: Config) -> Iterator[data_folder.Notice]:
     """A server on a thread of this process, on a free loopback port, behind a key made for the occasion."""
     from shortlist.app.server import running
     from shortlist.gate.settings import ServerSettings

@@ -103,11 +103,11 @@ def delete_files(
     print(f"Deleted {len(removed):,} files, with {sum(removed):,} passages.")
 
 
-def _readers(file: "File") -> str:
+def _readers(file: File) -> str:
     readers = ", ".join([*(["everyone"] if file.public else []), *file.principals]) or "nobody"
     return f"by row: {readers}" if file.is_mixed else readers
 
 
-def _problems(file: "File") -> list[str]:
+def _problems(file: File) -> list[str]:
     named = [f"line {it.line}: {it.message}" if it.line else it.message for it in file.problems]
     return named or ([] if file.is_complete else ["it is not complete, and is read again when it is next put"])

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
@@ -15,14 +15,12 @@ from shortlist.v1.ranking_pb2 import Boosts
 from shortlist.values.errors import InvalidArgumentError, quoted
 from shortlist.wire.documents import write_value
 
-M = TypeVar("M", bound=Message)
-
 _COMPARISON = re.compile(r"\s*([^<>!=]+?)\s*(<=|>=|!=|<|>|=)\s*(.*)", re.DOTALL)
 _BOUNDS = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte"}
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 
 
-def parse_json(text: str, message: M, option: str, example: str, *, nulls: bool = False) -> M:
+def parse_json[M: Message](text: str, message: M, option: str, example: str, *, nulls: bool = False) -> M:
     """With `nulls`, any entry of a map may be null too."""
     try:
         fields = json.loads(text, object_hook=_without_nulls if nulls else None)

@@ -136,7 +136,7 @@ class Keyring:
     def is_empty(self) -> bool:
         return not self._grants
 
-    def become(self, other: "Keyring") -> None:
+    def become(self, other: Keyring) -> None:
         self._grants = other._grants
 
     def grant_for(self, authorization: str) -> Grant:

@@ -145,7 +145,7 @@ class Gate:
                     if (reply := await method.handle(request, call)) is not None:
                         await call.send(reply)
                 return None
-            except (asyncio.CancelledError, GeneratorExit):
+            except asyncio.CancelledError, GeneratorExit:
                 is_late = call and not call.caller.deadline.remaining
                 code = code_pb2.DEADLINE_EXCEEDED if is_late else code_pb2.CANCELLED
                 raise

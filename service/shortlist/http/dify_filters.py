@@ -45,7 +45,7 @@ def _condition(condition: Any, field: str) -> Filter:
         if not 0 < len(names) <= limits.METADATA_KEYS or not all(isinstance(name, str) for name in names):
             raise TypeError
         passes = _any(test(name, condition.get("value")) for name in names)
-    except (TypeError, ValueError, OverflowError, OSError):
+    except TypeError, ValueError, OverflowError, OSError:
         raise InvalidArgumentError(f"its name or value does not suit {quoted(operator)}", field=field) from None
     return _not(passes) if operator in _OPPOSITES else passes
 

@@ -94,7 +94,7 @@ class Exchange:
             async with asyncio.timeout(self._settings.http_read_timeout_s):
                 await response.prepare(request)
                 await response.write_eof()
-        except (TimeoutError, ConnectionError):
+        except TimeoutError, ConnectionError:
             if request.transport:
                 request.transport.abort()
         # aiohttp keeps the last response for as long as its connection lives.
@@ -162,7 +162,7 @@ class _Arrival:
                 return await reading
         except TimeoutError:
             raise SlowUploadError(f"the body took over {seconds:g} s") from None
-        except (web.RequestPayloadError, ConnectionError):
+        except web.RequestPayloadError, ConnectionError:
             raise InvalidArgumentError("the body is cut short, or cannot be decompressed") from None
 
     async def _read_body(self, claim: Claim) -> bytes:

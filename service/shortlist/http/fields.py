@@ -1,17 +1,15 @@
 """Reads the fields of other tools' JSON, in which null means absent."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from shortlist.values.errors import InvalidArgumentError
-
-T = TypeVar("T")
 
 _NAMES = {str: "text", int: "a whole number", float: "a number", list: "a list", dict: "an object"}
 _INT32 = range(-(2**31), 2**31)
 
 
-def optional(fields: Mapping[str, Any], name: str, kind: type[T], default: T, within: str = "") -> T:
+def optional[T](fields: Mapping[str, Any], name: str, kind: type[T], default: T, within: str = "") -> T:
     value: Any = fields.get(name)
     if value is None:
         return default

@@ -76,7 +76,7 @@ def _set(request: Any, name: str, values: list[str]) -> None:
             try:
                 kind = type(field.default_value)
                 setattr(holder, name, _TRUTHS[values[0].lower()] if kind is bool else kind(values[0]))
-            except (KeyError, ValueError):
+            except KeyError, ValueError:
                 raise InvalidArgumentError(
                     f"must be {'true or false' if kind is bool else 'a number'}", field=name
                 ) from None

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import nullcontext, suppress
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import grpc
 
@@ -16,8 +16,6 @@ from shortlist.mirror.remote import RemoteFiles
 from shortlist.mirror.report import Report
 from shortlist.v1 import file_pb2 as pb
 from shortlist.values.files import TAKEN_ID
-
-T = TypeVar("T")
 
 # Small files share the server's commits. Large ones only need to keep its readers busy.
 _AT_ONCE, _LARGE_AT_ONCE = 64, 4
@@ -53,7 +51,7 @@ class Applier:
         if self._outage:
             raise self._outage
 
-    def _each(self, work: Callable[[T], None], items: Sequence[T]) -> None:
+    def _each[T](self, work: Callable[[T], None], items: Sequence[T]) -> None:
         waiting, is_stopped = iter(items), threading.Event()
 
         def take_turns() -> None:

@@ -101,7 +101,7 @@ class _Restore:
                 if not self._note(fields := orjson.loads(line)):
                     self._documents += 1
                     uploader.add(fields.get("tenant", ""), Upload(number, _document(fields, keeps_vectors)))
-            except (ValueError, TypeError, KeyError, AttributeError, json_format.ParseError):
+            except ValueError, TypeError, KeyError, AttributeError, json_format.ParseError:
                 self._report.problem(self._path, "it is not a line of an export", number)
         uploader.finish()
         is_whole = (self._end.get(_END), self._end.get(_RECORDS, 0)) == (self._documents, self._records)
@@ -178,7 +178,7 @@ def _read_header(line: str) -> tuple[pb.Collection, pb.CreateCollectionRequest]:
             raise BadInputError(f"it is a version {header[_START]} export, from a newer Shortlist", 1)
         request = pb.CreateCollectionRequest(**{name: header.get(name) for name in _HISTORY_FIELDS})
         return json_format.ParseDict(header["collection"], pb.Collection()), request
-    except (ValueError, TypeError, KeyError, json_format.ParseError):
+    except ValueError, TypeError, KeyError, json_format.ParseError:
         raise BadInputError("the export's header is damaged", 1) from None
 
 

@@ -35,7 +35,7 @@ class Root:
     others: set[str] = field(default_factory=set)
 
     @classmethod
-    def at(cls, disk: Path) -> "Root":
+    def at(cls, disk: Path) -> Root:
         return cls(disk, printable(disk.resolve()), not disk.is_file())
 
     @property

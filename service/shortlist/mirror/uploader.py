@@ -36,7 +36,7 @@ class Upload:
 class _Batch:
     tenant: str
     uploads: list[Upload]
-    reply: "grpc.Future[pb.UpsertDocumentsResponse]"
+    reply: grpc.Future[pb.UpsertDocumentsResponse]
     sent_at: float
     bytes_read: int
 

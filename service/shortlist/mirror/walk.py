@@ -33,7 +33,7 @@ class LocalFile:
     checksum: str = ""
 
     @classmethod
-    def at(cls, disk: str, status: os.stat_result) -> "LocalFile":
+    def at(cls, disk: str, status: os.stat_result) -> LocalFile:
         # As git does, since a tool can put the time of modification back, but not the time of change.
         return cls(
             disk, status.st_size, status.st_mtime_ns, f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"

@@ -3,7 +3,6 @@
 import hashlib
 import uuid
 from collections.abc import Iterable, Sequence
-from typing import Generic, TypeVar
 
 from cachetools import LRUCache
 
@@ -11,15 +10,13 @@ from shortlist.resilience.deadline import Caller
 from shortlist.telemetry import signals
 from shortlist.values.checkpoints import QUICK_SIZE, checkpoint
 
-T = TypeVar("T")
-
 
 def new_space() -> str:
     """Keeps one model's entries apart. Its name would not, since a reload may give that to another."""
     return uuid.uuid4().hex
 
 
-class Cache(Generic[T]):
+class Cache[T]:
     """Used from the event loop only. A size of 0 turns it off."""
 
     def __init__(self, name: str, size: int) -> None:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from shortlist.catalog import Catalog
 from shortlist.pipeline.candidates import Candidate
@@ -38,8 +37,6 @@ from shortlist.values.errors import (
 from shortlist.values.locations import Place
 from shortlist.values.requests import DEFAULT_CANDIDATES, MIN_RECALLED, RetrieveRequest
 from shortlist.values.results import Degradation, Explanation, Recalled, Report
-
-T = TypeVar("T")
 
 _REASONS: dict[type[Exception], Reason] = {
     UnavailableError: Reason.UNAVAILABLE,
@@ -86,7 +83,7 @@ class Corpus:
         self.language = self.first.language if has_one_language else ""
 
     @classmethod
-    async def find(cls, catalog: Catalog, request: RetrieveRequest, caller: Caller, report: Report) -> "Corpus":
+    async def find(cls, catalog: Catalog, request: RetrieveRequest, caller: Caller, report: Report) -> Corpus:
         """The first must be found, since without it a threshold could be lost."""
         first, *others = request.collections
         collections = [await catalog.find(first, "collections" if others else "collection")]
@@ -182,7 +179,7 @@ class Corpus:
 
         return await self._each(explain, is_last_stage=True)
 
-    async def _each(
+    async def _each[T](
         self, work: Callable[[_Part, GuardedStore, Search], Awaitable[list[T]]], *, is_last_stage: bool
     ) -> list[T]:
         """A slow collection must leave the others time for the stages that follow. One that fails is asked no more."""

@@ -7,11 +7,11 @@ from operator import itemgetter
 
 from shortlist.values.checkpoints import checkpointed
 from shortlist.values.collections import Fusion
-from shortlist.values.documents import K
+from shortlist.values.documents import Key
 from shortlist.values.requests import MIN_RECALLED, Ranking
 
 
-def fuse(rankings: Sequence[Ranking[K]], fusion: Fusion) -> dict[K, float]:
+def fuse[K: (str, Key)](rankings: Sequence[Ranking[K]], fusion: Fusion) -> dict[K, float]:
     """Each id's fused score, best first and equal scores by id."""
     parts: defaultdict[K, list[float]] = defaultdict(list)
     for ranking in checkpointed(rankings):
@@ -22,7 +22,7 @@ def fuse(rankings: Sequence[Ranking[K]], fusion: Fusion) -> dict[K, float]:
     return dict(sorted(sorted(zip(parts, map(fsum, parts.values()), strict=True)), key=itemgetter(1), reverse=True))
 
 
-def recall_support(rankings: Sequence[Ranking[K]]) -> dict[K, float]:
+def recall_support[K: (str, Key)](rankings: Sequence[Ranking[K]]) -> dict[K, float]:
     """How strongly recall backs each id, from 0 to about 1: its weighted mean margin.
 
     Unlike a rank, this knows whether the leader is far ahead or barely, which is what a reranker should defer to.
@@ -31,7 +31,7 @@ def recall_support(rankings: Sequence[Ranking[K]]) -> dict[K, float]:
     return {id_: score / total for id_, score in fuse(rankings, Fusion("margin")).items()}
 
 
-def _contributions(ranking: Ranking[K], fusion: Fusion) -> list[float]:
+def _contributions[K: (str, Key)](ranking: Ranking[K], fusion: Fusion) -> list[float]:
     weight, scores = ranking.weight, ranking.scores
     if fusion.method == "rrf":
         if fusion.by_lead:
@@ -50,7 +50,7 @@ def _contributions(ranking: Ranking[K], fusion: Fusion) -> list[float]:
     return [weight * max(0.5 + (score - mean) / (6 * deviation), 0) for score in scores]
 
 
-def _margins(ranking: Ranking[K]) -> list[float]:
+def _margins[K: (str, Key)](ranking: Ranking[K]) -> list[float]:
     scores, lowest = ranking.scores, min(ranking.scores)
     if ranking.spread:
         return [(score - lowest) / ranking.spread for score in scores]

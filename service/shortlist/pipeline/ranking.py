@@ -4,13 +4,12 @@ import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Generic
 
 from shortlist.models.settings import Scale
 from shortlist.pipeline.fusion import fuse, recall_support
 from shortlist.text.scripts import script_of
 from shortlist.values.collections import DENSE, Fusion
-from shortlist.values.documents import K, Passage
+from shortlist.values.documents import Key, Passage
 from shortlist.values.requests import Ranking
 from shortlist.values.results import Evidence, Recalled
 
@@ -21,7 +20,7 @@ _NEAR = 5
 _LOGITS_PER_SUPPORT = 15
 
 
-class FusedRecall(Generic[K]):
+class FusedRecall[K: (str, Key)]:
     """The channels' lists as one. `scores` is best first."""
 
     def __init__(self, recalled: Sequence[Recalled[K]], fusion: Fusion) -> None:
@@ -60,7 +59,7 @@ class FusedRecall(Generic[K]):
         return sorted(ids, key=lambda id_: -strengths[id_])
 
 
-class Interleaved(FusedRecall[K]):
+class Interleaved[K: (str, Key)](FusedRecall[K]):
     """Recalls whose scores cannot be compared, as one: by the RRF of their fused orders."""
 
     def __init__(self, parts: Sequence[FusedRecall[K]]) -> None:
@@ -113,19 +112,19 @@ def judge(value: float, scale: Scale) -> Judgement:
     return Judgement(value, value)
 
 
-def foreign_to(query: str, texts: Mapping[K, str]) -> set[K]:
+def foreign_to[K: (str, Key)](query: str, texts: Mapping[K, str]) -> set[K]:
     """The ids of the texts that are in another script than the query."""
     script = script_of(query)
     return {id_ for id_, text in texts.items() if script_of(text[:_SAMPLED_CHARACTERS]) != script}
 
 
-def mark_distant(passages: Mapping[K, Passage], recalled: Sequence[Recalled[K]]) -> list[Passage]:
+def mark_distant[K: (str, Key)](passages: Mapping[K, Passage], recalled: Sequence[Recalled[K]]) -> list[Passage]:
     """Marks the passages that dense recall did not put in its first five. Without dense recall, none is marked."""
     near = {id_ for ranked in recalled if ranked.channel == DENSE for id_, _ in ranked.matches[:_NEAR]}
     return [replace(passage, is_distant=bool(near) and id_ not in near) for id_, passage in passages.items()]
 
 
-def rank(
+def rank[K: (str, Key)](
     candidates: Sequence[K],
     verdict: Verdict,
     top_k: int | None,

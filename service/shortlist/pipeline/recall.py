@@ -51,7 +51,7 @@ class Recaller:
         """`queries` is the query and its variants."""
         channels, deadline = _channels(self._request, search.collection), search.deadline
         budget = budgets.recall_budget(deadline.remaining, len(channels))
-        search = replace(search, deadline=deadline.within(budget), searches=len(channels) * len(queries))
+        search.deadline, search.searches = deadline.within(budget), len(channels) * len(queries)
         # Dense first, so that the query is being embedded while the keywords are searched.
         dense = self._dense_searches(store, search, queries) if DENSE in channels else []
         keyword = [
@@ -78,7 +78,7 @@ class Recaller:
     def close(self) -> None:
         abandon(self._embeddings.values())
 
-    def _dense_searches(self, store: GuardedStore, search: Search, queries: Sequence[str]) -> list["_ChannelSearch"]:
+    def _dense_searches(self, store: GuardedStore, search: Search, queries: Sequence[str]) -> list[_ChannelSearch]:
         own, has_embedder = self._request.query_vector, search.collection.embedder != NO_EMBEDDER
         to_embed = list(enumerate(queries))[own is not None :] if has_embedder else []
         embedder = self._embedder_of(search.collection) if to_embed else None
@@ -99,7 +99,7 @@ class Recaller:
             self._embeddings[key] = asyncio.create_task(embedder.embed_query(collection, query, caller, self._report))
         return self._embeddings[key]
 
-    def _collect(self, searches: Sequence["_ChannelSearch"]) -> list[Recalled[str]]:
+    def _collect(self, searches: Sequence[_ChannelSearch]) -> list[Recalled[str]]:
         failures = [(each.waiting_on, each.failure()) for each in searches if not each.has_answered]
         if len(failures) == len(searches):
             causes = dict.fromkeys(f"{guard.stage} {guard.dependency}: {error}" for guard, error in failures)

@@ -42,7 +42,7 @@ class Sandbox:
             pickle.dump((function, arguments, seconds), process.stdin)
             process.stdin.flush()
             reply = pickle.load(process.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        except EOFError, BrokenPipeError, pickle.UnpicklingError:
             status = process.wait()
             self.close()
             if status == -signal.SIGALRM:

@@ -171,7 +171,7 @@ def _without_scraps(passages: Iterable[list[_Unit]], size: int) -> Iterator[list
 
 
 def _size(units: Sequence[_Unit]) -> int:
-    return sum(map(_cost, units, [None, *units]))
+    return sum(map(_cost, units, [None, *units], strict=False))
 
 
 def _cost(unit: _Unit, previous: _Unit | None) -> int:

@@ -6,13 +6,11 @@ from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from statistics import median_low
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from shortlist.resilience import budgets
 from shortlist.resilience.deadline import Clock, Deadline
 from shortlist.values.errors import DependencyError, Reason
-
-T = TypeVar("T")
 
 # After this long a measurement no longer limits work, so that a provider that has recovered is found out.
 _FRESH_S = 10.0
@@ -50,7 +48,7 @@ class AdaptiveTimeout:
         seconds, measured_size = self._usual(min(fresh, key=lambda known: (abs(known - bucket), -known)))
         return seconds if measured_size.bit_length() == bucket else seconds * min(size / measured_size, 1)
 
-    async def wait_for(self, call: Callable[[], Awaitable[T]], deadline: Deadline, size: int = 1) -> T:
+    async def wait_for[T](self, call: Callable[[], Awaitable[T]], deadline: Deadline, size: int = 1) -> T:
         """Raises TIMEOUT when the dependency had a fair time, and DEADLINE, which no breaker counts, when not."""
         allowed = min(self._timeout, deadline.remaining)
         if not allowed:
@@ -84,7 +82,7 @@ class AdaptiveTimeout:
             return DependencyError(Reason.TIMEOUT, detail, waited=allowed)
         return DependencyError(Reason.DEADLINE, detail)
 
-    async def _measured(self, call: Callable[[], Awaitable[T]], size: int) -> T:
+    async def _measured[T](self, call: Callable[[], Awaitable[T]], size: int) -> T:
         started = self._clock()
         result = await call()
         self._samples[size.bit_length()].append((self._clock() - started, max(size, 1)))

@@ -18,7 +18,7 @@ class Deadline:
     clock: Clock = monotonic
 
     @classmethod
-    def for_reply_within(cls, seconds: float | None, *, is_busy: bool = False, clock: Clock = monotonic) -> "Deadline":
+    def for_reply_within(cls, seconds: float | None, *, is_busy: bool = False, clock: Clock = monotonic) -> Deadline:
         """Ends early enough to build and deliver a reply: gRPC cancels a handler too late for it to degrade."""
         if seconds is None:
             return cls(clock=clock)
@@ -33,10 +33,10 @@ class Deadline:
         """`remaining` as asyncio takes it."""
         return None if math.isinf(self.at) else self.remaining
 
-    def within(self, seconds: float) -> "Deadline":
+    def within(self, seconds: float) -> Deadline:
         return Deadline(min(self.at, self.clock() + seconds), self.clock)
 
-    def extended(self, seconds: float) -> "Deadline":
+    def extended(self, seconds: float) -> Deadline:
         return replace(self, at=self.at + seconds)
 
 
@@ -55,5 +55,5 @@ class Caller:
     bypass_cache: bool = False
     is_hurried: bool = False
 
-    def within(self, seconds: float) -> "Caller":
+    def within(self, seconds: float) -> Caller:
         return Caller(self.tenant, self.deadline.within(seconds), self.bypass_cache, self.is_hurried)

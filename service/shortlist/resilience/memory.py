@@ -42,7 +42,7 @@ class Memory:
     def is_tight(self) -> bool:
         return self._used > self._large_room / 4
 
-    def check(self, claim: "Claim", size: int) -> None:
+    def check(self, claim: Claim, size: int) -> None:
         """Raises unless the claim can grow to `size`."""
         if size > self._large_room:
             raise TooLargeError("this call needs more memory than server.max_memory_mib allows; ask for less at a time")

@@ -3,15 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Iterable
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from shortlist.values.errors import DependencyError
 
-T = TypeVar("T")
-
 
 @asynccontextmanager
-async def as_they_come(calls: Iterable[Coroutine[Any, Any, T]]) -> AsyncIterator[AsyncIterator[T]]:
+async def as_they_come[T](calls: Iterable[Coroutine[Any, Any, T]]) -> AsyncIterator[AsyncIterator[T]]:
     """Leaving the block cancels the rest. A failure is raised only after every other answer has been seen."""
     tasks = [asyncio.create_task(call) for call in calls]
 
@@ -33,7 +31,7 @@ async def as_they_come(calls: Iterable[Coroutine[Any, Any, T]]) -> AsyncIterator
         abandon(tasks)
 
 
-async def all_or_first_error(calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+async def all_or_first_error[T](calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Runs calls side by side. The first error cancels the others and is raised as itself."""
     calls = list(calls)
     if len(calls) <= 1:
@@ -52,7 +50,7 @@ def abandon(tasks: Iterable[asyncio.Task[Any]]) -> None:
             task.exception()
 
 
-async def uninterrupted(call: Coroutine[Any, Any, T]) -> T:
+async def uninterrupted[T](call: Coroutine[Any, Any, T]) -> T:
     """A cancellation takes effect only once the call has ended."""
     task = asyncio.create_task(call)
     try:

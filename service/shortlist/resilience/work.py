@@ -11,7 +11,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from time import monotonic, sleep, thread_time
-from typing import TypeVar, TypeVarTuple
 from weakref import WeakKeyDictionary
 
 from cachetools import TTLCache
@@ -19,9 +18,6 @@ from cachetools import TTLCache
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.resilience.slots import FairSlots
 from shortlist.values.checkpoints import supervisor
-
-T = TypeVar("T")
-A = TypeVarTuple("A")
 
 _SLICE_S = 0.005
 # Work that holds the loop this long had no checkpoint, or was waiting for the disk.
@@ -115,7 +111,7 @@ class _TurnsInThread:
         self._has_costly_turn = False
         self._started = self._ends_at = 0.0
 
-    def run(self, work: Callable[[], T]) -> T:
+    def run[T](self, work: Callable[[], T]) -> T:
         supervisor.set(self)
         try:
             self._begin()
@@ -154,7 +150,7 @@ def _scheduler() -> _Scheduler:
     return _schedulers.get(loop) or _schedulers.setdefault(loop, _Scheduler())
 
 
-async def compute(work: Callable[[*A], T], *arguments: *A) -> T:
+async def compute[*A, T](work: Callable[[*A], T], *arguments: *A) -> T:
     """Tries `work` on the event loop, since most is done in less time than a change of threads takes.
 
     If it proves long it starts again in a thread, so it must be safe to repeat.
@@ -176,7 +172,7 @@ async def compute(work: Callable[[*A], T], *arguments: *A) -> T:
     return await in_thread(work, *arguments)
 
 
-async def in_thread(work: Callable[[*A], T], *arguments: *A) -> T:
+async def in_thread[*A, T](work: Callable[[*A], T], *arguments: *A) -> T:
     account, loop = current_account.get(None) or Account(), asyncio.get_running_loop()
     scheduler, owner, turns = account.scheduler, account.owner, _TurnsInThread(account)
     await scheduler.slots.take(Caller(owner, NO_DEADLINE))

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from math import isfinite
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +16,6 @@ from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
 from shortlist.values.results import Report
 from shortlist.values.vectors import Vector
-
-T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -40,7 +38,7 @@ class Search:
     _prepared: list[Any] = field(default_factory=list, init=False)
     _preparing: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
-    async def prepared_scope(self, prepare: Callable[[], T]) -> T:
+    async def prepared_scope[T](self, prepare: Callable[[], T]) -> T:
         """The store's own form of the scope, made by the first search to need it and shared with the rest."""
         if not self._prepared:
             async with self._preparing:

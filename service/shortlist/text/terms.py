@@ -167,7 +167,7 @@ def _literal(word: str) -> list[str]:
 
 
 def _pairs(units: Sequence[str]) -> list[str]:
-    return list(map(str.__add__, units, units[1:]))
+    return list(map(str.__add__, units, units[1:], strict=False))
 
 
 def _is_acronym(word: str, query: str) -> bool:

@@ -2,12 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def batches(
+def batches[T](
     items: Iterable[T], size_of: Callable[[T], float], max_size: float, max_items: float = math.inf
 ) -> Iterator[list[T]]:
     """Consecutive runs within both limits. An item that is too large by itself goes alone."""

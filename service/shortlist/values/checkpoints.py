@@ -2,9 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import TypeVar
-
-T = TypeVar("T")
 
 # One call into a library takes about a millisecond for so many bytes or characters.
 QUICK_SIZE = 64 * 1024
@@ -18,7 +15,7 @@ def checkpoint(*, slow: bool = False) -> None:
         supervise(slow)
 
 
-def checkpointed(items: Iterable[T]) -> Iterator[T]:
+def checkpointed[T](items: Iterable[T]) -> Iterator[T]:
     supervise = supervisor.get()
     for item in items:
         if supervise:

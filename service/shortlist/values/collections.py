@@ -40,7 +40,7 @@ class Fusion:
     by_lead: bool = False
     dense_spread: float = 0
 
-    def over(self, default: "Fusion") -> "Fusion":
+    def over(self, default: Fusion) -> Fusion:
         if self == UNSET_FUSION:
             return default
         chosen = self if self.method else replace(default, weights={**default.weights, **self.weights})
@@ -60,7 +60,7 @@ class Calibration:
     prior: float | None = None
     min_rerank_score: float | None = None
 
-    def over(self, default: "Calibration") -> "Calibration":
+    def over(self, default: Calibration) -> Calibration:
         return Calibration(
             default.prior if self.prior is None else self.prior,
             default.min_rerank_score if self.min_rerank_score is None else self.min_rerank_score,
@@ -80,7 +80,7 @@ class RankingSettings:
     boosts: Boosts = NO_BOOSTS
     synonyms: SynonymGroups = ()
 
-    def calibrated(self, reranker: str, calibration: Calibration) -> "RankingSettings":
+    def calibrated(self, reranker: str, calibration: Calibration) -> RankingSettings:
         if calibration == Calibration():
             return self
         merged = calibration.over(self.rerankers.get(reranker, Calibration()))
@@ -94,7 +94,7 @@ class AccessHistory:
     restricted: bool = False
     other_tenants: bool = False
 
-    def __or__(self, other: "AccessHistory") -> "AccessHistory":
+    def __or__(self, other: AccessHistory) -> AccessHistory:
         return AccessHistory(self.restricted or other.restricted, self.other_tenants or other.other_tenants)
 
 
@@ -162,7 +162,7 @@ class Collection:
     def phase(self) -> str:
         return self.reindex.phase if self.reindex else ""
 
-    def shares_vectors_with(self, other: "Collection") -> bool:
+    def shares_vectors_with(self, other: Collection) -> bool:
         """Collections with no embedder are taken to be in one space, which is the caller's."""
         sizes = {self.dimensions, other.dimensions} - {0}
         return self.vector_space == other.vector_space and len(sizes) <= 1

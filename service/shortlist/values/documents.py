@@ -1,7 +1,7 @@
 """Documents, and who may see them."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from shortlist.values.filters import SOURCE_FIELD, Filter, Metadata, check
 from shortlist.values.locations import Location, Place
@@ -9,7 +9,6 @@ from shortlist.values.vectors import Vector
 
 # Names a document within one request: the number of its collection there, and its id.
 Key = tuple[int, str]
-K = TypeVar("K", str, Key)
 
 HEADING_SEPARATOR = " > "
 CELL_SEPARATOR = " | "

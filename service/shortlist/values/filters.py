@@ -18,17 +18,17 @@ AFTER_ANY_TEXT = "\U0010ffff"
 
 @dataclass(frozen=True, slots=True)
 class AllOf:
-    filters: tuple["Filter", ...]
+    filters: tuple[Filter, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class AnyOf:
-    filters: tuple["Filter", ...]
+    filters: tuple[Filter, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class NoneOf:
-    filters: tuple["Filter", ...]
+    filters: tuple[Filter, ...]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Range:
         return next(kind_of(bound.value) for bound in (self.lower, self.upper) if bound)
 
     @cached_property
-    def as_instants(self) -> "Range | None":
+    def as_instants(self) -> Range | None:
         """The same range in nanoseconds, when every bound is a date or a time."""
         bounds: list[Bound | None] = []
         for bound in (self.lower, self.upper):

@@ -23,5 +23,5 @@ class Place:
     source: str
     position: int
 
-    def moved(self, by: int) -> "Place":
+    def moved(self, by: int) -> Place:
         return Place(self.origin, self.source, self.position + by)

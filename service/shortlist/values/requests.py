@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic
 
 from shortlist.values.boosts import Boosts
 from shortlist.values.collections import UNSET_FUSION, Fusion, Reading
-from shortlist.values.documents import K, Scope
+from shortlist.values.documents import Key, Scope
 from shortlist.values.vectors import Vector
 
 DEFAULT_TOP_K = 5
@@ -57,7 +56,7 @@ class RetrieveRequest:
 
 
 @dataclass(slots=True)
-class Ranking(Generic[K]):
+class Ranking[K: (str, Key)]:
     """Ids, best first and each once, with the scores that ordered them where there are any.
 
     `spread` is how far the best of such scores usually stands above the last, if that is known.
@@ -69,7 +68,7 @@ class Ranking(Generic[K]):
     spread: float = 0
 
     @classmethod
-    def of(cls, matches: Sequence[tuple[K, float]], weight: float, spread: float = 0) -> "Ranking[K]":
+    def of(cls, matches: Sequence[tuple[K, float]], weight: float, spread: float = 0) -> Ranking[K]:
         ids, scores = zip(*matches, strict=True) if matches else ((), ())
         return cls(ids, weight, scores, spread)
 

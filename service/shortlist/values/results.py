@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 from shortlist.values.collections import NOOP, Reading
-from shortlist.values.documents import Document, K, Span
+from shortlist.values.documents import Document, Key, Span
 from shortlist.values.errors import Reason
 
 
@@ -66,7 +66,7 @@ class Report:
 
 
 @dataclass(slots=True)
-class Recalled(Generic[K]):
+class Recalled[K: (str, Key)]:
     """What one channel found for one variant of the query: (id, score), best first."""
 
     channel: str

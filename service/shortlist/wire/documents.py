@@ -70,7 +70,7 @@ def document_message(document: Document) -> document_pb2.Document:
     return message
 
 
-def write_metadata(metadata: Metadata, target: "MessageMap[str, document_pb2.Value]") -> None:
+def write_metadata(metadata: Metadata, target: MessageMap[str, document_pb2.Value]) -> None:
     for key, value in metadata.items():
         write_value(value, target[key])
 

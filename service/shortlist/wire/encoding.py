@@ -1,13 +1,9 @@
 """Protobuf's bytes to a message, and the memory that they will take as one."""
 
-from typing import TypeVar
-
 import numpy as np
 from google.protobuf.message import DecodeError, Message
 
 from shortlist.values.errors import InvalidArgumentError
-
-M = TypeVar("M", bound=Message)
 
 # As it arrived, in its message, and as Python's text, which may be twice as wide.
 BYTES_PER_BYTE = 4
@@ -16,7 +12,7 @@ BYTES_PER_ITEM = 160
 _TOO_SMALL_TO_COUNT = 16 * 1024
 
 
-def parse(kind: type[M], encoded: bytes) -> M:
+def parse[M: Message](kind: type[M], encoded: bytes) -> M:
     try:
         return kind.FromString(encoded)
     except DecodeError:

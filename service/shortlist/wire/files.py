@@ -63,7 +63,7 @@ def read_options(message: pb.ReadOptions) -> ReadOptions:
         checks.between(message.passage_tokens, *_PASSAGE_TOKENS, "options.passage_tokens")
     try:
         "".encode(message.encoding or "utf-8")
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise InvalidArgumentError(f"{quoted(message.encoding)} is not an encoding", field="options.encoding") from None
     return ReadOptions(
         dict(message.columns),

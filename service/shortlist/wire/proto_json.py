@@ -1,7 +1,7 @@
 """JSON to messages and back. Protobuf does this in Python, so a long list is taken a few items at a time."""
 
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 from google.protobuf import json_format
@@ -10,8 +10,6 @@ from google.protobuf.message import Message
 from shortlist.values.checkpoints import checkpoint
 from shortlist.values.errors import InvalidArgumentError, quoted
 from shortlist.wire.encoding import BYTES_PER_BYTE, BYTES_PER_ITEM
-
-M = TypeVar("M", bound=Message)
 
 _ITEMS_AT_ONCE = 32
 # In the parser's own tree, and as a Python object.
@@ -36,7 +34,7 @@ def load_object(body: bytes) -> dict[str, Any]:
     return fields
 
 
-def parse_json(message: M, body: bytes) -> M:
+def parse_json[M: Message](message: M, body: bytes) -> M:
     """An unknown field is refused, since a misspelt `filter` must not widen a search or a delete."""
     fields = load_object(body)
     lists = {name: items for name, items in fields.items() if isinstance(items, list) and len(items) > _ITEMS_AT_ONCE}
@@ -52,7 +50,7 @@ def to_json(message: Message) -> bytes:
     return orjson.dumps(json_format.MessageToDict(message, always_print_fields_with_no_presence=True))
 
 
-def _merge(fields: dict[str, Any], message: M) -> M:
+def _merge[M: Message](fields: dict[str, Any], message: M) -> M:
     try:
         return json_format.ParseDict(fields, message)
     except (json_format.ParseError, TypeError, ValueError) as error:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import aclosing
-from typing import TypeVar
 
 from shortlist.catalog import Catalog
 from shortlist.indexing.documents import cursor_in
@@ -12,10 +11,8 @@ from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
 from shortlist.values.files import FOLDERS
 
-T = TypeVar("T")
 
-
-async def page_of_records(
+async def page_of_records[T](
     catalog: Catalog, name: str, holder: str, prefix: str, size: int, token: str, shown: Callable[[Document], T | None]
 ) -> tuple[list[T], str]:
     """Those that are `shown`, and the next page's token. That names a shown record, so it tells nothing of others."""

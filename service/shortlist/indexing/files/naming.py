@@ -36,7 +36,7 @@ class Namer:
         is_head, needs_title = passage.is_prose and not self.head_id, passage.is_prose and not passage.document.title
         return self._named(passage.document, tenant, is_head=is_head, needs_title=needs_title)
 
-    def rename(self, document: Document, tenant: str, former: "Namer") -> Document:
+    def rename(self, document: Document, tenant: str, former: Namer) -> Document:
         """As if the file had been read under this record, and not under that of `former`."""
         was = former._file
         is_head = document.id == was.head_id

@@ -69,7 +69,7 @@ class Put:
         self._refusals: dict[str, int] = {}
         self._refused = 0
 
-    async def run(self, read: ReadFile, indexer: Indexer, others: Several["Put"]) -> Outcome:
+    async def run(self, read: ReadFile, indexer: Indexer, others: Several[Put]) -> Outcome:
         """`others` are the puts that are under way, whose ids are not in the store yet."""
         before = await self._look_back(read)
         access = FileAccess(self._terms, self.file.options, before, await indexer.access_history(self.collection))
@@ -121,7 +121,7 @@ class Put:
         return by_tenant
 
     async def _admit(
-        self, tenant: str, named: Sequence[_Named], access: FileAccess, others: Several["Put"]
+        self, tenant: str, named: Sequence[_Named], access: FileAccess, others: Several[Put]
     ) -> list[Document]:
         """Those that may be stored, with their readers."""
         named = [each for each in named if not each.passage.document.id or self._reserve(tenant, each.passage, others)]
@@ -144,7 +144,7 @@ class Put:
                 self._audiences.add(allowed)
         return admitted
 
-    def _reserve(self, tenant: str, passage: FilePassage, others: Several["Put"]) -> bool:
+    def _reserve(self, tenant: str, passage: FilePassage, others: Several[Put]) -> bool:
         key = (tenant, id_ := passage.document.id)
         if key in self.own_ids:
             error = BadInputError(f"the id {quoted(id_)} is already used at line {self.own_ids[key]}")

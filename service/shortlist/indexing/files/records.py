@@ -50,7 +50,7 @@ async def find_files(catalog: Catalog, collection: Collection, tenant: str, path
 
 async def scan(
     catalog: Catalog, collection: Collection, holder: str, prefix: str, after: str
-) -> AsyncGenerator[tuple[str, Document], None]:
+) -> AsyncGenerator[tuple[str, Document]]:
     """The records in the tenant `holder` whose paths start with `prefix`, each with the cursor that follows it."""
     store = catalog.store_of(collection)
     while True:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from shortlist.catalog import Catalog
 from shortlist.indexing.reindex.claims import advance, describe
@@ -22,7 +22,6 @@ from shortlist.values.files import holds_records
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 BEAT_S = 1.0
 _AT_ONCE = 1_000
@@ -118,13 +117,13 @@ class Job:
             start += len(lot)
             self._copied += len(lot) * counts
 
-    async def _patiently(self, step: Callable[[], Awaitable[T]]) -> T:
+    async def _patiently[T](self, step: Callable[[], Awaitable[T]]) -> T:
         """A provider that is down for an hour must not cost the work done so far, nor keep writers waiting."""
         failures = 0
         while True:
             try:
                 result = await step()
-            except (NotFoundError, TakenAwayError):
+            except NotFoundError, TakenAwayError:
                 raise
             except (DependencyError, ShortlistError) as error:
                 log.warning("the reindex of %s is held up: %s", self._source.name, describe(error))

@@ -14,7 +14,7 @@ async def cancel(catalog: Catalog, source: Collection) -> bool:
     """False when there is nothing to cancel."""
     try:
         source = await advance(catalog, source, lambda reindex: reindex.phase != "switched", phase="cancelled")
-    except (TakenAwayError, NotFoundError):
+    except TakenAwayError, NotFoundError:
         return False
     assert source.reindex is not None
     journal = source.reindex.journal

@@ -79,7 +79,7 @@ class Runner:
             elif not await drop_if_orphaned(self._catalog, collection):
                 await asyncio.sleep(_ORPHAN_RETRY_S)
             return
-        except (TakenAwayError, NotFoundError):
+        except TakenAwayError, NotFoundError:
             pass
         except (DependencyError, ShortlistError, UncertainWriteError) as error:
             cause = describe(error)

@@ -4,20 +4,17 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from time import monotonic
-from typing import TypeVar
 
 from shortlist.catalog import Catalog
 from shortlist.indexing.reindex.journal import Journal
 from shortlist.values.collections import Collection
 from shortlist.values.errors import DependencyError, NotFoundError, Reason
 
-T = TypeVar("T")
-
 _POLL_S = 0.1
 _LONGEST_WAIT_S = 90
 
 
-async def write_through(
+async def write_through[T](
     catalog: Catalog,
     collection: Collection,
     write: Callable[[Collection], Awaitable[T]],
@@ -78,7 +75,7 @@ async def _note(
         try:
             for tenant, ids in changed:
                 await Journal(catalog.store_of(collection), collection).note(tenant, ids, is_delete=is_delete)
-        except (NotFoundError, DependencyError):
+        except NotFoundError, DependencyError:
             # The journal goes when its reindex ends, and is then not needed.
             now = await catalog.find_again(collection)
             if now.phase in ("copying", "switching") and _journal_of(now) == _journal_of(collection):

@@ -87,9 +87,11 @@ def read_json(path: Path) -> Any:
 
 
 def _download(model: str) -> Path:
-    from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub import constants, hf_hub_download, snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    # A huge HF_HUB_ETAG_TIMEOUT means none, but overflows when httpcore2 2.19 connects.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
     if not sys.stderr.isatty():
         disable_progress_bars()
     log.info("fetching %s from the Hugging Face hub; this happens once", model)

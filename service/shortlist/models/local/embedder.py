@@ -79,7 +79,7 @@ class LocalEmbedder:
                 'cosine; to use it all the same, set similarity = "cosine"'
             )
 
-    def _dimensions(self, encoder: "Encoder") -> int:
+    def _dimensions(self, encoder: Encoder) -> int:
         """A model may ask for only its first dimensions to be kept."""
         kept = encoder.spec.kept_dimensions
         return min(self._settings.dimensions or kept, encoder.dimensions) if kept else encoder.dimensions
@@ -91,7 +91,7 @@ class LocalEmbedder:
         vectors, tokens = zip(*(done[index] for index in range(len(tasks))), strict=True)
         return Embeddings(np.stack(vectors), sum(tokens))
 
-    def _embed(self, encoder: "Encoder", prefix: str, text: str) -> tuple[Vector, int]:
+    def _embed(self, encoder: Encoder, prefix: str, text: str) -> tuple[Vector, int]:
         """A long text is read a window at a time, each as long as the model was trained on, and pooled as one."""
         spec = encoder.spec
         window_size = spec.window(self._settings.max_tokens)

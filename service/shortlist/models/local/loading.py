@@ -47,7 +47,7 @@ class LazyEncoder:
         self._retry_at = float("inf")
         self.loaded: Encoder | None = None
 
-    def start(self) -> "Future[Encoder]":
+    def start(self) -> Future[Encoder]:
         if self._loading is None or monotonic() >= self._retry_at:
             self._retry_at = float("inf")
             self._loading = Future()
@@ -56,7 +56,7 @@ class LazyEncoder:
             threading.Thread(target=self._load, args=(self._loading,), name="model-loader", daemon=True).start()
         return self._loading
 
-    async def ready(self, deadline: Deadline) -> "Encoder":
+    async def ready(self, deadline: Deadline) -> Encoder:
         if self.loaded:
             return self.loaded
         try:
@@ -67,7 +67,7 @@ class LazyEncoder:
         except SetupError as error:
             raise DependencyError(Reason.UNAVAILABLE, str(error)) from None
 
-    def _load(self, loading: "Future[Encoder]") -> None:
+    def _load(self, loading: Future[Encoder]) -> None:
         started = monotonic()
         try:
             # Imported here because ONNX Runtime is slow to import, and a server may have no local model.

@@ -59,7 +59,7 @@ def read_pooling_and_head(model: str, folder: Path) -> Modules:
     return Modules(_pooling_mode(model, pooling), bool(pooling.get("include_prompt", True)), head)
 
 
-def add_head(graph: "Graph", pooled: str, head: Sequence[HeadLayer]) -> str:
+def add_head(graph: Graph, pooled: str, head: Sequence[HeadLayer]) -> str:
     for layer in head:
         if layer.kind == "Normalize":
             pooled = graph.node("LpNormalization", pooled)

@@ -92,7 +92,7 @@ class LocalReranker:
             shortfall = DependencyError(reason, "there was no time to score every candidate")
         return Scores(scores, sum(tokens for _, tokens in done.values()), shortfall)
 
-    def _estimated_sizes(self, query: str, texts: Sequence[Text], encoder: "Encoder") -> list[int]:
+    def _estimated_sizes(self, query: str, texts: Sequence[Text], encoder: Encoder) -> list[int]:
         window = encoder.spec.window(self._settings.max_tokens)
         query_size = min(estimate_tokens(query), window // 2) + 4
         return [query_size + text.estimate(window * self._settings.max_windows) for text in checkpointed(texts)]
@@ -107,7 +107,7 @@ class LocalReranker:
             raise DependencyError(Reason.OVERLOADED, "the queue for local models is too long")
         return depth
 
-    def _best_window(self, encoder: "Encoder", query: list[int], passage: list[int], room: int) -> tuple[Score, int]:
+    def _best_window(self, encoder: Encoder, query: list[int], passage: list[int], room: int) -> tuple[Score, int]:
         kept_query = query[: max(room - len(passage), room // 2)]
         windows, unread = token_windows(kept_query, passage, room - len(kept_query), self._settings.max_windows)
         logit = max(encoder.logit(kept_query, passage[window]) for window in windows)

@@ -14,12 +14,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from time import monotonic
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from shortlist.resilience.deadline import Caller
 from shortlist.telemetry import signals
-
-T = TypeVar("T")
 
 # Queries go first, but ingest gets one turn in this many, so that a busy server still takes writes.
 _INGEST_TURN = 16
@@ -34,7 +32,7 @@ class Priority(IntEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Task(Generic[T]):
+class Task[T]:
     run: Callable[[], T]
     expected_seconds: float = 0.0
 
@@ -95,7 +93,7 @@ class Workers:
         for thread in self._threads:
             thread.start()
 
-    async def run(self, tasks: Sequence[Task[T]], priority: Priority, caller: Caller) -> dict[int, T]:
+    async def run[T](self, tasks: Sequence[Task[T]], priority: Priority, caller: Caller) -> dict[int, T]:
         """Starts tasks in order while they fit the deadline, and returns the finished ones by position."""
         seconds = sum(task.expected_seconds for task in tasks)
         job = _Job(deque(enumerate(tasks)), seconds, caller, priority, asyncio.get_running_loop().create_future())

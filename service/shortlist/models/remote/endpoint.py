@@ -122,7 +122,7 @@ def expecting(shape: str) -> Iterator[None]:
     """Lets a parser index freely into a reply."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError):
+    except LookupError, TypeError, ValueError, AttributeError:
         raise DependencyError(Reason.BAD_REPLY, f"the reply is not {shape}") from None
 
 

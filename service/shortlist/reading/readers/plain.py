@@ -36,7 +36,7 @@ def read_notebook(text: str) -> Content:
         found = [block for cell in notebook["cells"] for block in _cell(cell, language if language.isalnum() else "")]
     except json.JSONDecodeError as error:
         raise BadInputError(f"not valid JSON: {error.msg}", error.lineno) from None
-    except (KeyError, TypeError, AttributeError, ValueError, RecursionError):
+    except KeyError, TypeError, AttributeError, ValueError, RecursionError:
         raise BadInputError("it is not a notebook of format 4") from None
     return Content(blocks.on_page(found, 0), fields=fields)
 

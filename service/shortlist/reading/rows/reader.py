@@ -38,7 +38,7 @@ class RowReader:
                 yield from self._pieces(self._passage(line, record, is_table))
             except RecursionError:
                 yield BadInputError("it is too deeply nested", line)
-            except (UnicodeError, ValueError):
+            except UnicodeError, ValueError:
                 yield BadInputError(NOT_TEXT, line)
             except BadInputError as error:
                 yield BadInputError(str(error), line)

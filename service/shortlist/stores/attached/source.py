@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from time import monotonic
-from typing import TypeVar
 
 from shortlist.resilience.deadline import Caller
 from shortlist.stores.attached.mapping import named, read_document, scope_filter
@@ -17,8 +16,6 @@ from shortlist.values.documents import Document
 from shortlist.values.errors import DependencyError, Reason
 from shortlist.values.filters import AllOf, Exists
 from shortlist.values.vectors import Vector
-
-T = TypeVar("T")
 
 # An alias may be pointed elsewhere, or a table altered.
 _SCHEMA_LASTS_S = 2.0
@@ -101,7 +98,7 @@ class Source:
                 return records, True
         return records, False
 
-    async def _call(
+    async def _call[T](
         self,
         operation: str,
         call: Callable[[AttachedIndex], Awaitable[T]],

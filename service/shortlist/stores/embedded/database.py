@@ -258,7 +258,7 @@ class Database:
             if vector is not None:
                 yield key, version, unpack_vector(vector)
 
-    def snapshot(self, uid: str) -> Generator[tuple[str, Document], None, None]:
+    def snapshot(self, uid: str) -> Generator[tuple[str, Document]]:
         """One statement on a connection of its own, so it sees one moment however long it is read for."""
         with closing(self._connect()) as connection:
             for tenant, *row in connection.execute(
@@ -334,7 +334,9 @@ class Database:
         return connection
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._path, _BUSY_TIMEOUT_MS / 1000, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self._path, timeout=_BUSY_TIMEOUT_MS / 1000, isolation_level=None, check_same_thread=False
+        )
         for pragma in (
             "synchronous = FULL",
             "foreign_keys = ON",

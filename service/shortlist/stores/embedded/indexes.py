@@ -47,7 +47,7 @@ class Indexes:
     """One thread writes, one folds graphs, and any may call `view`. `on_open` is told when its files are opened."""
 
     def __init__(
-        self, folder: Path, database: Database, uid: str, analyzer: Analyzer, on_open: Callable[["Indexes"], None]
+        self, folder: Path, database: Database, uid: str, analyzer: Analyzer, on_open: Callable[[Indexes], None]
     ) -> None:
         self._database = database
         self._uid = uid

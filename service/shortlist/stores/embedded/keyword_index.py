@@ -6,7 +6,6 @@ import shutil
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import tantivy
 
@@ -18,7 +17,6 @@ from shortlist.values.checksums import crc_of
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 _WRITER_BYTES = 64_000_000
 # A commit cannot be interrupted, so a large write is several of them.
@@ -31,7 +29,7 @@ _FOOTER_END = struct.Struct("<II")
 Entry = tuple[int, StoredDocument, str]
 
 
-def with_panics_as_errors(work: Callable[[], T]) -> T:
+def with_panics_as_errors[T](work: Callable[[], T]) -> T:
     """tantivy panics on some damaged files, and a panic reaches Python as a BaseException that cannot be imported."""
     try:
         return work()
@@ -91,7 +89,7 @@ def discard_if_damaged(folder: Path) -> bool:
     try:
         if not folder.exists() or all(map(_is_whole, _segment_files(folder))):
             return False
-    except (OSError, ValueError, LookupError, TypeError, struct.error):
+    except OSError, ValueError, LookupError, TypeError, struct.error:
         pass
     _discard(folder)
     return True
@@ -101,7 +99,7 @@ def _open(folder: Path) -> tantivy.Index:
     folder.mkdir(parents=True, exist_ok=True)
     try:
         return with_panics_as_errors(lambda: tantivy.Index(SCHEMA, str(folder)))
-    except (ValueError, RuntimeError):
+    except ValueError, RuntimeError:
         _discard(folder)
         folder.mkdir()
         return tantivy.Index(SCHEMA, str(folder))

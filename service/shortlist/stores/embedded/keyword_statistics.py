@@ -46,9 +46,9 @@ class PartitionStatistics:
     query: Query | None = None
     length: float | None = None
     frequencies: dict[str, int] = field(default_factory=dict)
-    parts: dict[str, "PartitionStatistics"] = field(default_factory=dict)
+    parts: dict[str, PartitionStatistics] = field(default_factory=dict)
 
-    def part(self, index: Counting, key: str, query: Query) -> "PartitionStatistics":
+    def part(self, index: Counting, key: str, query: Query) -> PartitionStatistics:
         if not (part := self.parts.get(key)):
             checkpoint(slow=self.documents > QUICK_POSTINGS)
             if len(self.parts) >= _REMEMBERED_PARTS:

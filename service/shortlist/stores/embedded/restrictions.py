@@ -40,7 +40,7 @@ class _Clause:
     key: str
     seconds: float
     join: _Join | None = None
-    parts: Sequence["_Clause"] = ()
+    parts: Sequence[_Clause] = ()
 
 
 _NOTHING = _Clause(Query.empty_query(), "nothing", 0)

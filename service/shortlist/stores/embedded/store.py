@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import TypeVar
 
 import numpy as np
 
@@ -50,7 +49,6 @@ from shortlist.values.vectors import Vector
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 _IDS_AT_ONCE = 128
 # On a full disk, documents are deleted this many at a time, each lot making room for the next.
@@ -310,13 +308,13 @@ class EmbeddedStore:
         restriction = restrict(searcher, partition.statistics, scope, searches, listed=listed)
         return _Selection(searcher, partition, restriction)
 
-    async def _read(self, work: Callable[[], T], collection: Collection) -> T:
+    async def _read[T](self, work: Callable[[], T], collection: Collection) -> T:
         return await compute(self._noticing_damage, work, collection)
 
-    def _noticing_damage(self, work: Callable[[], T], collection: Collection) -> T:
+    def _noticing_damage[T](self, work: Callable[[], T], collection: Collection) -> T:
         try:
             return with_panics_as_errors(work)
-        except (ShortlistError, sqlite3.Error):
+        except ShortlistError, sqlite3.Error:
             raise
         except Exception:
             # The fault is one collection's, so it must not count towards the whole store's breakers.
@@ -443,7 +441,7 @@ class EmbeddedStore:
             self._release_free_space()
         return deleted
 
-    def _making_room(self, work: Callable[[], T], when_full: Callable[[], T] | None = None) -> T:
+    def _making_room[T](self, work: Callable[[], T], when_full: Callable[[], T] | None = None) -> T:
         try:
             return work()
         except Exception as error:
@@ -469,7 +467,7 @@ class EmbeddedStore:
         self._open.about_to_write(indexes)
         try:
             changes = indexes.write(change_database, words_for)
-        except (ValueError, RuntimeError):
+        except ValueError, RuntimeError:
             self._check_later(collection)
             raise
         for tenant in change_database:

@@ -52,7 +52,7 @@ class Segment:
         held: Numbers = positions[self.versions[positions] == versions]
         return held
 
-    def without(self, versions: Numbers) -> "Segment":
+    def without(self, versions: Numbers) -> Segment:
         positions = self.positions_of(versions)
         if not len(positions):
             return self

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
 from shortlist.resilience.slots import FairSlots
@@ -18,7 +17,6 @@ from shortlist.values.errors import DiskFullError
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 _IDLE_AFTER_S = 3.0
 
@@ -38,7 +36,7 @@ class Writer:
         self._idle_timer: asyncio.TimerHandle | None = None
         self._is_abandoned = threading.Event()
 
-    async def run(self, work: Callable[[], T], tenant: str = "") -> T:
+    async def run[T](self, work: Callable[[], T], tenant: str = "") -> T:
         loop, is_abandoned = asyncio.get_running_loop(), threading.Event()
         async with self._turns.hold(Caller(tenant, NO_DEADLINE)):
             try:
@@ -70,7 +68,7 @@ class Writer:
             self._idle_timer.cancel()
         await asyncio.to_thread(self._thread.shutdown, cancel_futures=True)
 
-    def _perform(self, work: Callable[[], T], is_abandoned: threading.Event) -> T:
+    def _perform[T](self, work: Callable[[], T], is_abandoned: threading.Event) -> T:
         self._is_abandoned = is_abandoned
         try:
             return with_panics_as_errors(work)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib import import_module
-from typing import TypeVar
 
 from shortlist.resilience.adaptive_timeout import AdaptiveTimeout
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
@@ -14,8 +13,6 @@ from shortlist.stores.engines.settings import WRITERS, EngineSettings
 from shortlist.stores.protocol import Search
 from shortlist.values.errors import DependencyError, Reason, SetupError
 from shortlist.values.filters import OneOf, leaves_of
-
-T = TypeVar("T")
 
 _LONGEST_WAIT_S = 2.0
 _USUAL_CONDITIONS = 8
@@ -45,12 +42,12 @@ class EngineConnection:
         self._readers = FairSlots(f"store/{name}", readers, _LONGEST_WAIT_S, reserved=readers // 4)
         self._writers = FairSlots(f"store/{name}/write", WRITERS, settings.write_timeout_ms / 1000)
 
-    async def read(self, operation: str, call: Callable[[], Awaitable[T]], caller: Caller = _NOBODY) -> T:
+    async def read[T](self, operation: str, call: Callable[[], Awaitable[T]], caller: Caller = _NOBODY) -> T:
         """Each `operation` has its own usual latency."""
         async with self._readers.hold(caller):
             return await self._timeouts[operation].wait_for(partial(self._translating, call), caller.deadline)
 
-    async def search(self, operation: str, call: Callable[[], Awaitable[T]], search: Search, query: str = "") -> T:
+    async def search[T](self, operation: str, call: Callable[[], Awaitable[T]], search: Search, query: str = "") -> T:
         """A request's read. That a costly one is slow says nothing of the engine, so no breaker counts it."""
         caller = Caller(search.scope.tenant, search.deadline)
         if not _is_costly(search, query):
@@ -62,11 +59,11 @@ class EngineConnection:
                 raise DependencyError(Reason.DEADLINE, str(error)) from None
             raise
 
-    async def write(self, call: Callable[[], Awaitable[T]], tenant: str = "") -> T:
+    async def write[T](self, call: Callable[[], Awaitable[T]], tenant: str = "") -> T:
         async with self._writers.hold(Caller(tenant, NO_DEADLINE)):
             return await self._write_timeouts.wait_for(partial(self._translating, call), NO_DEADLINE)
 
-    async def _translating(self, call: Callable[[], Awaitable[T]]) -> T:
+    async def _translating[T](self, call: Callable[[], Awaitable[T]]) -> T:
         try:
             return await call()
         except DependencyError:

@@ -27,7 +27,7 @@ class Bert:
         self._heads: int = config["num_attention_heads"]
         self._epsilon: float = config.get("layer_norm_eps", 1e-12)
 
-    def encode(self, graph: "Graph", words: str, types: str, *, first_token_only: bool) -> str:
+    def encode(self, graph: Graph, words: str, types: str, *, first_token_only: bool) -> str:
         positions = graph.positions(words)
         table = graph.weights["embeddings.position_embeddings.weight"][self._first_position :]
         places = self._with_types(graph, graph.node("Gather", graph.constant(table), positions), types)
@@ -38,20 +38,20 @@ class Bert:
             states = self._layer(graph, states, f"encoder.layer.{index}", bias, only_first)
         return states
 
-    def classify(self, graph: "Graph", pooled: str) -> str:
+    def classify(self, graph: Graph, pooled: str) -> str:
         pooler, head = map(graph.dense, self._CLASSIFIER)
         return graph.linear(graph.activate(graph.linear(pooled, pooler), "tanh"), head)
 
-    def _with_types(self, graph: "Graph", places: str, types: str) -> str:
+    def _with_types(self, graph: Graph, places: str, types: str) -> str:
         table = graph.weights["embeddings.token_type_embeddings.weight"]
         known_types = graph.node("Min", types, graph.constant(len(table) - 1))
         return graph.node("Add", places, graph.node("Gather", graph.constant(table), known_types))
 
-    def _attention_bias(self, graph: "Graph", positions: str) -> str | None:
+    def _attention_bias(self, graph: Graph, positions: str) -> str | None:
         """What every layer adds to its attention scores, as [1, heads, tokens, tokens]."""
         return None
 
-    def _layer(self, graph: "Graph", states: str, name: str, bias: str | None, only_first: bool) -> str:
+    def _layer(self, graph: Graph, states: str, name: str, bias: str | None, only_first: bool) -> str:
         if only_first:
             first = graph.first(states, 1)
             attended, states = self._attention_of_first(graph, first, states, name, bias), first
@@ -65,11 +65,11 @@ class Bert:
         narrowed = graph.linear(activated, graph.dense(f"{name}.output.dense"), exact=only_first)
         return graph.layer_norm(graph.node("Add", narrowed, states), f"{name}.output.LayerNorm", self._epsilon)
 
-    def _attention(self, graph: "Graph", states: str, name: str, bias: str | None) -> str:
+    def _attention(self, graph: Graph, states: str, name: str, bias: str | None) -> str:
         parts = (graph.linear(states, graph.dense(f"{name}.{projection}")) for projection in self._PROJECTIONS)
         return graph.node("Attention", *parts, bias or "", q_num_heads=self._heads, kv_num_heads=self._heads)
 
-    def _attention_of_first(self, graph: "Graph", first: str, states: str, name: str, bias: str | None) -> str:
+    def _attention_of_first(self, graph: Graph, first: str, states: str, name: str, bias: str | None) -> str:
         """Exact attention for one token that never projects the others: keys fold onto the query, values come last."""
         # The key bias adds the same amount to every token's score, so the softmax ignores it.
         queries, (keys, _), (values, value_bias) = (graph.dense(f"{name}.{part}") for part in self._PROJECTIONS)

@@ -42,7 +42,7 @@ class ModernBert:
         ]
         self._thetas = {kind: _theta(config, kind) for kind in (_GLOBAL, _LOCAL)}
 
-    def encode(self, graph: "Graph", words: str, types: str, *, first_token_only: bool) -> str:
+    def encode(self, graph: Graph, words: str, types: str, *, first_token_only: bool) -> str:
         positions = graph.positions(words)
         turns = {kind: self._turns(graph, positions, theta) for kind, theta in self._thetas.items()}
         is_near = graph.node("LessOrEqual", graph.node("Abs", graph.offsets(positions)), graph.constant(self._reach))
@@ -54,7 +54,7 @@ class ModernBert:
             states = graph.node("Add", states, self._feed_forward(graph, states, f"layers.{layer.index}"))
         return graph.layer_norm(states, "final_norm", self._epsilon)
 
-    def classify(self, graph: "Graph", pooled: str) -> str:
+    def classify(self, graph: Graph, pooled: str) -> str:
         activated = graph.activate(graph.linear(pooled, graph.dense("head.dense")), self._classifier_activation)
         return graph.linear(graph.layer_norm(activated, "head.norm", self._epsilon), graph.dense("classifier"))
 
@@ -67,14 +67,14 @@ class ModernBert:
             needed = read
         return layers[::-1]
 
-    def _turns(self, graph: "Graph", positions: str, theta: float) -> list[str]:
+    def _turns(self, graph: Graph, positions: str, theta: float) -> list[str]:
         """The cosines and sines of each token's angles."""
         frequencies = 1 / np.float32(theta) ** (np.arange(0, self._head_width, 2, dtype=np.float32) / self._head_width)
         places = graph.node("CastLike", graph.reshape(positions, 1, -1, 1), graph.constant(frequencies))
         angles = graph.node("Mul", places, graph.constant(frequencies))
         return [graph.node("Cos", angles), graph.node("Sin", angles)]
 
-    def _attention(self, graph: "Graph", states: str, layer: _Layer, turns: list[str], band: str) -> str:
+    def _attention(self, graph: Graph, states: str, layer: _Layer, turns: list[str], band: str) -> str:
         name = f"layers.{layer.index}"
         normal = graph.layer_norm(states, f"{name}.attn_norm", self._epsilon) if layer.index else states
         queries, keys, values = _products(graph, normal, f"{name}.attn.Wqkv", 3)
@@ -90,21 +90,21 @@ class ModernBert:
         attended = graph.node("Attention", queries, keys, values, mask, q_num_heads=heads, kv_num_heads=heads)
         return graph.linear(attended, graph.dense(f"{name}.attn.Wo"))
 
-    def _feed_forward(self, graph: "Graph", states: str, name: str) -> str:
+    def _feed_forward(self, graph: Graph, states: str, name: str) -> str:
         normal = graph.layer_norm(states, f"{name}.mlp_norm", self._epsilon)
         inputs, gates = _products(graph, normal, f"{name}.mlp.Wi", 2)
         gated = graph.node("Mul", graph.activate(inputs, self._activation), gates)
         return _linear_by_token(graph, gated, graph.dense(f"{name}.mlp.Wo"))
 
 
-def _products(graph: "Graph", states: str, name: str, count: int) -> list[str]:
+def _products(graph: Graph, states: str, name: str, count: int) -> list[str]:
     """The checkpoint has several layers as one. Splitting its weights saves splitting, and so copying, its result."""
     matrix, bias = graph.dense(name)
     biases = [None] * count if bias is None else np.split(bias, count)
     return [graph.linear(states, dense) for dense in zip(np.hsplit(matrix, count), biases, strict=True)]
 
 
-def _linear_by_token(graph: "Graph", states: str, dense: "Dense") -> str:
+def _linear_by_token(graph: Graph, states: str, dense: Dense) -> str:
     """A few tokens are huge here, and on one int8 scale they would round the rest away. So each is scaled first."""
     if not graph.int8:
         return graph.linear(states, dense)

@@ -25,10 +25,10 @@ class MpNet(Bert):
     def __init__(self, config: Config) -> None:
         super().__init__(config, _FIRST_POSITION)
 
-    def _with_types(self, graph: "Graph", places: str, types: str) -> str:
+    def _with_types(self, graph: Graph, places: str, types: str) -> str:
         return places
 
-    def _attention_bias(self, graph: "Graph", positions: str) -> str:
+    def _attention_bias(self, graph: Graph, positions: str) -> str:
         buckets = [_bucket(offset) for offset in range(-self.positions, self.positions)]
         by_offset = graph.weights["encoder.relative_attention_bias.weight"][buckets].T[None]
         indexes = graph.node("Add", graph.offsets(positions), graph.constant(self.positions))

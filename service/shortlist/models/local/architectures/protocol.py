@@ -27,13 +27,13 @@ class Architecture(Protocol):
     @property
     def classifier_pooling(self) -> str: ...
 
-    def encode(self, graph: "Graph", words: str, types: str, *, first_token_only: bool) -> str:
+    def encode(self, graph: Graph, words: str, types: str, *, first_token_only: bool) -> str:
         """From the [1, tokens, hidden] word vectors of one unpadded sequence to its last states.
 
         `types` says for each token which text of a pair it belongs to.
         """
 
-    def classify(self, graph: "Graph", pooled: str) -> str:
+    def classify(self, graph: Graph, pooled: str) -> str:
         """From a pooled state to a logit for each label."""
 
 

@@ -19,7 +19,7 @@ _LIKELY_TERM = re.compile(rf"[{_ALONE}]|(?:(?![{_ALONE}])[\w{_MARKS}])+")
 _ANALYSED_TYPES = ("text", "match_only_text")
 
 
-async def attach(client: LuceneClient, source: SourceSettings) -> "AttachedLuceneIndex":
+async def attach(client: LuceneClient, source: SourceSettings) -> AttachedLuceneIndex:
     return AttachedLuceneIndex(client, source, await client.request("GET", path_of(source.index, "_mapping")))
 
 

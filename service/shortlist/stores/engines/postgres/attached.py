@@ -36,7 +36,7 @@ class _Ordering(NamedTuple):
     probes: int = 1
 
 
-async def attach(client: PostgresClient, source: SourceSettings) -> "AttachedTable":
+async def attach(client: PostgresClient, source: SourceSettings) -> AttachedTable:
     table = identifier(source.index)
     columns = await client.fetch(_COLUMNS, table)
     types = {name: type_name for name, type_name, _ in columns}

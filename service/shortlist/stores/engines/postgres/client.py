@@ -91,7 +91,7 @@ class PostgresClient:
                 await connection.execute(f"BEGIN; {_SETTINGS} {settings}")
                 yield connection
                 await connection.execute("COMMIT")
-            except (asyncio.CancelledError, GeneratorExit):
+            except asyncio.CancelledError, GeneratorExit:
                 # Otherwise the pool waits for the server to confirm the cancellation, which a hung one never does.
                 connection.terminate()
                 raise

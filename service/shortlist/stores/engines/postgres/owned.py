@@ -58,7 +58,7 @@ class OwnedTables:
         except asyncpg.InsufficientPrivilegeError:
             advice = "have a superuser run `CREATE EXTENSION vector` in this database"
             raise DependencyError(Reason.REJECTED, f"pgvector is not enabled; {advice}") from None
-        except (asyncpg.FeatureNotSupportedError, asyncpg.UndefinedFileError):
+        except asyncpg.FeatureNotSupportedError, asyncpg.UndefinedFileError:
             raise DependencyError(Reason.REJECTED, "pgvector is not installed on its server") from None
         await self._define(
             f"CREATE TABLE IF NOT EXISTS {self._registry} (name text PRIMARY KEY, settings text NOT NULL);"

@@ -17,7 +17,7 @@ _METRICS: dict[models.Distance, Metric] = {
 }
 
 
-async def attach(client: QdrantClient, source: SourceSettings) -> "AttachedCollection":
+async def attach(client: QdrantClient, source: SourceSettings) -> AttachedCollection:
     params = await client.vector_params(source.index, source.vector or "")
     schema = IndexSchema(None, params.size, _METRICS.get(params.distance, "other")) if params else IndexSchema(None)
     return AttachedCollection(client, source, schema)

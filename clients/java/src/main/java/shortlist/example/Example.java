@@ -28,7 +28,7 @@ import shortlist.v1.RetrieveResponse;
  * <p>Arguments: COLLECTION QUESTION, with SHORTLIST_ADDRESS, SHORTLIST_API_KEY and TRACEPARENT as needed.
  */
 public final class Example {
-  public static void main(String[] args) throws IOException {
+  void main(String[] args) throws IOException {
     var env = System.getenv();
     var address = env.getOrDefault("SHORTLIST_ADDRESS", "127.0.0.1:50051");
     var channel =
@@ -62,15 +62,15 @@ public final class Example {
   }
 
   private static void show(RetrieveResponse answer) {
-    System.out.println("trace: " + answer.getTraceId());
+    IO.println("trace: " + answer.getTraceId());
     for (var each : answer.getDegradationsList()) {
       System.out.printf("degraded: %s %s %s%n", each.getStage(), each.getDependency(), each.getReason());
     }
     if (answer.getEvidence() == Evidence.EVIDENCE_INSUFFICIENT) {
-      System.out.println("nothing answers this question");
+      IO.println("nothing answers this question");
     }
     if (answer.getEvidence() == Evidence.EVIDENCE_INCONCLUSIVE) {
-      System.out.println("nothing passed, but the search was cut short");
+      IO.println("nothing passed, but the search was cut short");
     }
     for (var hit : answer.getHitsList()) {
       var score = hit.hasRerankScore() ? String.format(Locale.ROOT, "%.2f", hit.getRerankScore()) : "unscored";

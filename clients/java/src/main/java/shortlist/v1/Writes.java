@@ -1,5 +1,9 @@
 package shortlist.v1;
 
+import com.google.protobuf.ByteString;
+import io.grpc.StatusException;
+import java.io.IOException;
+import java.io.InputStream;
 import java.util.List;
 
 /** Sends a write that is too large for one message as several. */
@@ -7,6 +11,7 @@ public final class Writes {
   // Well under the server's 16 MiB, since documents of many small fields take far more memory than bytes.
   private static final int MAX_BYTES = 4 << 20;
   private static final int MAX_DOCUMENTS = 10_000;
+  private static final int PART_BYTES = 512 << 10;
 
   private Writes() {}
 
@@ -25,6 +30,29 @@ public final class Writes {
       rest = rest.subList(count, rest.size());
     } while (!rest.isEmpty());
     return UpsertDocumentsResponse.newBuilder().setUpserted(upserted).setEmbedded(embedded).build();
+  }
+
+  /** PutFile for content of any size. The request names the file, and needs no content of its own. */
+  public static PutFileResponse upload(
+      FileServiceGrpc.FileServiceBlockingV2Stub files, PutFileRequest request, InputStream content)
+      throws IOException, InterruptedException, StatusException {
+    var call = files.putFile();
+    try {
+      // A write that is not taken means that the server has answered.
+      while (call.write(request)) {
+        byte[] part = content.readNBytes(PART_BYTES);
+        if (part.length == 0) {
+          call.halfClose();
+          break;
+        }
+        request = PutFileRequest.newBuilder().setContent(ByteString.copyFrom(part)).build();
+      }
+      return call.read();
+    } catch (IOException | InterruptedException error) {
+      // Or the server would wait for the rest.
+      call.cancel("the upload was given up", error);
+      throw error;
+    }
   }
 
   private static int countThatFits(List<Document> documents) {
