@@ -68,7 +68,7 @@ test-package: $(INSTALLED)
 test-tools: $(INSTALLED)
 	$(BIN)/pytest tests/tools
 
-# make drill DATA=FOLDER [PHASES="faults faults_http overload bystander collections reindex"]
+# make drill DATA=FOLDER [PHASES="faults faults_http overload bystander collections reindex uploads"]
 drill: $(INSTALLED)
 	$(BIN)/python -m tests.load.drill $(PHASES)
 

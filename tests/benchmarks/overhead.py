@@ -91,7 +91,7 @@ def footprint(data):
         answering = time.perf_counter() - started
         for text in list(passages(data / "cmrc2018").values())[:40]:
             server.retrieve("c", text[:30])
-        server.cli("ingest", "c", data / "xquad-en/corpus.jsonl", "--id-prefix", "en")
+        server.cli("ingest", "c", data / "xquad-en/corpus.jsonl", "--as", "en", "--id-prefix", "en")
         resident = psutil.Process(server.process.pid).memory_info().rss / 1e6
     helping = min(timed(run_cli, "--help")[0] for _ in range(5))
     print_table(

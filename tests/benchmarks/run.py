@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from tests.benchmarks import fronts, models, overhead, pipeline, quality, ranges, reading, scale, tuning, width
+from tests.benchmarks import files, fronts, models, overhead, pipeline, quality, ranges, reading, scale, tuning, width
 
 USUAL = [
     models.rerank,
@@ -24,7 +24,7 @@ ON_REQUEST = [
     width.width,
 ]
 ON_REQUEST += [quality.quality, quality.quality_english, quality.manuals, quality.passage_size, quality.retrieve_speed]
-ON_REQUEST += [tuning.tuning, tuning.thresholds]
+ON_REQUEST += [tuning.tuning, tuning.thresholds, files.mirror, files.file_calls]
 ON_REQUEST += [reading.reading, reading.reading_growth, fronts.http_overhead, fronts.infinity]
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from tests.load.make_data import queries, rerank_request
 from tests.load.many_collections import collections_drill
 from tests.load.overload import overload_drill
 from tests.load.reindex import reindex_drill
+from tests.load.uploads import uploads_drill
 from tests.support import provider as mock
 from tests.support.http import WITH_HTTP, read_reply, timeout_header
 from tests.support.server import Server, reasons
@@ -166,12 +167,18 @@ def collections(folder):
         return collections_drill(server)
 
 
+def uploads(folder):
+    return uploads_drill(_data())
+
+
 def reindex(folder):
     return reindex_drill(folder)
 
 
 if __name__ == "__main__":
-    phases = {phase.__name__: phase for phase in (faults, faults_http, overload, bystander, collections, reindex)}
+    phases = {
+        phase.__name__: phase for phase in (faults, faults_http, overload, bystander, collections, reindex, uploads)
+    }
     verdicts = {}
     for name in sys.argv[1:] or phases:
         with tempfile.TemporaryDirectory() as scratch:
