@@ -4,7 +4,9 @@ import json
 from datetime import date
 
 import pytest
+from liteparse.types import LayoutBlock, LayoutCell
 
+from shortlist.reading.readers import pdf
 from shortlist.reading.readers.markdown import read_markdown
 from shortlist.reading.sandbox import Sandbox
 from shortlist.values.errors import BadInputError
@@ -268,3 +270,14 @@ def test_the_text_between_two_formulas_is_not_taken_for_one():
     assert [block.text for block in numbered] == ["$$ x=1 $$ (1)", "See this", "$$ y=2 $$"]
     opened_late = read_markdown("So $$\nx=1\n$$\n## Next\n$$\ny=2\n$$").blocks
     assert [block.text for block in opened_late if block.kind == "heading"] == ["Next"]
+
+
+def test_a_pdf_table_with_merged_cells_keeps_each_value_under_its_headings():
+    rows = [
+        [LayoutCell("City", rowspan=2), LayoutCell("Limit", colspan=2)],
+        [LayoutCell("2026"), LayoutCell("2027")],
+        [LayoutCell("Oslo", rowspan=2), LayoutCell("800"), LayoutCell("900")],
+        [LayoutCell("none", colspan=2)],
+    ]
+    table = pdf._block(LayoutBlock("merged_table", rows=rows, header_rows=2))
+    assert table.text.splitlines() == ["City | Limit 2026 | Limit 2027", "Oslo | 800 | 900", "Oslo | none"]

@@ -18,7 +18,7 @@ from shortlist.indexing.vectors import check_own_vectors
 from shortlist.resilience.deadline import Caller
 from shortlist.resilience.work import compute, in_thread
 from shortlist.values import limits
-from shortlist.values.checkpoints import checkpointed
+from shortlist.values.checkpoints import QUICK_SIZE, checkpointed
 from shortlist.values.collections import Collection
 from shortlist.values.documents import Document
 from shortlist.values.errors import BadInputError, InvalidArgumentError, quoted
@@ -77,13 +77,15 @@ class Put:
         replacement = Replacement(
             self._catalog, indexer, self.collection, saving(self._pending(before, read)), self._caller
         )
-        spooled = read_spool(read.spool)
-        while batch := await in_thread(next, spooled, None):
-            for tenant, named in (await in_thread(self._by_tenant, batch, access)).items():
+        batches = ((len(batch), self._by_tenant(batch, access)) for batch in read_spool(read.spool))
+        # Not through `compute`, since it cannot be repeated.
+        while batch := next(batches, None) if read.size <= QUICK_SIZE else await in_thread(next, batches, None):
+            count, by_tenant = batch
+            for tenant, named in by_tenant.items():
                 documents = await self._admit(tenant, named, access, others)
                 former_ids = filter(None, map(self._earlier[tenant].id_of_text, documents))
                 await replacement.add(tenant, documents, list(former_ids))
-            self.progress += len(batch) / read.passages
+            self.progress += count / read.passages
         problems = self._problems(read)
         if problems and not any(self._written.values()):
             raise BadInputError(problems[0].message, problems[0].line)

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import count, filterfalse, groupby, product
 from pathlib import Path
 
 from liteparse import LiteParse, ParseError
-from liteparse.types import LayoutBlock, ParsedPage
+from liteparse.types import LayoutBlock, LayoutCell, ParsedPage
 
 from shortlist.reading.errors import NEEDS_PASSWORD
 from shortlist.reading.readers import blocks
@@ -26,6 +26,8 @@ _LEADER = re.compile(r"(?:[.·…] ?){5,}")
 _MARKDOWN = re.compile(r"\\([\\*_`\[\]#|<>~])|\*{1,3}|~~|</?u>")
 # Less text than this, on a page that is mostly picture, is a stamp or a page number.
 _LEAST_PAGE_TEXT = 20
+# The text of any kind that a later liteparse adds is kept as plain words.
+_KNOWN_KINDS = ("heading", "paragraph", "list_item", "code", "table", "merged_table", "grid_fallback", "rule", "figure")
 _LEAST_GARBLED_TEXT = 200
 
 
@@ -88,6 +90,8 @@ def _block(block: LayoutBlock) -> Block:
         return blocks.table(
             ([_text(cell.text) for cell in row], 0) for row in [block.header or [], *(block.rows or [])]
         )
+    if block.kind == "merged_table":
+        return blocks.table((row, 0) for row in _unmerged(block.rows or [], block.header_rows or 1))
     if block.kind == "code":
         return blocks.code("\n".join(block.lines or []))
     if block.lines:
@@ -95,9 +99,23 @@ def _block(block: LayoutBlock) -> Block:
     return blocks.paragraph(_text(block.text))
 
 
+def _unmerged(rows: Sequence[Sequence[LayoutCell]], header_rows: int) -> list[list[str]]:
+    """A cell is repeated in each row that it spans, and in the header in each column. The header becomes one row."""
+    grid: list[dict[int, str]] = [{} for _ in rows]
+    for top, row in enumerate(rows):
+        free = filterfalse(grid[top].__contains__, count())
+        for cell, left in zip(row, free, strict=False):
+            for spanned, offset in product(grid[top : top + (cell.rowspan or 1)], range(cell.colspan or 1)):
+                spanned[left + offset] = _text(cell.text) if top < header_rows or not offset else ""
+    columns = range(max((max(row, default=-1) + 1 for row in grid), default=0))
+    header = [" ".join(dict.fromkeys(row.get(at, "") for row in grid[:header_rows])) for at in columns]
+    return [header, *([row.get(at, "") for at in columns] for row in grid[header_rows:])]
+
+
 def _margins(page: ParsedPage, placed: Sequence[Block], seen: set[str]) -> Iterator[Block]:
     """Text that the layout left out, as a running header or a figure's label. Each is kept where it first appears."""
-    used = {index for block in page.blocks or [] for index in block.text_item_indices}
+    read = (block for block in page.blocks or [] if block.kind in _KNOWN_KINDS)
+    used = {index for block in read for index in block.text_item_indices}
     texts = [_text(item.text) for index, item in enumerate(page.text_items) if index not in used]
     # A table does not always say which items it was made from.
     laid_out = letters("".join(block.text for block in placed)) if texts else ""

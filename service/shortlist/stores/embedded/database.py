@@ -143,24 +143,28 @@ class Database:
         ids = [document.id for document in documents]
         old = {row[0]: row[1:] for row in self._select("id, version, vector, fields", partition, "id", ids)}
         version = self.last_version()
-        added, removed = [], []
+        changed, rows, removed = [], [], []
         for document in documents:
             content = _content(document)
             if document.id in old:
                 if old[document.id][1:] == content:
                     continue
                 removed.append(old[document.id][0])
-            version += 1
-            [(key,)] = connection.execute(
-                "INSERT INTO documents (shelf, id, version, vector, fields) VALUES (?, ?, ?, ?, ?) "
-                "ON CONFLICT (shelf, id) DO UPDATE SET "
-                "version = excluded.version, vector = excluded.vector, fields = excluded.fields RETURNING key",
-                (partition, document.id, version, *content),
-            )
-            added.append(StoredDocument(key, version, document))
-            if len(self._ids) < _IDS_IN_MEMORY or key in self._ids:
-                self._ids[key] = document.id
-        connection.execute("UPDATE clock SET last_version = ?", (version,))
+            changed.append(document)
+            rows.append((partition, document.id, version + len(changed), *content))
+        connection.executemany(
+            "INSERT INTO documents (shelf, id, version, vector, fields) VALUES (?, ?, ?, ?, ?) "
+            "ON CONFLICT (shelf, id) DO UPDATE SET "
+            "version = excluded.version, vector = excluded.vector, fields = excluded.fields",
+            rows,
+        )
+        statement = "SELECT key, version FROM documents WHERE shelf = ? AND version > ? ORDER BY version"
+        written = connection.execute(statement, (partition, version))
+        added = [StoredDocument(key, new, document) for (key, new), document in zip(written, changed, strict=True)]
+        for row in added:
+            if len(self._ids) < _IDS_IN_MEMORY or row.key in self._ids:
+                self._ids[row.key] = row.document.id
+        connection.execute("UPDATE clock SET last_version = ?", (version + len(changed),))
         return Change(partition, added, removed)
 
     def apply(self, write: Write, partition: int) -> Change:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 
 import numpy as np
 
@@ -54,6 +54,7 @@ _IDS_AT_ONCE = 128
 # On a full disk, documents are deleted this many at a time, each lot making room for the next.
 _FIRST_LOT = 1_024
 _SHARED_COMMIT_DOCUMENTS = 2_048
+_GATHERING_S = 0.04
 _CHECK_AT_MOST_EVERY_S = 10.0
 # Shrinking the database needs the one writer, so other writes get in between its turns.
 _SHRINKING_TURN_S = 0.25
@@ -169,9 +170,11 @@ class EmbeddedStore:
             analyzer = Analyzer(collection.language)
             return {id(it): words_of(it, analyzer) for write in writes for it in checkpointed(write.documents)}
 
-        own = _Commit(collection, writes, await in_thread(analyse))
+        own = _Commit(collection, writes, await compute(analyse))
         self._commits.append(own)
-        await self._writer.run(partial(self._commit_with_others, own), writes[0].tenant)
+        async with self._writer.turn(writes[0].tenant):
+            if not own.is_done:
+                await self._writer.run_in_turn(partial(self._commit_with_others, own))
 
     async def delete(self, collection: Collection, tenant: str, ids: Sequence[str]) -> int:
         def delete() -> int:
@@ -346,9 +349,10 @@ class EmbeddedStore:
 
     def _commit_with_others(self, own: _Commit) -> None:
         """On the writer's thread. If they fail together, each is tried alone when its own turn comes."""
-        if own.is_done:
-            return
         self._commits.remove(own)
+        if self._commits:
+            # Others are writing too. Each transaction also adds a segment to the keyword index, to be merged later.
+            sleep(_GATHERING_S)
         others = [other for other in list(self._commits) if other.collection == own.collection]
         if others := next(batches(others, lambda other: len(other.words), _SHARED_COMMIT_DOCUMENTS), []):
             with suppress(Exception):

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 
 from shortlist.resilience.deadline import NO_DEADLINE, Caller
@@ -37,15 +37,21 @@ class Writer:
         self._is_abandoned = threading.Event()
 
     async def run[T](self, work: Callable[[], T], tenant: str = "") -> T:
+        async with self.turn(tenant):
+            return await self.run_in_turn(work)
+
+    def turn(self, tenant: str) -> AbstractAsyncContextManager[None]:
+        return self._turns.hold(Caller(tenant, NO_DEADLINE))
+
+    async def run_in_turn[T](self, work: Callable[[], T]) -> T:
         loop, is_abandoned = asyncio.get_running_loop(), threading.Event()
-        async with self._turns.hold(Caller(tenant, NO_DEADLINE)):
-            try:
-                return await loop.run_in_executor(self._thread, self._perform, work, is_abandoned)
-            finally:
-                is_abandoned.set()
-                if self._idle_timer:
-                    self._idle_timer.cancel()
-                self._idle_timer = loop.call_later(_IDLE_AFTER_S, self.in_background, self._when_idle)
+        try:
+            return await loop.run_in_executor(self._thread, self._perform, work, is_abandoned)
+        finally:
+            is_abandoned.set()
+            if self._idle_timer:
+                self._idle_timer.cancel()
+            self._idle_timer = loop.call_later(_IDLE_AFTER_S, self.in_background, self._when_idle)
 
     def in_background(self, work: Callable[[], None]) -> None:
         def logging_errors() -> None:
