@@ -68,7 +68,7 @@ def java_app(project):
     (project / "Example.java").write_text(source.replace("package shortlist.example;", ""))
     libraries = f"{project}/target/dependency/*"
     run("javac", "-encoding", "UTF-8", "-cp", libraries, project / "Example.java")
-    return ["java", "-cp", f"{project}:{libraries}", "Example"]
+    return ["java", "--enable-native-access=ALL-UNNAMED", "-cp", f"{project}:{libraries}", "Example"]
 
 
 def typescript_app(project):

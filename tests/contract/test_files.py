@@ -68,6 +68,12 @@ def test_rows_keep_their_ids_readers_tenants_and_vectors(store):
     assert ids(store.retrieve(name, "x", query_vector=[1, 0], channels=["dense"])) == ["1"]
     assert (store.texts(name), store.texts(name, "hr")) == (["open"], ["open", "pay"])
     assert [(it.id, it.source) for it in store.documents(name, tenant="acme")] == [("1", "b.jsonl")]
+    store.put(name, "b.jsonl", rows({"text": "its own"}), tenant="acme", public=True)
+    assert "has a file of its own" in store.put(name, "b.jsonl", content, terms=terms).file.problems[0].message
+    store.call("DeleteFile", collection=name, path="b.jsonl", tenant="acme")
+    store.put(
+        name, "b.jsonl", content, public=True, terms=terms | {"readers_are_default": True, "lifts_restrictions": True}
+    )
     assert store.put(name, "b.jsonl", rows(second), terms=terms).removed == 2
     assert store.texts(name, tenant="acme") == []
 

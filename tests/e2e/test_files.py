@@ -84,6 +84,8 @@ def test_a_file_s_life_over_http(running, name, http):
         ("a.txt", {"principals": "hr"}, "no parameter named"),
         ("a.txt", {"principal": ""}, "principals[0]: is required"),
         ("a.txt", {"principal": "hr", "public": "true"}, "public: cannot be given"),
+        ("a.txt", {"public": "false"}, "give each `principal`"),
+        ("a.txt", {"metadata.principals": "hr"}, "restricts nothing"),
         ("a.txt", {"public": "perhaps"}, "true or false"),
         ("a.txt", {"tenant": ["a", "b"]}, "more than once"),
         ("a.txt", {"encoding": "rot13"}, "not an encoding"),
@@ -121,6 +123,8 @@ def test_a_document_has_a_limit_and_a_file_of_rows_has_none(running, name, http)
 
 def test_an_upload_that_is_cut_short_stores_nothing(running, name):
     assert refusal(running.put, name, "a.txt", "half", size=8)[:2] == ("INVALID_ARGUMENT", "size")
+    longer = [PutFileRequest(collection=name, path="a.txt", content=b"half", size=4), PutFileRequest(content=b"more")]
+    assert refusal(running.files.PutFile, iter(longer), metadata=running.metadata)[:2] == ("INVALID_ARGUMENT", "size")
     host, port = running.url.removeprefix("http://").split(":")
     with socket.create_connection((host, int(port))) as connection:
         head = f"PUT /v1/collections/{name}/files/a.txt HTTP/1.1\r\nHost: {host}\r\nTransfer-Encoding: chunked\r\n"

@@ -11,6 +11,7 @@ from shortlist.values.errors import InvalidArgumentError
 from tests.support import office
 from tests.support import provider as mock
 from tests.support.drives import Folders, write_rules
+from tests.support.server import document
 
 DRIVE = {"Public/menu.md": "Soup.", "Public/news.md": "News.", "Public/plan.md": "Plan.", "HR/pay.md": "Pay."}
 RULES = {"/": "public", "HR/": ["hr"]}
@@ -147,10 +148,90 @@ def test_a_renamed_folder_opens_nothing_until_its_rule_is_mended(drive):
     assert (drive.seen_by(), drive.seen_by("hr")) == (["Soup."], ["New.", "Pay.", "Soup."])
 
 
-def test_a_slip_in_a_rule_publishes_nothing_and_force_drops_it(drive):
+@pytest.mark.parametrize(
+    ("ingested", "leaves_a_link"), [("share", True), ("share/People", False), ("share/People", True)]
+)
+def test_neither_a_link_nor_a_run_on_a_part_hides_a_renamed_folder(drive, ingested, leaves_a_link):
+    by_rules(drive)
+    Path("share/HR").rename("share/People")
+    if leaves_a_link:
+        Path("share/HR").symlink_to("People")
+    assert "share/HR: it has a rule" in drive.ingest(ingested, status=1)
+    assert drive.seen_by() == PUBLIC
+
+
+def test_access_replaces_only_the_rules_that_it_gave_for_the_same_folder(drive):
+    drive.write("share", {"HR/Open/jobs.md": "Jobs."})
+    by_rules(drive)
+    drive.ingest("share/HR", rules={"Open": "public"})
+    assert drive.seen_by() == ["Jobs.", *PUBLIC]
+    drive.ingest("share/HR", rules={"/": ["hr"]})
+    assert "share/HR stays restricted to hr" in drive.ingest(
+        "share", rules={"/": "public"}, excluded=("HR",), prune=True
+    )
+    assert (drive.seen_by(), len(drive.seen_by("hr"))) == (PUBLIC, 5)
+
+
+def test_an_edit_is_not_forgotten_when_its_run_is_cut_off_after_the_restriction(drive, monkeypatch):
+    drive.ingest("share", public=True)
+    drive.write("share", {"Public/plan.md": "---\nprincipals: board\n---\nNew plan."})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("shortlist.mirror.apply.Applier._put", lambda *_: 1 / 0)
+        drive.ingest("share", principals=("staff",))
+    drive.ingest("share")
+    assert (drive.seen_by("staff"), drive.seen_by("board")) == (["News.", "Pay.", "Soup."], ["New plan."])
+
+
+def test_moved_text_leaves_a_place_that_an_unreadable_file_has_taken(drive):
+    by_rules(drive)
+    Path("share/Public/plan.md").rename("share/HR/plan.md")
+    drive.write("share", {"Public/plan.md": "---\nprincipals: [hr\n---\nx"})
+    drive.ingest("share", status=1)
+    assert drive.seen_by() == ["News.", "Soup."]
+
+
+def test_a_line_of_an_ignore_file_that_is_no_pattern_stops_nothing(drive):
+    drive.write("share", {".gitignore": "build\\\nnews.md\n"})
+    by_rules(drive)
+    assert drive.seen_by() == ["Plan.", "Soup."]
+
+
+@pytest.mark.parametrize("excluded", [None, ("HR",)])
+def test_a_takeover_gives_the_parent_s_readers_nothing_of_a_restricted_subfolder(drive, excluded):
+    origin = str(Path("share/HR/pay.md").resolve())
+    drive.server.upsert(drive.name, [document("old", "Pay.", origin=origin, allowed_principals=["hr"])])
+    for _ in range(2):
+        drive.ingest("share", principals=("staff",), excluded=excluded, prune=True)
+        assert (drive.seen_by("staff"), drive.seen_by("hr")) == (PUBLIC, ["Pay."])
+    drive.ingest("share/HR", principals=("hr",))
+    assert "restricted" not in drive.ingest("share")
+
+
+def test_a_row_that_another_file_took_comes_back_when_that_file_goes(drive):
+    drive.write("box", {"a.csv": "id,text\n1,First\n"})
+    drive.ingest("box")
+    drive.write("box", {"b.csv": "id,text\n1,Second\n"})
+    drive.ingest("box", replace=True)
+    Path("box/b.csv").unlink()
+    drive.ingest("box", prune=True)
+    assert drive.seen_by() == ["First"]
+
+
+def test_a_restore_leaves_the_rules_that_the_collection_has_now(drive):
+    drive.ingest("share", public=True)
+    drive.server.cli("export", drive.name, "backup.jsonl")
+    drive.ingest("share", principals=("hr",))
+    drive.ingest("backup.jsonl")
+    drive.write("share", {"new.md": "New."})
+    drive.ingest("share")
+    assert drive.seen_by() == []
+
+
+def test_a_slip_in_a_rule_publishes_nothing_until_it_is_dropped(drive):
     assert "share/hr: it has a rule" in drive.ingest("share", rules={"/": "public", "hr/": ["hr"]}, status=1)
     assert drive.seen_by("hr") == []
-    drive.ingest("share", force=True)
+    drive.ingest("share", prune=True, force=True, status=1)
+    assert "its rule is dropped, which was restricted to hr" in drive.ingest("share", dropped_rules=("share/hr",))
     assert len(drive.seen_by()) == 4
 
 

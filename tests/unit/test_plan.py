@@ -54,6 +54,11 @@ def test_an_edited_file_is_narrowed_before_it_is_sent_and_widened_only_with_its_
     assert (made.updates, made.puts[0].request.public, made.puts[0].narrowing.terms.only_narrows) == ([], True, True)
 
 
+def test_no_update_notes_the_etag_of_bytes_that_are_not_stored_yet():
+    made = plan({"d/hr/a.md": "new"}, [record("d/hr/a.md", "old")])
+    assert [it.marks.etag for it in (made.updates[0], made.puts[0].narrowing, made.puts[0].request)] == ["", "", "same"]
+
+
 def test_only_prune_removes_but_a_gone_file_is_still_narrowed():
     files, records = {"d/a.md": "1"}, [record("d/a.md", "1"), record("d/hr/gone.md", "2"), record("other/x.md", "3")]
     kept = plan(files, records)

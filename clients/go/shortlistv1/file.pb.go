@@ -1654,7 +1654,9 @@ type Folder struct {
 	// Set if --base-url gave it.
 	BaseUrl *string `protobuf:"bytes,8,opt,name=base_url,json=baseUrl,proto3,oneof" json:"base_url,omitempty"`
 	// The patterns of --exclude.
-	Excluded      []string `protobuf:"bytes,9,rep,name=excluded,proto3" json:"excluded,omitempty"`
+	Excluded []string `protobuf:"bytes,9,rep,name=excluded,proto3" json:"excluded,omitempty"`
+	// The path that the command which gave its rule was run on.
+	GivenBy       string `protobuf:"bytes,10,opt,name=given_by,json=givenBy,proto3" json:"given_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1750,6 +1752,13 @@ func (x *Folder) GetExcluded() []string {
 		return x.Excluded
 	}
 	return nil
+}
+
+func (x *Folder) GetGivenBy() string {
+	if x != nil {
+		return x.GivenBy
+	}
+	return ""
 }
 
 // Asks for folders.
@@ -2170,7 +2179,7 @@ const file_shortlist_v1_file_proto_rawDesc = "" +
 	"\bprogress\x18\x01 \x03(\v2/.shortlist.v1.ListUploadsResponse.ProgressEntryR\bprogress\x1a;\n" +
 	"\rProgressEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xc6\x02\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xe1\x02\n" +
 	"\x06Folder\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x1c\n" +
@@ -2180,7 +2189,9 @@ const file_shortlist_v1_file_proto_rawDesc = "" +
 	"\areaders\x18\x06 \x01(\v2\x15.shortlist.v1.ReadersR\areaders\x123\n" +
 	"\aoptions\x18\a \x01(\v2\x19.shortlist.v1.ReadOptionsR\aoptions\x12\x1e\n" +
 	"\bbase_url\x18\b \x01(\tH\x00R\abaseUrl\x88\x01\x01\x12\x1a\n" +
-	"\bexcluded\x18\t \x03(\tR\bexcludedB\v\n" +
+	"\bexcluded\x18\t \x03(\tR\bexcluded\x12\x19\n" +
+	"\bgiven_by\x18\n" +
+	" \x01(\tR\agivenByB\v\n" +
 	"\t_base_url\"k\n" +
 	"\x12ListFoldersRequest\x12\x1e\n" +
 	"\n" +

@@ -62,6 +62,9 @@ def ingest(
     lift_restrictions: Annotated[
         bool, Option("--lift-restrictions", help="Let these rules open files that were restricted before.")
     ] = False,
+    drop_rule: Annotated[
+        list[str] | None, Option(metavar="PATH", help="Forget the rule of this path, such as share/HR. Repeatable.")
+    ] = None,
     id_column: Column = None,
     text_column: Column = None,
     title_column: Column = None,
@@ -84,9 +87,7 @@ def ingest(
         bool, Option("--replace", help="Overwrite rows of the same id, or a single file of the same name.")
     ] = False,
     prune: Annotated[bool, Option("--prune", help="Remove the passages of files gone from these folders.")] = False,
-    force: Annotated[
-        bool, Option("--force", help="Prune even most of a folder, and drop the rules of paths that are gone.")
-    ] = False,
+    force: Annotated[bool, Option("--force", help="Prune even most of a folder.")] = False,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Default: detected.")] = None,
 ) -> None:
     """Index files and folders: PDF, Office, Markdown, HTML, text, JSON, CSV and more, or an export.
@@ -122,6 +123,7 @@ def ingest(
         principals=tuple(principal or ()),
         public=public,
         lift_restrictions=lift_restrictions,
+        dropped_rules=tuple(path.strip("/") for path in drop_rule or ()),
         reading={field: value for field, value in reading.items() if value is not None},
         base_url=base_url,
         excluded=tuple(exclude) if exclude else None,

@@ -69,8 +69,7 @@ class Uploads:
                         write(content)
                     else:
                         await in_thread(write, content)
-                    is_whole = promised is not None and size >= promised
-                    content = None if is_whole else await call.arrival.more_content(call.claim)
+                    content = await call.arrival.more_content(call.claim)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
                 raise DiskFullError("the server's disk is full, or refuses writes; nothing was lost") from None

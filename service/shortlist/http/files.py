@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from shortlist.gate.auth import Grant
 from shortlist.http.exchange import Reply
 from shortlist.reading.rows.records import as_written
+from shortlist.reading.statements import AccessFields
 from shortlist.v1 import file_pb2 as pb
 from shortlist.values.errors import InvalidArgumentError, quoted
 from shortlist.wire.documents import write_metadata
@@ -58,7 +59,11 @@ class FileCall:
 
 def _set(request: Any, name: str, values: list[str]) -> None:
     fields = request.DESCRIPTOR.fields_by_name
+    if name == "public" and _TRUTHS.get(values[0].lower()) is False:
+        raise InvalidArgumentError("can only be true; to restrict a file, give each `principal`", field=name)
     if name.startswith("metadata.") and "metadata" in fields:
+        if AccessFields({}).is_access(name.removeprefix("metadata.")):
+            raise InvalidArgumentError("restricts nothing; use `principal` or `tenant`", field=name)
         given = list(map(as_written, values))
         write_metadata({name.removeprefix("metadata."): given if given[1:] else given[0]}, request.metadata)
         return

@@ -149,7 +149,12 @@ class _Restore:
         for tenant in {*self._files, *self._folders}:
             for file in self._files[tenant]:
                 file.is_complete &= has_every_passage
-            RemoteFiles(self._remote.client, self._remote.name, tenant).save(self._files[tenant], self._folders[tenant])
+            remote = RemoteFiles(self._remote.client, self._remote.name, tenant)
+            # The rules that a collection has now are newer than an export's.
+            known = {path.partition("/")[0] for path in remote.folders()[0]}
+            remote.save(
+                self._files[tenant], (it for it in self._folders[tenant] if it.path.partition("/")[0] not in known)
+            )
 
 
 def _name_the_reranker(ranking: RankingSettings, name: str) -> None:

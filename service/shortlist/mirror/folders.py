@@ -31,6 +31,7 @@ class Root:
     is_folder: bool
     path: str = ""
     is_new: bool = False
+    is_a_part: bool = False
     elsewhere: str = ""
     others: set[str] = field(default_factory=set)
 
@@ -83,6 +84,7 @@ class Folders:
         root.path = known or path_for(root, options)
         root.is_new = not is_within(root.path, self._saved)
         folder = self.by_path.setdefault(root.path, Folder(path=root.path))
+        root.is_a_part = bool(known) and root.location not in folder.locations
         if not known:
             self._locate(root, folder, options)
         if root.is_folder:
@@ -117,6 +119,7 @@ class Folders:
         for path in [path for path in self.by_path if is_within(path, {old})]:
             moved = self.by_path.pop(path)
             moved.path = new + path[len(old) :]
+            moved.given_by = new + moved.given_by[len(old) :] if moved.given_by else ""
             moved.ClearField("locations")
             if (there := self.by_path.setdefault(moved.path, moved)) is not moved:
                 for descriptor, _ in there.ListFields():
@@ -126,21 +129,28 @@ class Folders:
     def _set_readers(
         self, root: Root, options: IngestOptions, access: Mapping[str, Readers], say: Callable[[str], None]
     ) -> None:
-        if access:
-            for folder in self._within(root):
-                if not folder.readers.is_default:
-                    folder.ClearField("readers")
-        for relative, readers in access.items():
-            path = f"{root.path}/{relative}" if relative else root.path
-            self.by_path.setdefault(path, Folder(path=path)).readers.CopyFrom(readers)
-            self.by_path[path].readers.SetInParent()
+        own = {f"{root.path}/{relative}".rstrip("/"): readers for relative, readers in access.items()}
+        ruled = [folder for folder in self._within(root) if folder.HasField("readers") and folder.path not in own]
+        if unknown := set(options.dropped_rules) - {folder.path for folder in ruled}:
+            raise InvalidArgumentError(f"{quoted(min(unknown))} has no rule that can be dropped", field="--drop-rule")
+        for folder in ruled:
+            is_replaced = access and folder.given_by == root.path and not folder.readers.is_default
+            if is_replaced or folder.path in options.dropped_rules:
+                say(f"{folder.path}: its rule is dropped, which was {_in_words(folder.readers)}")
+                folder.ClearField("readers")
+                folder.ClearField("given_by")
+            elif access and folder.path != root.path:
+                say(f"{folder.path} stays {_in_words(folder.readers)} by an earlier command; see --drop-rule")
         folder = self.by_path[root.path]
         folder.has_given_tenant |= options.tenant is not None and bool(folder.locations)
         if options.public and folder.readers.principals and not options.lift_restrictions:
-            names = ", ".join(folder.readers.principals)
-            say(f"{root.disk} stays restricted to {names}; --lift-restrictions would open it")
+            say(f"{root.disk} stays {_in_words(folder.readers)}; --lift-restrictions would open it")
         elif options.public or options.principals:
-            folder.readers.CopyFrom(Readers(principals=principals_of(options.principals), is_default=True))
+            own[root.path] = Readers(principals=principals_of(options.principals), is_default=True)
+        for path, readers in own.items():
+            folder = self.by_path.setdefault(path, Folder(path=path))
+            folder.ClearField("readers")
+            folder.MergeFrom(Folder(readers=readers, given_by=root.path))
 
     def _set_reading(self, root: Root, options: IngestOptions) -> None:
         folder = self.by_path[root.path]
@@ -168,6 +178,10 @@ def path_for(root: Root, options: IngestOptions) -> str:
     if not root.own_name:
         raise InvalidArgumentError(f"{root.disk} has no name of its own; give it one with --as")
     return root.own_name
+
+
+def _in_words(readers: Readers) -> str:
+    return f"restricted to {', '.join(readers.principals)}" if readers.principals else "public"
 
 
 def _apply_flags(options: IngestOptions, remembered: ReadOptions) -> None:

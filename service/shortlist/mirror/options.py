@@ -22,6 +22,7 @@ class IngestOptions:
     principals: tuple[str, ...] = ()
     public: bool = False
     lift_restrictions: bool = False
+    dropped_rules: tuple[str, ...] = ()
     reading: Mapping[str, Any] = field(default_factory=dict)
     base_url: str | None = None
     excluded: tuple[str, ...] | None = None

@@ -24,11 +24,11 @@ class Origins:
             if record.size:
                 self._gone_by_checksum[record.checksum].append(record)
         new = [path for path in files if path not in records]
-        self._arrived = {
-            file.checksum
-            for path, file in files.items()
-            if path not in records or records[path].checksum != file.checksum
-        }
+        self._arrivals = defaultdict[str, list[str]](list)
+        for path, file in files.items():
+            is_stored = path in records and records[path].is_complete and records[path].checksum == file.checksum
+            if file.size and file.checksum and not is_stored:
+                self._arrivals[file.checksum].append(path)
         self._moved_from: dict[str, File] = {}
         for path in new:
             self._take(path, self._gone_by_checksum.get(files[path].checksum, []))
@@ -52,12 +52,14 @@ class Origins:
             return _readers_of_any(copies) if all(map(restriction_of, copies)) else ()
         return _readers_of_any([*self._namesakes(path), *self._unknown]) if is_new and not origin else ()
 
+    def arrivals_of(self, record: File) -> list[str]:
+        """The paths at which its bytes are yet to be stored."""
+        return self._arrivals.get(record.checksum, [])
+
     def has_arrived_elsewhere(self, record: File) -> bool:
         """At a path of this run, or under other readers at any path."""
         copies = (it for it in self._by_checksum.get(record.checksum, ()) if it.path not in self.gone)
-        return bool(record.size) and (
-            record.checksum in self._arrived or any(it.principals != record.principals for it in copies)
-        )
+        return bool(self.arrivals_of(record)) or any(it.principals != record.principals for it in copies)
 
     def _namesakes(self, path: str) -> list[File]:
         return [record for record in self._gone_by_name.get(_name(path), ()) if record.path in self.gone]

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
+from shortlist.mirror.audience import Audience, audience_of
 from shortlist.mirror.options import IngestOptions
 from shortlist.mirror.origins import Origins, restriction_of
 from shortlist.mirror.paths import is_within, upwards
@@ -57,14 +59,6 @@ class Situation:
     terms: pb.FileTerms
 
 
-def missing_rules(roots: Sequence[str], drive: Drive, rules: Rules) -> list[str]:
-    """Each may be a slip, or a folder that was renamed, whose files would then fall under a wider rule."""
-    tops, closed = set(roots), drive.left_out | drive.unknown
-    ruled = (path for path, folder in rules.folders.items() if folder.HasField("readers") and path not in tops)
-    absent = (path for path in ruled if path not in drive.files and path not in drive.folders)
-    return sorted(path for path in absent if is_within(path, tops) and not is_within(path, closed))
-
-
 def make_plan(situation: Situation, options: IngestOptions) -> Plan:
     return _Planner(situation, options).plan()
 
@@ -77,16 +71,14 @@ class _Planner:
         absent = [
             it for path, it in self._records.items() if path not in self._drive.files and is_within(path, self._roots)
         ]
-        self._out_of_sight = [record for record in absent if self._is_out_of_sight(record.path)]
-        self._origins = Origins(
-            self._drive.files, self._records, (it for it in absent if not self._is_out_of_sight(it.path))
-        )
-        self._missing_rules = missing_rules(situation.roots, self._drive, self._rules)
+        self._out_of_sight = list(filter(self._is_out_of_sight, absent))
+        self._origins = Origins(self._drive.files, self._records, filterfalse(self._is_out_of_sight, absent))
+        self._missing_rules = self._find_missing_rules()
         self._labels = pb.File()
         write_metadata(options.metadata, self._labels.metadata)
 
     def plan(self) -> Plan:
-        advice = "nothing new becomes readable until you restore it, mend --access, or drop the rule with --force"
+        advice = "nothing new becomes readable until you restore it, mend --access, or pass --drop-rule"
         self._plan.problems += [
             (path, f"it has a rule but does not exist, so {advice}") for path in self._missing_rules
         ]
@@ -98,112 +90,118 @@ class _Planner:
         self._plan.puts.sort(key=lambda put: not (put.narrowing.principals and put.request.path in self._records))
         return self._plan
 
-    def _is_out_of_sight(self, path: str) -> bool:
-        """It could not be listed, or it is left out here and has been given readers by a command of its own."""
-        folders = self._rules.folders
-        own = (above for above in upwards(path) if above in folders and folders[above].readers.is_default)
-        return is_within(path, self._drive.unknown) or is_within(next(own, ""), self._drive.left_out)
+    def _find_missing_rules(self) -> list[str]:
+        """Each may be a slip, or a folder that was renamed, whose files would then fall under a wider rule."""
+        drive = self._drive
+        unseen = (drive.left_out - drive.links) | drive.unknown
+        ruled = (path for path, folder in self._rules.folders.items() if folder.HasField("readers"))
+        absent = (it for it in ruled if it not in drive.files and it not in drive.folders and it not in self._roots)
+        return sorted(
+            {it for it in absent if is_within(it, self._roots) and not is_within(it, unseen)} | drive.missing_beside
+        )
+
+    def _is_out_of_sight(self, record: pb.File) -> bool:
+        """It could not be listed, or it is left out here and had its readers from a command of its own."""
+        folders, left_out = self._rules.folders, self._drive.left_out - self._drive.links
+        commands = (folders[above].given_by for above in upwards(record.path) if above in folders)
+        is_taken_over = bool(record.principals) and not record.checksum and is_within(record.path, left_out)
+        return (
+            is_within(record.path, self._drive.unknown)
+            or is_taken_over
+            or any(is_within(it, left_out) for it in commands)
+        )
+
+    def _audience(self, path: str, before: pb.File, brought: Principals = ()) -> Audience:
+        return audience_of(
+            self._rules.readers(path), before, brought, lifts_restrictions=self._options.lift_restrictions
+        )
 
     def _file(self, path: str, file: LocalFile) -> str:
-        origin = self._origins.moved_from(path)
-        before = self._records.get(path) or origin or _NO_RECORD
-        readers, kept, is_blocked = self._readers(path, file, before)
-        is_restated = readers is not None and self._differ(readers, before)
-        marks = pb.FileMarks(etag=file.etag, kept_principals=kept)
-        update = self._update(
-            before.path or path, readers if is_restated else None, move_to=path if origin else "", marks=marks
-        )
-        outcome = MOVED if origin else self._change_of_readers(readers, before) if is_restated else UNCHANGED
-        if (readers and not (readers.principals or self._lifts(readers))) or kept:
-            self._plan.still_restricted += [path] * bool(kept or (before.principals and not before.states_readers))
-        if is_blocked:
-            advice = "give it a rule with --access, or pass --lift-restrictions"
-            why = f"its text was restricted to {', '.join(kept)} at another path; {advice}"
-            self._plan.problems.append((path, why))
-            self._plan.updates.append(
-                self._update(
-                    update.path,
-                    readers,
-                    move_to=update.move_to,
-                    marks=marks,
-                    problem={"message": why},
-                    only_narrows=True,
-                )
-            )
-            return HELD
-        is_current = (before.checksum, before.reader_version) == (file.checksum, self._situation.reader_version)
-        is_current &= before.is_complete and before.options == self._rules.options(path)
-        if is_current and not (is_restated and before.states_readers):
+        """Returns its outcome."""
+        before = self._records.get(path) or self._origins.moved_from(path) or _NO_RECORD
+        has_same_bytes = bool(before.checksum) and before.checksum == file.checksum
+        has_arrived = before.path != path or not has_same_bytes
+        brought = self._origins.restriction(path, file, is_new=path not in self._records) if has_arrived else ()
+        audience = self._audience(path, before, brought)
+        if audience.is_narrower_than_its_rule(before) and not audience.is_blocked:
+            self._plan.still_restricted.append(path)
+        # An etag vouches for the record's checksum, so it is noted only with the bytes that it belongs to.
+        marks = pb.FileMarks(etag=file.etag if has_same_bytes else "", kept_principals=audience.kept)
+        update = self._update(before.path or path, audience.to_state, marks)
+        update.move_to = "" if update.path == path else path
+        if audience.is_blocked:
+            return self._hold(path, audience, update)
+        outcome = self._outcome(path, before, audience)
+        if has_same_bytes and self._is_current(path, before, audience):
             return self._relabel(path, file, before, update, outcome)
-        narrowing = self._update(path, readers if is_restated else None, marks=marks, only_narrows=True)
-        loses_some = (
-            readers is not None
-            and outcome == RESTRICTED
-            and common_readers(tuple(readers.principals), tuple(before.principals))
-        )
-        if origin or kept != tuple(before.marks.kept_principals) or loses_some:
-            update.terms.only_narrows = True
-            self._plan.updates.append(update)
+        self._prepare_for_put(path, before, audience, update)
         if self._missing_rules and before is _NO_RECORD:
             return HELD
-        self._plan.puts.append(Put(file, self._put(path, file, before, readers, marks), narrowing))
-        if origin or (outcome != UNCHANGED and before.checksum == file.checksum):
+        narrowing = self._update(path, audience.to_state, marks)
+        narrowing.terms.only_narrows = True
+        self._plan.puts.append(Put(file, self._put(path, file, before, audience), narrowing))
+        if outcome == MOVED or (has_same_bytes and outcome != UNCHANGED):
             return outcome
         return HELD if self._missing_rules else CHANGED if before.checksum or before.passages else ADDED
 
-    def _readers(self, path: str, file: LocalFile, before: pb.File) -> tuple[pb.Readers | None, Principals, bool]:
-        """Those to state, the restriction to keep from another path, and whether the two leave it no reader."""
-        rule = self._rules.readers(path)
-        if rule and self._lifts(rule):
-            return rule, (), False
-        has_arrived = before.path != path or before.checksum != file.checksum
-        brought = self._origins.restriction(path, file, is_new=path not in self._records) if has_arrived else ()
-        allowed = tuple(rule.principals if rule else () if before.public else before.principals)
-        is_within_it = allowed and set(allowed) <= set(brought)
-        kept = tuple(before.marks.kept_principals) if is_within_it or not brought else brought
-        if not kept:
-            return rule, (), False
-        common = common_readers(allowed, kept)
-        return pb.Readers(principals=common or allowed, is_default=True), kept, common is None
-
-    def _lifts(self, readers: pb.Readers) -> bool:
-        return not readers.is_default or self._options.lift_restrictions
-
-    def _differ(self, readers: pb.Readers, before: pb.File) -> bool:
-        opens = self._options.lift_restrictions and not readers.principals and bool(before.principals)
-        return opens or not before.HasField("given_readers") or readers != before.given_readers
-
-    def _change_of_readers(self, readers: pb.Readers | None, before: pb.File) -> str:
-        now, had = set(readers.principals if readers else ()), set(before.principals)
-        if now and (before.public or had - now):
+    def _outcome(self, path: str, before: pb.File, audience: Audience) -> str:
+        if before.path not in ("", path):
+            return MOVED
+        if audience.narrows(before):
             return RESTRICTED
-        is_wider = now > had if now else bool(readers and self._lifts(readers))
-        return OPENED if had and is_wider and not (before.states_readers or self._missing_rules) else UNCHANGED
+        return OPENED if audience.widens(before) and not self._missing_rules else UNCHANGED
+
+    def _is_current(self, path: str, before: pb.File, audience: Audience) -> bool:
+        """Whether the same bytes would give the passages that it has, but for what an update can change."""
+        is_read_alike = (before.reader_version, before.options) == (
+            self._situation.reader_version,
+            self._rules.options(path),
+        )
+        return before.is_complete and is_read_alike and not (audience.is_new and before.states_readers)
+
+    def _hold(self, path: str, audience: Audience, update: pb.UpdateFileRequest) -> str:
+        advice = "give it a rule with --access, or pass --lift-restrictions"
+        update.problem.message = f"its text was restricted to {', '.join(audience.kept)} at another path; {advice}"
+        update.terms.only_narrows = True
+        self._plan.problems.append((path, update.problem.message))
+        self._plan.updates.append(update)
+        return HELD
 
     def _relabel(self, path: str, file: LocalFile, before: pb.File, update: pb.UpdateFileRequest, outcome: str) -> str:
         """For a file whose bytes need not be sent."""
-        is_relabelled = before.url != (url := self._rules.url(path)) or before.metadata != self._labels.metadata
-        is_remarked = before.marks.kept_principals != update.marks.kept_principals or (
-            before.marks.etag != file.etag and file.size > _WORTH_NOTING_BYTES
-        )
+        url = self._rules.url(path)
+        is_relabelled = before.url != url or before.metadata != self._labels.metadata
+        has_new_etag = before.marks.etag != file.etag and file.size > _WORTH_NOTING_BYTES
+        is_remarked = has_new_etag or before.marks.kept_principals != update.marks.kept_principals
         if update.move_to or update.principals or update.public or is_relabelled or is_remarked:
             update.MergeFrom(pb.UpdateFileRequest(url=url, metadata=self._labels.metadata, replaces_metadata=True))
             self._plan.updates.append(update)
         return RELABELLED if is_relabelled and outcome == UNCHANGED else outcome
 
+    def _prepare_for_put(self, path: str, before: pb.File, audience: Audience, update: pb.UpdateFileRequest) -> None:
+        """Deals with its old text, which may have to wait long for the new, or never get it."""
+        rule = self._rules.readers(path)
+        has_left = any(self._rules.readers(it) != rule for it in self._origins.arrivals_of(before) if it != path)
+        if has_left and before.path == path and audience.readers and (audience.principals or not before.principals):
+            self._plan.deletes.append(path)
+            return
+        # With no reader in common, narrowing would delete the passages whose vectors the put can use.
+        loses_some = audience.narrows(before) and common_readers(audience.principals, tuple(before.principals))
+        if update.move_to or loses_some or audience.kept != tuple(before.marks.kept_principals):
+            update.terms.only_narrows = True
+            self._plan.updates.append(update)
+
     def _prune(self) -> list[pb.File]:
         """Returns the gone files that stay."""
-        staying, gone = [], self._origins.gone
-        by_root: dict[str, list[pb.File]] = {}
-        for record in gone.values():
+        staying, by_root = [], dict[str, list[pb.File]]()
+        for record in self._origins.gone.values():
             by_root.setdefault([it for it in upwards(record.path) if it in self._roots][-1], []).append(record)
         for root, records in by_root.items():
             remaining = sum(is_within(path, {root}) for path in self._drive.files)
             moved = {record.path for record in records if remaining and self._origins.has_arrived_elsewhere(record)}
+            lost = sum(bool(record.passages) for record in records if record.path not in moved)
             # A drive that is not mounted looks just like this.
-            is_suspect = (lost := sum(bool(it.passages) for it in records if it.path not in moved)) > max(
-                remaining, 1
-            ) and not self._options.force
+            is_suspect = lost > max(remaining, 1) and not self._options.force
             if is_suspect and self._options.prune:
                 detail = f"{lost:,} of its files are gone and only {remaining:,} remain"
                 self._plan.problems.append((root, f"{detail}, so nothing is pruned; if that is right, pass --force"))
@@ -218,26 +216,16 @@ class _Planner:
         return staying
 
     def _narrow_what_stays(self, record: pb.File) -> None:
-        rule = self._rules.readers(record.path)
-        if (
-            rule
-            and rule.principals
-            and rule != record.given_readers
-            and self._change_of_readers(rule, record) == RESTRICTED
-        ):
-            self._plan.updates.append(self._update(record.path, rule, only_narrows=True))
+        audience = self._audience(record.path, record)
+        if audience.narrows(record) and not audience.is_blocked:
+            self._plan.updates.append(update := self._update(record.path, audience.readers, record.marks))
+            update.terms.only_narrows = True
             self._plan.outcomes[record.path] = RESTRICTED
 
-    def _update(
-        self, path: str, readers: pb.Readers | None, *, only_narrows: bool = False, **fields: Any
-    ) -> pb.UpdateFileRequest:
-        update = pb.UpdateFileRequest(path=path, **self._stating(readers), **fields)
-        update.terms.only_narrows |= only_narrows
-        return update
+    def _update(self, path: str, readers: pb.Readers | None, marks: pb.FileMarks) -> pb.UpdateFileRequest:
+        return pb.UpdateFileRequest(path=path, marks=marks, **self._stating(readers))
 
-    def _put(
-        self, path: str, file: LocalFile, before: pb.File, readers: pb.Readers | None, marks: pb.FileMarks
-    ) -> pb.PutFileRequest:
+    def _put(self, path: str, file: LocalFile, before: pb.File, audience: Audience) -> pb.PutFileRequest:
         modified = moment_of(file.modified_ns).isoformat(timespec="seconds").replace("+00:00", "Z")
         return pb.PutFileRequest(
             path=path,
@@ -246,8 +234,8 @@ class _Planner:
             # A fresh copy of the same bytes has not been modified.
             modified=before.modified if before.checksum and before.checksum == file.checksum else modified,
             options=self._rules.options(path),
-            marks=marks,
-            **self._stating(readers),
+            marks=pb.FileMarks(etag=file.etag, kept_principals=audience.kept),
+            **self._stating(audience.readers),
         )
 
     def _stating(self, readers: pb.Readers | None) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from shortlist.mirror.folders import Folders, Root, path_for
 from shortlist.mirror.options import IngestOptions
 from shortlist.mirror.paths import is_within, upwards
-from shortlist.mirror.plan import Situation, missing_rules
+from shortlist.mirror.plan import Situation
 from shortlist.mirror.remote import RemoteCollection, RemoteFiles
 from shortlist.mirror.report import Report
 from shortlist.mirror.rules import Rules, read_rules
@@ -92,9 +92,6 @@ class Surveyor:
         drive, rules, paths = Drive(), Rules(folders.by_path), [root.path for root in roots]
         for root in roots:
             Walk(root, rules, self._options, drive, self._report).run()
-        for path in missing_rules(paths, drive, rules) if self._options.force else ():
-            folders.by_path[path].ClearField("readers")
-            self._report.say(f"{path}: it does not exist, so its rule is dropped")
         remote, is_given = self._files_of(tenant), self._has_given_tenant(roots, folders)
         # Other folders' records matter only for the restrictions that their text may bring.
         is_narrow = len(roots) == 1 and not (self._held.has_held_restricted or folders.renamed)

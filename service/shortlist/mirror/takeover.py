@@ -117,6 +117,8 @@ def _add(record: File, origin: str, by_tenant: Mapping[str, Origin], takeover: T
     record.principals[:] = principals_of(name for audience in audiences for name in audience)
     record.public |= () in audiences
     record.is_mixed |= len(audiences) > 1
+    # It is not known which flag restricted it, so no other may open it unasked.
+    record.marks.kept_principals[:] = () if record.is_mixed else record.principals
     for tenant, held in by_tenant.items():
         record.passages += held.passages
         takeover.markers[tenant] += held.markers

@@ -32,7 +32,8 @@ class SandboxPool:
             sandbox = self._idle.pop() if self._idle else Sandbox()
             reading = loop.run_in_executor(self._threads, sandbox.read, path, options, spool)
             try:
-                return await asyncio.shield(reading)
+                await asyncio.wait([reading])
+                return reading.result()
             except asyncio.CancelledError:
                 # Again and again, since the thread may not have started its process yet.
                 while not reading.done():

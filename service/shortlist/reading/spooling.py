@@ -31,7 +31,8 @@ def read_file(path: Path, options: ReadOptions, spool: Path) -> ReadFile:
         for item in map(_checked, FileReader(path, options, found).read()):
             if isinstance(item, BadInputError):
                 found.bad_rows += 1
-                found.problems += [Problem(item.line, str(item))] * (found.bad_rows <= limits.PROBLEMS)
+                if found.bad_rows <= limits.PROBLEMS:
+                    found.problems.append(Problem(item.line, str(item)))
                 bad_from = bad_from or item.line or 1
                 continue
             if bad_from and len(unread) <= _KEPT_UNREAD_LINES:

@@ -965,6 +965,7 @@ class Folder(_message.Message):
     OPTIONS_FIELD_NUMBER: _builtins.int
     BASE_URL_FIELD_NUMBER: _builtins.int
     EXCLUDED_FIELD_NUMBER: _builtins.int
+    GIVEN_BY_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     """The tenant of its files."""
     path: _builtins.str
@@ -975,6 +976,8 @@ class Folder(_message.Message):
     """Whether --tenant gave it its tenant."""
     base_url: _builtins.str
     """Set if --base-url gave it."""
+    given_by: _builtins.str
+    """The path that the command which gave its rule was run on."""
     @_builtins.property
     def locations(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Where it has been found on disk, the latest first."""
@@ -1003,10 +1006,11 @@ class Folder(_message.Message):
         options: Global___ReadOptions | None = ...,
         base_url: _builtins.str | None = ...,
         excluded: _abc.Iterable[_builtins.str] | None = ...,
+        given_by: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_base_url", b"_base_url", "base_url", b"base_url", "options", b"options", "readers", b"readers"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_base_url", b"_base_url", "base_url", b"base_url", "excluded", b"excluded", "has_given_tenant", b"has_given_tenant", "is_named", b"is_named", "locations", b"locations", "options", b"options", "path", b"path", "readers", b"readers", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_base_url", b"_base_url", "base_url", b"base_url", "excluded", b"excluded", "given_by", b"given_by", "has_given_tenant", b"has_given_tenant", "is_named", b"is_named", "locations", b"locations", "options", b"options", "path", b"path", "readers", b"readers", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__base_url: _TypeAlias = _typing.Literal["base_url"]  # noqa: Y015
     _WhichOneofArgType__base_url: _TypeAlias = _typing.Literal["_base_url", b"_base_url"]  # noqa: Y015

@@ -43,9 +43,9 @@ class FileAccess:
             if not self._terms.file_names_tenants or (readers and not readers.is_default):
                 raise BadInputError(f"it names the tenant {quoted(tenant)}, but is being put in {quoted(own)}")
             self._terms.require_tenant(tenant)
-        if readers and readers.principals and not readers.is_default:
-            for name in sorted(read.principals.difference(readers.principals)):
-                raise BadInputError(f"it names the reader {quoted(name)}, who is not among those that it was given")
+        is_bound = readers and readers.principals and not readers.is_default
+        if readers and is_bound and (others := read.principals.difference(readers.principals)):
+            raise BadInputError(f"it names the reader {quoted(min(others))}, who is not among those that it was given")
         if read.needs_readers and not readers:
             raise BadInputError(f"{read.needs_readers}; {_GIVE_READERS}")
 

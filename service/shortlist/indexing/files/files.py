@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
+from operator import attrgetter
 from weakref import WeakValueDictionary
 
 from shortlist.catalog import Catalog
@@ -49,28 +50,21 @@ class Files:
         """`read` is called only if the file has to be read."""
         async with self._holding(name, caller, asked.path) as (collection, held):
             before = held.get(asked.path) or FileRecord(asked.path, caller.tenant)
-            terms, is_same = bound_as_before(terms, before), before.checksum == asked.checksum
-            now = datetime.now(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
-            asked = replace(asked, modified=asked.modified or (before.modified if is_same else now))
-            has_new_readers = bool(terms.readers) and (
-                terms.readers != before.given_readers or terms.lifts_restrictions
-            )
-            is_read_alike = (before.options, before.reader_version) == (asked.options, asked.reader_version)
-            if is_same and is_read_alike and before.is_complete and not (has_new_readers and before.states_readers):
+            terms, asked = bound_as_before(terms, before), _dated(asked, before)
+            is_restated = bool(terms.readers) and (terms.readers != before.given_readers or terms.lifts_restrictions)
+            if _is_read_alike(before, asked) and not (is_restated and before.states_readers):
                 after = replace(
                     before, url=asked.url, metadata=asked.metadata, modified=asked.modified, marks=asked.marks
                 )
-                return await self._update(
-                    collection, before, after, terms if has_new_readers else replace(terms, readers=None), caller
-                )
-            found = await read()
-            async with self._large_puts if found.size > _LARGE_BYTES else nullcontext():
-                claim_for_documents(min(found.size, ATOMIC_BYTES))
-                self._puts.add(put := Put(self._catalog, collection, before, asked, terms, caller))
-                try:
-                    return await put.run(found, self._indexer, self._puts)
-                finally:
-                    self._puts.discard(put)
+                terms = terms if is_restated else replace(terms, readers=None)
+                return await self._update(collection, before, after, terms, caller)
+            outcome = await self._run(put := Put(self._catalog, collection, before, asked, terms, caller), await read())
+        for tenant, origins in put.displaced.items():
+            losing = await self._files_in(collection, tenant, origins)
+            await self.mark_incomplete(
+                name, [it for it in losing if (it.tenant, it.path) != (asked.tenant, asked.path)], caller
+            )
+        return outcome
 
     async def update(
         self,
@@ -98,10 +92,9 @@ class Files:
         async with self._holding(name, caller, path) as (collection, held):
             if not (file := held.get(path)):
                 raise _no_such_file(path)
-            stored = StoredPassages(self._catalog, collection)
             for tenant in file.tenants:
                 terms.require_tenant(tenant)
-            ids = {tenant: await stored.ids(file, tenant) for tenant in await stored.own_tenants(file, file.tenants)}
+            ids = await StoredPassages(self._catalog, collection).ids_by_tenant(file)
             pending = saving(replace(file, is_complete=False))
             await Replacement(self._catalog, self._indexer, collection, pending, caller).finish(ids, forgetting(file))
             return sum(map(len, ids.values()))
@@ -133,10 +126,9 @@ class Files:
     async def files_losing(self, name: str, scope: Scope, ids: Sequence[str]) -> list[FileRecord]:
         """The files that deleting these passages would leave incomplete. Call it before they are deleted."""
         collection = await self.writable(name)
-        # The default tenant's files may have put passages in this one.
-        homes = [home for home in {scope.tenant, ""} if await self._catalog.following(collection, self._counter(home))]
+        has_files = any([await self._catalog.following(collection, self._counter(home)) for home in {scope.tenant, ""}])
         origins, token = set[str](), ""
-        while homes:
+        while has_files:
             if ids:
                 documents: Sequence[Document] = await self._indexer.get(name, scope, ids, text=False)
             else:
@@ -145,8 +137,7 @@ class Files:
             origins.update(document.origin for document in documents if document.origin)
             if not token:
                 break
-        found = [file for home in homes for file in await find_files(self._catalog, collection, home, origins)]
-        return [file for file in found if file.is_complete and scope.tenant in file.tenants]
+        return await self._files_in(collection, scope.tenant, origins)
 
     async def mark_incomplete(self, name: str, files: Sequence[FileRecord], caller: Caller) -> None:
         """So that the same bytes are read again when they are next put."""
@@ -154,6 +145,20 @@ class Files:
             async with self._holding(name, replace(caller, tenant=file.tenant), file.path) as (collection, held):
                 writes = [saving(replace(now, is_complete=False)) for now in held.values()]
                 await self._indexer.commit(collection, writes, caller)
+
+    async def _run(self, put: Put, found: ReadFile) -> Outcome:
+        async with self._large_puts if found.size > _LARGE_BYTES else nullcontext():
+            claim_for_documents(min(found.size, ATOMIC_BYTES))
+            self._puts.add(put)
+            try:
+                return await put.run(found, self._indexer, self._puts)
+            finally:
+                self._puts.discard(put)
+
+    async def _files_in(self, collection: Collection, tenant: str, paths: set[str]) -> list[FileRecord]:
+        """The complete ones that have passages there. The default tenant's files may have some in any."""
+        found = [file for home in {tenant, ""} for file in await find_files(self._catalog, collection, home, paths)]
+        return [file for file in found if file.is_complete and tenant in file.tenants]
 
     def _counter(self, tenant: str) -> Callable[[Collection], Awaitable[int]]:
         return lambda collection: self._indexer.count(collection, FILES + tenant)
@@ -179,6 +184,16 @@ class Files:
                 collection,
                 {file.path: file for file in await find_files(self._catalog, collection, caller.tenant, set(paths))},
             )
+
+
+def _dated(asked: FileRecord, before: FileRecord) -> FileRecord:
+    now = datetime.now(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+    return replace(asked, modified=asked.modified or (before.modified if before.checksum == asked.checksum else now))
+
+
+def _is_read_alike(before: FileRecord, asked: FileRecord) -> bool:
+    inputs = attrgetter("checksum", "options", "reader_version")
+    return before.is_complete and inputs(before) == inputs(asked)
 
 
 def _no_such_file(path: str) -> NoSuchFileError:

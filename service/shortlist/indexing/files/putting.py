@@ -60,6 +60,8 @@ class Put:
         self.progress = 0.0
         # The line of each row that has an id of its own, by tenant and id.
         self.own_ids: dict[tuple[str, str], int] = {}
+        # By tenant, the origins of other files whose passages it may take.
+        self.displaced: defaultdict[str, set[str]] = defaultdict(set)
         self._catalog, self._before, self._terms, self._caller = catalog, before, terms, caller
         self._stored = StoredPassages(catalog, collection)
         self._namer = Namer(asked)
@@ -107,6 +109,8 @@ class Put:
             self._terms.require_tenant(tenant)
         for tenant in await self._stored.own_tenants(before, tenants):
             self._earlier[tenant] = await self._stored.earlier(before, tenant, is_spared)
+        if before.tenant and not before.checksum and self._earlier[before.tenant].principals:
+            self.displaced[before.tenant].add(before.path)
         held = tuple(tenant for tenant, earlier in self._earlier.items() if earlier.principals)
         audiences = {audience for earlier in self._earlier.values() for audience in set(earlier.principals.values())}
         return with_audiences(replace(before, tenants=held or before.tenants), audiences)
@@ -142,6 +146,8 @@ class Put:
                 continue
             if (allowed := self._within_terms(principals, document, earlier)) is not None:
                 admitted.append(with_principals(document, allowed))
+                if (other := displaced.get(document.id)) and other.origin:
+                    self.displaced[tenant].add(other.origin)
                 self._written[tenant].add(document.id)
                 self._audiences.add(allowed)
         return admitted

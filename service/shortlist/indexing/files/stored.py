@@ -41,6 +41,9 @@ class StoredPassages:
             own += [] if await find_files(self._catalog, self._collection, tenant, [file.path]) else [tenant]
         return own
 
+    async def ids_by_tenant(self, file: FileRecord) -> dict[str, list[str]]:
+        return {tenant: await self.ids(file, tenant) for tenant in await self.own_tenants(file, file.tenants)}
+
     async def ids(self, file: FileRecord, tenant: str) -> list[str]:
         async def read(current: Collection) -> list[str]:
             scopes = (Scope(tenant, None, origin=origin) for origin in (file.path, *file.former_origins))

@@ -50,20 +50,17 @@ class Update:
         if not (self._is_relabelled or self._terms.overrides_stored):
             await indexer.commit(self._collection, [saving(after)] if after != before else [], self._caller)
             return Outcome(after)
-        ids = {
-            tenant: await self._stored.ids(before, tenant)
-            for tenant in await self._stored.own_tenants(before, before.tenants)
-        }
+        ids = await self._stored.ids_by_tenant(before)
         if self._only_narrows and not self._terms.only_narrows:
             await self._refuse_to_delete(ids)
-        is_moved = after.path != before.path
-        pending = [
-            replace(it, is_complete=False) for it in (before, *[replace(self._after, former_origins=())] * is_moved)
-        ]
+        pending, left = [replace(before, is_complete=False)], []
+        if after.path != before.path:
+            pending.append(replace(self._after, former_origins=(), is_complete=False))
+            left.append(forgetting(before))
         replacement = Replacement(self._catalog, indexer, self._collection, saving(*pending), self._caller)
         stale = {tenant: await self._rewrite(tenant, held, replacement) for tenant, held in ids.items()}
         after = self._record(after)
-        await replacement.finish(stale, saving(after), *[forgetting(before)] * is_moved)
+        await replacement.finish(stale, saving(after), *left)
         return Outcome(after, replacement.embedded, sum(map(len, ids.values())) - self._kept)
 
     async def _refuse_to_delete(self, ids: dict[str, list[str]]) -> None:
