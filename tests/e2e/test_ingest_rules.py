@@ -104,6 +104,15 @@ def test_a_restricted_folder_inside_a_public_one_is_neither_published_nor_pruned
     assert [source for source, _ in drive.stored(principals=["hr"])][:2] == ["share/HR/new.md", "share/HR/pay.md"]
 
 
+@pytest.mark.parametrize("prune", [False, True])
+def test_the_rule_of_an_empty_folder_is_remembered(drive, prune):
+    Path("share/Board").mkdir()
+    drive.ingest("share/Board", principals=("board",), prune=prune)
+    drive.write("share", {"Board/minutes.md": "Minutes."})
+    by_flags(drive)
+    assert drive.seen_by() == PUBLIC
+
+
 def test_an_exclusion_is_remembered(drive):
     drive.ingest("share", public=True, excluded=("HR",))
     drive.ingest("share")

@@ -41,7 +41,10 @@ def plans(
     planned = [(survey, make_plan(survey.situation, options)) for survey in surveys]
     for survey, plan in planned:
         _announce(survey, plan, report)
-    if not any(plan.outcomes or plan.unpruned or plan.problems for _, plan in planned):
+    has_files = any(plan.outcomes or plan.unpruned or plan.problems for _, plan in planned)
+    # The rule of an empty folder is for the files that it will have.
+    gives_rules = (options.access or options.principals or options.public) and all(map(Path.is_dir, paths))
+    if not (has_files or gives_rules):
         if not options.prune:
             raise InvalidArgumentError("found no file that can be ingested")
         return []
