@@ -87,6 +87,15 @@ def test_a_key_sees_and_uses_its_own_collections(guarded):
     assert ids(confined.rerank("q", ["a"])) == ["0"]
 
 
+def test_a_folder_s_tenant_is_remembered_for_a_key_that_has_only_that_one(guarded, tmp_path):
+    name, key = holding(guarded, "admin").collection(embedder="none"), {"SHORTLIST_API_KEY": SECRETS["KEY_WRITER"]}
+    holding(guarded, "admin").call("SaveRecords", collection=name, folders=[{"path": "private"}])
+    (tmp_path / "a.txt").write_text("Text.")
+    guarded.cli("ingest", name, tmp_path, "--tenant", "acme", env=key)
+    assert "1 unchanged" in guarded.cli("ingest", name, tmp_path, env=key).stdout
+    assert holding(guarded, "writer").call("ListFolders", collection=name).folders == []
+
+
 def test_a_key_learns_of_no_other_tenant(guarded):
     holding(guarded, "admin").upsert("docs", [document("a", "apple")], tenant="other")
     assert holding(guarded, "writer").call("ListTenants", collection="docs").tenants == ["acme"]

@@ -181,6 +181,9 @@ def test_keys_hold_for_files(running, name):
     running.put(name, "rows.csv", "id,text,principals\n1,Open,\n2,Deal,board\n3\n", public=True)
     [shown] = reader.call("ListFiles", collection=name).files
     assert (shown.path, shown.principals, shown.passages, shown.problems) == ("rows.csv", [], 0, [])
+    assert running.cli("files", "list", name, env={"SHORTLIST_API_KEY": SECRETS["KEY_READER"]}).stdout.startswith(
+        "rows.csv"
+    )
     theirs = json.dumps({"text": "x", "tenant": "beta"})
     for call in (
         lambda: reader.paths(name, all=True),

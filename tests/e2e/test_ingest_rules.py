@@ -129,7 +129,7 @@ def test_restricted_text_stays_restricted_at_another_path_until_a_rule_of_access
     for _ in range(2):
         assert "--lift-restrictions" in drive.ingest("share", public=True, prune=True)
         assert (text in drive.seen_by(), text in drive.seen_by("hr")) == (False, True)
-    by_rules(drive)
+    assert f"share/{target}: it was restricted, and opens to everyone" in drive.ingest("share", rules=RULES)
     assert text in drive.seen_by()
 
 
@@ -150,6 +150,7 @@ def test_a_renamed_folder_opens_nothing_until_its_rule_is_mended(drive):
     Path("share/HR").rename("share/People")
     Path("share/Public/news.md").unlink()
     drive.write("share", {"People/new.md": "New.", "Public/plan.md": "---\nprincipals: board\n---\nPlan."})
+    assert "from share/HR/pay.md (it gains no reader)" in drive.ingest("share", run=run_dry, status=1)
     for _ in range(2):
         assert "share/HR: it has a rule but does not exist" in drive.ingest("share", prune=True, status=1)
         assert (drive.seen_by(), drive.seen_by("hr")) == (["Soup."], ["Pay.", "Soup."])
@@ -240,7 +241,7 @@ def test_a_slip_in_a_rule_publishes_nothing_until_it_is_dropped(drive):
     assert "share/hr: it has a rule" in drive.ingest("share", rules={"/": "public", "hr/": ["hr"]}, status=1)
     assert drive.seen_by("hr") == []
     drive.ingest("share", prune=True, force=True, status=1)
-    assert "its rule is dropped, which was restricted to hr" in drive.ingest("share", dropped_rules=("share/hr",))
+    assert "its rule is gone, which was restricted to hr" in drive.ingest("share", dropped_rules=("share/hr",))
     assert len(drive.seen_by()) == 4
 
 

@@ -53,6 +53,6 @@ def test_the_readme_s_commands_work(from_wheel, tmp_path):
         assert ".md" in run(from_wheel / "python", "-c", program.replace("127.0.0.1:50051", address), env=env)
         rerank, upload = re.findall(r"^curl .*?'$", readme, re.MULTILINE | re.DOTALL)
         assert re.search(r'"index": ?(\d)', run("bash", "-c", rerank, env=env))[1] == "1"
-        assert '"principals":["ops"]' in run("bash", "-c", upload, cwd=tmp_path, env=env)
+        assert '"path":"ops/security.md"' in run("bash", "-c", upload, cwd=tmp_path, env=env)
         assert subprocess.run(["shortlist", "health"], cwd=tmp_path, env=env, check=False).returncode == 0
     assert subprocess.run(["shortlist", "health"], cwd=tmp_path, env=env, check=False).returncode == 1

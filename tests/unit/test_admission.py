@@ -3,10 +3,11 @@ import time
 
 import pytest
 
+from shortlist.pipeline.recall import error_for
 from shortlist.resilience.admission import LoopQueue
 from shortlist.resilience.deadline import Deadline
 from shortlist.resilience.memory import Claim, Memory
-from shortlist.values.errors import OverloadedError, TooLargeError
+from shortlist.values.errors import OverloadedError, Reason, TooLargeError, UnavailableError
 from shortlist.values.limits import MIB
 
 
@@ -57,3 +58,8 @@ async def test_one_owner_s_large_calls_leave_room_for_another_s_and_for_small_on
 def test_a_call_that_could_never_fit_is_not_told_to_retry():
     with pytest.raises(TooLargeError):
         claimed(Memory(512 * MIB), "a", 512 * MIB)
+
+
+def test_a_recall_that_was_shed_in_one_channel_and_late_in_the_other_is_an_overload():
+    assert error_for([Reason.OVERLOADED, Reason.DEADLINE]) is OverloadedError
+    assert error_for([Reason.OVERLOADED, Reason.UNAVAILABLE]) is UnavailableError

@@ -1761,7 +1761,7 @@ func (x *Folder) GetGivenBy() string {
 	return ""
 }
 
-// Asks for folders.
+// Asks for folders. A key that does not cover the default tenant may leave that, and gets only other_tenants.
 type ListFoldersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required.

@@ -1,5 +1,6 @@
 """`shortlist files`."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -7,6 +8,7 @@ from typer import Argument, Option
 from shortlist.cli.options import AsJson, CollectionName, Principals, Target, Tenant, command_group, with_target
 
 if TYPE_CHECKING:
+    from shortlist.client import Client
     from shortlist.v1.file_pb2 import File
 
 files = command_group("List, show and delete files, with their readers and problems.")
@@ -28,18 +30,19 @@ def list_files(
     problems: Annotated[bool, Option("--problems", help="Only files that are not stored whole.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List each file's path, passages, readers and first problem. Listing them all needs a key that can write."""
+    """List each file's path, passages, readers and first problem. A read key gets those that it may read."""
     from shortlist.cli.connection import connect
     from shortlist.cli.messages import one_line, to_json
     from shortlist.v1.file_pb2 import ListFilesRequest
 
-    request = ListFilesRequest(
-        collection=collection, tenant=tenant, prefix=prefix, principals=principal, all=not (principal or public)
-    )
-    with connect(target) as client:
-        listed = [
+    def read(client: Client, every: bool) -> list[File]:
+        request = ListFilesRequest(collection=collection, tenant=tenant, prefix=prefix, principals=principal, all=every)
+        return [
             file for page in client.pages_of_files(request) for file in page.files if not problems or _problems(file)
         ]
+
+    with connect(target) as client:
+        listed = read(client, False) if principal or public else _as_the_key_allows(client, read)
     for file in sorted(listed, key=lambda file: file.path):
         cells = (file.path, f"{file.passages:,} passages", _readers(file), *_problems(file)[:1])
         print(to_json(file) if as_json else "\t".join(one_line(cell, 2_048) for cell in cells))
@@ -56,8 +59,11 @@ def show_file(
     from shortlist.v1.file_pb2 import GetFileRequest
     from shortlist.wire.documents import read_metadata
 
+    def read(client: Client, every: bool) -> File:
+        return client.files.GetFile(GetFileRequest(collection=collection, tenant=tenant, path=path, all=every)).file
+
     with connect(target) as client:
-        file = client.files.GetFile(GetFileRequest(collection=collection, tenant=tenant, path=path, all=True)).file
+        file = _as_the_key_allows(client, read)
     facts = [
         ("path", file.path),
         ("url", file.url),
@@ -97,10 +103,21 @@ def delete_files(
         remote, doomed = RemoteFiles(client, collection, tenant), list[str]()
         for path in paths:
             if not (found := [it.path for it in remote.files(path) if path.endswith("/") or it.path == path]):
-                raise NoSuchFileError(f"nothing was deleted: there is no file at {quoted(path)}")
+                raise NoSuchFileError(f"nothing was deleted: there is no file at {quoted(path)}; a folder ends in /")
             doomed += found
         removed = [remote.delete(path) for path in dict.fromkeys(doomed)]
     print(f"Deleted {len(removed):,} files, with {sum(removed):,} passages.")
+
+
+def _as_the_key_allows[T](client: Client, read: Callable[[Client, bool], T]) -> T:
+    import grpc
+
+    try:
+        return read(client, True)
+    except grpc.RpcError as error:
+        if error.code() is not grpc.StatusCode.PERMISSION_DENIED:
+            raise
+    return read(client, False)
 
 
 def _readers(file: File) -> str:

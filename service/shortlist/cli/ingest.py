@@ -150,15 +150,28 @@ def _print_plan(plan: Plan, report: Report) -> None:
         *((it.move_to or it.path, it) for it in plan.updates),
         *((it.request.path, it.request) for it in plan.puts),
     ]
-    readers = {path: ", ".join(call.principals) or "everyone" for path, call in calls if call.principals or call.public}
+    readers = {path: _readers_of(call) for path, call in calls if call.principals or call.public}
     origins = {update.move_to: update.path for update in plan.updates}
     for path in sorted(plan.outcomes):
         if (outcome := report.outcomes[path]) != UNCHANGED:
             details = [
                 f" from {origins[path]}" if outcome == MOVED else "",
-                f" (for {readers[path]})" if path in readers else "",
+                f" ({readers[path]})" if path in readers else "",
             ]
             print(one_line(f"would be {outcome}: {path}{''.join(details)}", _LONGEST_MESSAGE))
+
+
+def _readers_of(call: UpdateFileRequest | PutFileRequest) -> str:
+    lifts = call.terms.lifts_restrictions or not call.terms.readers_are_default
+    if call.terms.only_narrows:
+        return f"for {', '.join(call.principals)} at most" if call.principals else "it gains no reader"
+    return (
+        f"for {', '.join(call.principals)}"
+        if call.principals
+        else "for everyone"
+        if lifts
+        else "public, unless restricted before"
+    )
 
 
 def _finish(report: Report) -> int:

@@ -45,7 +45,7 @@ class FileService:
             "GetFile": Method(self._get_file, Access.READ),
             "ListFiles": Method(self._list_files, Access.READ),
             "ListUploads": Method(self._list_uploads, Access.WRITE),
-            "ListFolders": Method(self._list_folders, Access.WRITE),
+            "ListFolders": Method(self._list_folders, Access.WRITE, needs_tenant=False),
             "SaveRecords": Method(self._save_records, Access.WRITE),
         }
 
@@ -126,6 +126,8 @@ class FileService:
         )
         tenants = [] if token else await tenants_with_folders(self._catalog, name)
         others = [tenant for tenant in tenants if tenant != request.tenant and call.grant.covers(tenant)]
+        if not call.grant.covers(request.tenant):
+            return pb.ListFoldersResponse(other_tenants=others)
         return pb.ListFoldersResponse(folders=folders, next_page_token=next_token, other_tenants=others)
 
     async def _save_records(self, request: pb.SaveRecordsRequest, call: Call) -> pb.SaveRecordsResponse:

@@ -35,8 +35,8 @@ class Audience:
         )
 
     def widens(self, before: File) -> bool:
-        is_wider = set(self.principals) > set(before.principals) if self.principals else self.lifts
-        return self.is_new and is_wider and bool(before.principals) and not before.states_readers
+        is_wider = not set(self.principals) <= set(before.principals) if self.principals else self.lifts
+        return self.is_new and is_wider and bool(before.principals) and not (before.states_readers or before.public)
 
     def is_narrower_than_its_rule(self, before: File) -> bool:
         stays_shut = self.readers is not None and not (self.principals or self.lifts) and bool(before.principals)

@@ -85,7 +85,7 @@ class Folders:
         root.is_new = not is_within(root.path, self._saved)
         folder = self.by_path.setdefault(root.path, Folder(path=root.path))
         root.is_a_part = bool(known) and root.location not in folder.locations
-        if not known:
+        if not known and root.disk.exists():
             self._locate(root, folder, options)
         if root.is_folder:
             self._absorb(root)
@@ -136,7 +136,7 @@ class Folders:
         for folder in ruled:
             is_replaced = access and folder.given_by == root.path and not folder.readers.is_default
             if is_replaced or folder.path in options.dropped_rules:
-                say(f"{folder.path}: its rule is dropped, which was {_in_words(folder.readers)}")
+                say(f"{folder.path}: its rule is gone, which was {_in_words(folder.readers)}")
                 folder.ClearField("readers")
                 folder.ClearField("given_by")
             elif access and folder.path != root.path:

@@ -45,6 +45,8 @@ class Plan:
     # The gone files that stay searchable, and the files that --public did not open.
     unpruned: list[str] = field(default_factory=list)
     still_restricted: list[str] = field(default_factory=list)
+    # Each restricted file that gains readers, with all who may then read it.
+    opened: dict[str, Principals] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +133,8 @@ class _Planner:
         update.move_to = "" if update.path == path else path
         if audience.is_blocked:
             return self._hold(path, audience, update)
+        if audience.widens(before) and not self._missing_rules:
+            self._plan.opened[path] = audience.principals
         outcome = self._outcome(path, before, audience)
         if has_same_bytes and self._is_current(path, before, audience):
             return self._relabel(path, file, before, update, outcome)
@@ -149,7 +153,7 @@ class _Planner:
             return MOVED
         if audience.narrows(before):
             return RESTRICTED
-        return OPENED if audience.widens(before) and not self._missing_rules else UNCHANGED
+        return OPENED if path in self._plan.opened else UNCHANGED
 
     def _is_current(self, path: str, before: pb.File, audience: Audience) -> bool:
         """Whether the same bytes would give the passages that it has, but for what an update can change."""

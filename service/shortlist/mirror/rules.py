@@ -55,10 +55,10 @@ def read_rules(file: Path) -> dict[str, Readers]:
     rules: dict[str, Readers] = {}
     for written, value in entries.items():
         is_list = isinstance(value, list) and value and all(isinstance(name, str) and name.strip() for name in value)
-        if value != "public" and not is_list:
+        if value == ["public"] or (value != "public" and not is_list):
             example = 'as in "HR/" = ["hr"], with the path in quotes'
             raise InvalidArgumentError(
-                f'{quoted(written)} must be "public" or a list of names, {example}', field="--access"
+                f'{quoted(written)} must be "public", with no brackets, or a list of names, {example}', field="--access"
             )
         path = "/".join(part for part in name_of(written).split("/") if part not in ("", "."))
         if path in rules or ".." in path.split("/"):

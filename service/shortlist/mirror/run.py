@@ -7,13 +7,15 @@ from shortlist.client import Client
 from shortlist.mirror import backup
 from shortlist.mirror.apply import Applier
 from shortlist.mirror.options import IngestOptions
-from shortlist.mirror.plan import UNREADABLE, Plan, make_plan
+from shortlist.mirror.plan import HELD, UNREADABLE, Plan, make_plan
 from shortlist.mirror.remote import RemoteCollection, RemoteFiles
 from shortlist.mirror.report import Report
 from shortlist.mirror.survey import Survey, Surveyor, is_an_export
 from shortlist.v1.file_pb2 import UpdateFileRequest
 from shortlist.v1.index_pb2 import CreateCollectionRequest
 from shortlist.values.errors import InvalidArgumentError
+
+_NAMED = 20
 
 
 def ingest(client: Client, paths: Sequence[Path], options: IngestOptions, report: Report) -> None:
@@ -56,15 +58,32 @@ def _announce(survey: Survey, plan: Plan, report: Report) -> None:
     files = survey.situation.drive.files
     for path, problem in plan.problems:
         report.problem(files[path].disk if path in files else path, problem)
-    for root in survey.roots:
-        if root.is_new and not (root.disk.exists() or survey.takeover.records):
+    for root in (root for root in survey.roots if not root.disk.exists()):
+        if root.is_new and not survey.takeover.records:
             report.problem(root.disk, "it does not exist, and nothing was ingested from it")
+        else:
+            report.say(f"{root.disk} does not exist; is its drive mounted?")
+    _name_some(
+        [
+            f"{path}: it was restricted, and opens to {', '.join(who) or 'everyone'}"
+            for path, who in plan.opened.items()
+        ],
+        report,
+    )
+    _name_some([f"{path}: held back" for path, outcome in plan.outcomes.items() if outcome == HELD], report)
     if gone := plan.unpruned:
         report.say(f"{len(gone):,} gone or excluded files, such as {min(gone)}, stay searchable until you pass --prune")
     if kept := plan.still_restricted:
         report.say(
             f"{len(kept):,} files, such as {min(kept)}, stay restricted as before; --lift-restrictions would open them"
         )
+
+
+def _name_some(lines: Sequence[str], report: Report) -> None:
+    for line in lines[:_NAMED]:
+        report.say(line)
+    if more := lines[_NAMED:]:
+        report.say(f"and {len(more):,} more like those; --dry-run lists every change")
 
 
 def _apply(collection: RemoteCollection, survey: Survey, plan: Plan, report: Report) -> None:

@@ -1,7 +1,7 @@
 """Runs the recall channels side by side, and carries on with those that answer."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from shortlist.models.guarded_embedder import GuardedEmbedder
@@ -103,12 +103,19 @@ class Recaller:
         failures = [(each.waiting_on, each.failure()) for each in searches if not each.has_answered]
         if len(failures) == len(searches):
             causes = dict.fromkeys(f"{guard.stage} {guard.dependency}: {error}" for guard, error in failures)
-            errors = {_ERRORS.get(error.reason, UnavailableError) for _, error in failures}
             message = f"no recall channel answered ({'; '.join(causes)})"
-            raise (errors.pop() if len(errors) == 1 else UnavailableError)(message)
+            raise error_for(error.reason for _, error in failures)(message)
         for guard, error in failures:
             guard.degrade(self._report, error)
         return [Recalled(each.channel, each.variant, each.task.result()) for each in searches if each.has_answered]
+
+
+def error_for(reasons: Iterable[Reason]) -> type[Exception]:
+    """When every channel has failed. Clients retry UNAVAILABLE at once, which an overloaded server cannot afford."""
+    errors = {_ERRORS.get(reason, UnavailableError) for reason in reasons}
+    if errors == {OverloadedError, DeadlineExceededError}:
+        return OverloadedError
+    return errors.pop() if len(errors) == 1 else UnavailableError
 
 
 class _ChannelSearch:

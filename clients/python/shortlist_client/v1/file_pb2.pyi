@@ -1020,7 +1020,7 @@ Global___Folder: _TypeAlias = Folder  # noqa: Y015
 
 @_typing.final
 class ListFoldersRequest(_message.Message):
-    """Asks for folders."""
+    """Asks for folders. A key that does not cover the default tenant may leave that, and gets only other_tenants."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -25,7 +25,7 @@ from shortlist.values.files import (
 )
 
 _NAME_THE_TENANT = "name its tenant in it, or pass --tenant NAME, or --tenant '' for the default"
-_GIVE_READERS = "name its principals in it, or give it readers with --access, --principal or --public"
+_GIVE_READERS = "say who may read it, with `principal` or `public` in the call, or --access, --principal or --public"
 
 
 class FileAccess:
