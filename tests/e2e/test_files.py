@@ -1,6 +1,7 @@
 """Files over HTTP and in streams, under keys, and when things go wrong."""
 
 import json
+import resource
 import signal
 import socket
 import threading
@@ -210,6 +211,21 @@ def test_the_reading_process_has_no_keys_and_its_end_costs_one_file(running, nam
         reader.kill()
     wait_until(lambda: all(it.status() == psutil.STATUS_ZOMBIE for it in readers))
     assert running.put(name, "b.txt", "Second.").file.passages == 1
+
+
+def test_an_upload_pulls_in_no_file_of_the_server_s(running, name, tmp_path):
+    (secret := tmp_path / "secret.svg").write_text("<svg xmlns='http://www.w3.org/2000/svg'><text>Hidden</text></svg>")
+    directives = [f"include:: {secret}", f"raw:: html\n   :file: {secret}", f"csv-table::\n   :file: {secret}"]
+    page = "".join(f".. {directive}\n\n" for directive in [*directives, f"image:: {secret}\n   :loading: embed"])
+    running.put(name, "a.rst", f"Shown.\n\n{page}")
+    [text] = running.texts(name)
+    assert ("Shown." in text, "Hidden" in text) == (True, False)
+
+
+def test_files_are_read_under_a_lower_limit_on_memory(start_server):
+    running = start_server({"rerank": {"chain": []}})
+    resource.prlimit(running.process.pid, resource.RLIMIT_DATA, (3 << 30, 3 << 30))
+    assert running.put(running.collection(embedder="none"), "a.pdf", office.pdf([["Text."]])).file.passages == 1
 
 
 def version(number):

@@ -19,7 +19,9 @@ def serve(memory_bytes: int) -> None:
     # Only replies may go to the parent, whatever a parser prints.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
+    # It is refused where a lower limit holds already, and on macOS.
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.nice(_NICENESS)
     with suppress(EOFError, BrokenPipeError):
