@@ -24,7 +24,7 @@ with Client(sys.argv[1]) as client:
 
 @pytest.fixture(scope="module", params=["925953f", RELEASED])
 def released(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
+    folder = tmp_path_factory.mktemp(request.param)
     run("bash", "-c", f"git -C '{ROOT}' archive {request.param} | tar x -C '{folder}'")
     run(UV, "venv", "--python", sys.executable, folder / "venv")
     packages = [f"{folder}[postgres]", folder / "clients/python"]
@@ -55,4 +55,10 @@ def test_what_it_wrote_answers_as_before_and_reindexes_to_granite_and_its_client
                 assert reindex(server, name, embedder="granite-multilingual").default_fusion.rrf.by_lead
                 assert sorted(server.documents(name), key=str) == sorted(documents, key=str)
                 assert "export" in server.retrieve(name, QUESTIONS[0]).hits[0].text
+                said = server.cli("ingest", name, *pages).stdout
+                # The first release split pages differently, so its passages are not today's.
+                assert "(0 embedded" in said or not released.name.startswith(RELEASED)
+                stored = server.documents(name)
+                assert {it.origin for it in stored} == {"operations.md", "security.md"}
+                assert f" {len(stored)} passages" in said
             assert run(python, "-c", OLD_PROGRAM, server.address, env=clean_env()).split() == ["new", "1"]
