@@ -17,7 +17,7 @@ from shortlist.v1.index_pb2_grpc import IndexServiceStub
 from shortlist.v1.retrieval_pb2_grpc import RetrievalServiceStub
 from shortlist.values import limits
 
-_OVERLOAD_WAIT_S = 600
+OVERLOAD_WAIT_S = 600
 
 
 class Client:
@@ -38,20 +38,20 @@ class Client:
 
     def all_documents(self, request: ListDocumentsRequest) -> Iterator[Document]:
         request.page_size = limits.PAGE
-        while True:
-            page = self.index.ListDocuments(request)
-            yield from page.documents
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
+        return (document for page in pages(self.index.ListDocuments, request) for document in page.documents)
 
     def pages_of_files(self, request: ListFilesRequest) -> Iterator[ListFilesResponse]:
         request.page_size = limits.PAGE
-        while True:
-            yield (page := patiently(lambda: self.files.ListFiles(request)))
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
+        return pages(lambda asked: patiently(lambda: self.files.ListFiles(asked)), request)
+
+
+def pages(call: Callable[[Any], Any], request: Any) -> Iterator[Any]:
+    """Each reply of a listing. The request's `page_token` is moved along."""
+    while True:
+        yield (page := call(request))
+        if not page.next_page_token:
+            return
+        request.page_token = page.next_page_token
 
 
 class FieldViolation(NamedTuple):
@@ -76,7 +76,7 @@ def error_reason(error: grpc.RpcError) -> str:
 
 def patiently[T](call: Callable[[], T]) -> T:
     """Makes the call again while the server is too busy for it."""
-    give_up_at = monotonic() + _OVERLOAD_WAIT_S
+    give_up_at = monotonic() + OVERLOAD_WAIT_S
     while True:
         try:
             return call()

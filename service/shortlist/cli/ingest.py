@@ -162,16 +162,12 @@ def _print_plan(plan: Plan, report: Report) -> None:
 
 
 def _readers_of(call: UpdateFileRequest | PutFileRequest) -> str:
-    lifts = call.terms.lifts_restrictions or not call.terms.readers_are_default
+    if call.principals:
+        return f"for {', '.join(call.principals)}{' at most' if call.terms.only_narrows else ''}"
     if call.terms.only_narrows:
-        return f"for {', '.join(call.principals)} at most" if call.principals else "it gains no reader"
-    return (
-        f"for {', '.join(call.principals)}"
-        if call.principals
-        else "for everyone"
-        if lifts
-        else "public, unless restricted before"
-    )
+        return "it gains no reader"
+    lifts = call.terms.lifts_restrictions or not call.terms.readers_are_default
+    return "for everyone" if lifts else "public, unless restricted before"
 
 
 def _finish(report: Report) -> int:

@@ -164,12 +164,8 @@ def _why_nothing_matched(remote: RemoteCollection, tenant: str, ids: Sequence[st
 def export_collection(target: Target, name: str, file: Path | None) -> None:
     if file and not file.parent.is_dir():
         raise InvalidArgumentError(f"{file.parent} is not a folder")
-    if file and file.is_file() and file.stat().st_size:
-        with file.open("rb") as existing:
-            if not is_export(existing.read(400)):
-                raise InvalidArgumentError(
-                    f"{file} exists and is not an export; remove it first, or choose another name"
-                )
+    if file and file.is_file() and file.stat().st_size and not is_export(file):
+        raise InvalidArgumentError(f"{file} exists and is not an export; remove it first, or choose another name")
     with connect(target) as client:
         held = client.index.ListTenants(pb.ListTenantsRequest(collection=name))
         stream = client.index.ExportCollection(pb.ExportCollectionRequest(name=name))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from shortlist.mirror.audience import Audience, audience_of
@@ -13,7 +12,7 @@ from shortlist.mirror.rules import Rules
 from shortlist.mirror.walk import Drive, LocalFile
 from shortlist.v1 import file_pb2 as pb
 from shortlist.values.files import Principals, common_readers
-from shortlist.values.instants import moment_of
+from shortlist.values.instants import time_as_text
 from shortlist.wire.documents import write_metadata
 
 ADDED, CHANGED, MOVED, RESTRICTED, OPENED, RELABELLED, REMOVED, HELD, UNREADABLE, UNCHANGED = OUTCOMES = (
@@ -73,8 +72,11 @@ class _Planner:
         absent = [
             it for path, it in self._records.items() if path not in self._drive.files and is_within(path, self._roots)
         ]
-        self._out_of_sight = list(filter(self._is_out_of_sight, absent))
-        self._origins = Origins(self._drive.files, self._records, filterfalse(self._is_out_of_sight, absent))
+        # A link stands where a folder may have been, so it is no sign that the folder is still there.
+        self._left_out = self._drive.left_out - self._drive.links
+        self._out_of_sight = {record.path: record for record in absent if self._is_out_of_sight(record)}
+        gone = (record for record in absent if record.path not in self._out_of_sight)
+        self._origins = Origins(self._drive.files, self._records, gone)
         self._missing_rules = self._find_missing_rules()
         self._labels = pb.File()
         write_metadata(options.metadata, self._labels.metadata)
@@ -86,7 +88,7 @@ class _Planner:
         ]
         for path, file in self._drive.files.items():
             self._plan.outcomes[path] = self._file(path, file)
-        for record in [*self._out_of_sight, *self._prune()]:
+        for record in [*self._out_of_sight.values(), *self._prune()]:
             self._narrow_what_stays(record)
         # Files that change readers first, since the old ones keep the old text until then.
         self._plan.puts.sort(key=lambda put: not (put.narrowing.principals and put.request.path in self._records))
@@ -95,7 +97,7 @@ class _Planner:
     def _find_missing_rules(self) -> list[str]:
         """Each may be a slip, or a folder that was renamed, whose files would then fall under a wider rule."""
         drive = self._drive
-        unseen = (drive.left_out - drive.links) | drive.unknown
+        unseen = self._left_out | drive.unknown
         ruled = (path for path, folder in self._rules.folders.items() if folder.HasField("readers"))
         absent = (it for it in ruled if it not in drive.files and it not in drive.folders and it not in self._roots)
         return sorted(
@@ -104,7 +106,7 @@ class _Planner:
 
     def _is_out_of_sight(self, record: pb.File) -> bool:
         """It could not be listed, or it is left out here and had its readers from a command of its own."""
-        folders, left_out = self._rules.folders, self._drive.left_out - self._drive.links
+        folders, left_out = self._rules.folders, self._left_out
         commands = (folders[above].given_by for above in upwards(record.path) if above in folders)
         is_taken_over = bool(record.principals) and not record.checksum and is_within(record.path, left_out)
         return (
@@ -230,7 +232,7 @@ class _Planner:
         return pb.UpdateFileRequest(path=path, marks=marks, **self._stating(readers))
 
     def _put(self, path: str, file: LocalFile, before: pb.File, audience: Audience) -> pb.PutFileRequest:
-        modified = moment_of(file.modified_ns).isoformat(timespec="seconds").replace("+00:00", "Z")
+        modified = time_as_text(file.modified_ns)
         return pb.PutFileRequest(
             path=path,
             url=self._rules.url(path),

@@ -7,7 +7,7 @@ from itertools import chain
 
 import grpc
 
-from shortlist.client import Client, patiently
+from shortlist.client import Client, pages, patiently
 from shortlist.v1 import file_pb2
 from shortlist.v1 import index_pb2 as pb
 from shortlist.values import limits
@@ -54,15 +54,10 @@ class RemoteCollection:
 
     def manifest(self, tenant: str, origin: str = "") -> Iterator[pb.ManifestEntry]:
         request = pb.ListManifestRequest(collection=self.name, tenant=tenant, origin=origin)
-        while True:
-            page = self.index.ListManifest(request)
-            yield from page.entries
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
+        return (entry for page in pages(self.index.ListManifest, request) for entry in page.entries)
 
-    def tenants(self, origin: str = "") -> pb.ListTenantsResponse:
-        return self.index.ListTenants(pb.ListTenantsRequest(collection=self.name, origin=origin))
+    def tenants(self) -> pb.ListTenantsResponse:
+        return self.index.ListTenants(pb.ListTenantsRequest(collection=self.name))
 
     def delete(self, tenant: str, ids: Sequence[str]) -> int:
         requests = (
@@ -89,14 +84,8 @@ class RemoteFiles:
     def folders(self) -> tuple[dict[str, file_pb2.Folder], list[str]]:
         """By path, and the other tenants that have any."""
         request = file_pb2.ListFoldersRequest(collection=self._collection, tenant=self.tenant)
-        folders, others = dict[str, file_pb2.Folder](), list[str]()
-        while True:
-            page = patiently(lambda: self._stub.ListFolders(request))
-            folders |= {folder.path: folder for folder in page.folders}
-            others += page.other_tenants
-            if not page.next_page_token:
-                return folders, others
-            request.page_token = page.next_page_token
+        replies = list(pages(lambda asked: patiently(lambda: self._stub.ListFolders(asked)), request))
+        return {it.path: it for page in replies for it in page.folders}, list(replies[0].other_tenants)
 
     def save(
         self,

@@ -38,9 +38,7 @@ class Survey:
 
 def is_an_export(path: Path) -> bool:
     with suppress(OSError):
-        if suffix_of(path.name) in _EXPORT_SUFFIXES:
-            with path.open("rb") as file:
-                return is_export(file.read(400))
+        return suffix_of(path.name) in _EXPORT_SUFFIXES and is_export(path)
     return False
 
 

@@ -8,7 +8,7 @@ from time import monotonic, sleep
 
 import grpc
 
-from shortlist.client import field_violation, overload_pause
+from shortlist.client import OVERLOAD_WAIT_S, field_violation, overload_pause
 from shortlist.mirror.remote import RemoteCollection
 from shortlist.mirror.report import Report
 from shortlist.v1 import index_pb2 as pb
@@ -22,7 +22,6 @@ _BATCH_S = 3.0
 _SMALLEST_BATCH = 32
 _LARGEST_BATCH = 2_048
 _BATCH_BYTES = 4 * limits.MIB
-_OVERLOAD_WAIT_S = 600
 _DOCUMENT_FIELD = re.compile(r"documents\[(?P<index>\d+)\]\.?(?P<field>.*)", re.DOTALL)
 
 
@@ -94,7 +93,7 @@ class Uploader:
         try:
             reply = batch.reply.result()
         except grpc.RpcError as error:
-            if (pause := overload_pause(error)) and monotonic() < self._answered_at + _OVERLOAD_WAIT_S:
+            if (pause := overload_pause(error)) and monotonic() < self._answered_at + OVERLOAD_WAIT_S:
                 sleep(pause)
                 self._in_flight.appendleft(self._start(batch.tenant, batch.uploads, batch.bytes_read))
                 return

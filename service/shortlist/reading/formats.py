@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from os.path import splitext
+from pathlib import Path
 
 # Raise it when any file would give other passages than before. A mirror then sends every file again.
 READER_VERSION = 1
@@ -50,6 +51,8 @@ def format_of(name: str) -> Format | None:
     return FORMATS.get(suffix_of(name))
 
 
-def is_export(start: bytes) -> bool:
-    """By its first few hundred bytes, in UTF-8 or UTF-16."""
+def is_export(path: Path) -> bool:
+    """By its first bytes, in UTF-8 or UTF-16."""
+    with path.open("rb") as file:
+        start = file.read(400)
     return start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n{").startswith(b'"shortlist_export"')

@@ -57,9 +57,8 @@ class FileReader:
             yield from self._from_text(text) if self._format.reader else self._from_rows(text)
 
     def _from_rows(self, text: TextIO) -> Read:
-        with self._path.open("rb") as file:
-            if is_export(file.read(400)):
-                raise BadInputError("it is an export; restore it by giving its own path to `shortlist ingest`")
+        if is_export(self._path):
+            raise BadInputError("it is an export; restore it by giving its own path to `shortlist ingest`")
         kind, named = self._format.name, self._options.columns
         if kind == "table":
             rows = read_table(text, named, self._access)

@@ -29,3 +29,8 @@ def moment_of(nanoseconds: int) -> datetime:
     """To the microsecond, and within the years that a datetime can hold."""
     earliest, latest = (limit.replace(tzinfo=UTC) - _EPOCH for limit in (datetime.min, datetime.max))
     return _EPOCH + min(max(timedelta(microseconds=nanoseconds // 1_000), earliest), latest)
+
+
+def time_as_text(nanoseconds: int) -> str:
+    """To the second, as in RFC 3339."""
+    return moment_of(nanoseconds).isoformat(timespec="seconds").replace("+00:00", "Z")

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
-from datetime import UTC, datetime
 from operator import attrgetter
+from time import time_ns
 from weakref import WeakValueDictionary
 
 from shortlist.catalog import Catalog
@@ -24,6 +24,7 @@ from shortlist.values.collections import Collection
 from shortlist.values.documents import Document, Scope
 from shortlist.values.errors import NoSuchFileError, PathTakenError, quoted
 from shortlist.values.files import FILES, FOLDERS, FileRecord, Outcome, ReadFile, Terms
+from shortlist.values.instants import time_as_text
 
 # Files over this size hold much memory while they are written, so only a few are at a time.
 _LARGE_BYTES, _LARGE_PASSAGES, _LARGE_AT_ONCE = 256 * 1024, 256, 2
@@ -187,7 +188,7 @@ class Files:
 
 
 def _dated(asked: FileRecord, before: FileRecord) -> FileRecord:
-    now = datetime.now(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+    now = time_as_text(time_ns())
     return replace(asked, modified=asked.modified or (before.modified if before.checksum == asked.checksum else now))
 
 
